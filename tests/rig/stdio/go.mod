@@ -1,0 +1,3 @@
+module rig/stdio
+
+go 1.26
