@@ -1,0 +1,191 @@
+//! A NodeClaim, at v1 or v1beta1, cut down to what is needed. The operator holds every one in the cluster.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::condition::{Condition, Conditions};
+use super::wire::{Owner, Reference};
+use super::{Class, HASH, HASH_VERSION};
+use crate::text;
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const GPU_MAKER: &str = "karpenter.k8s.aws/instance-gpu-manufacturer";
+pub const ACCELERATORS: &str = "karpenter.k8s.aws/instance-accelerator-count";
+
+/// The labels that are kept: those that choose an AMI, and those that a pre-flight node must match.
+const LABELS: [&str; 8] = [
+    "kubernetes.io/arch",
+    "kubernetes.io/os",
+    "node.kubernetes.io/windows-build",
+    "karpenter.k8s.aws/instance-gpu-count",
+    ACCELERATORS,
+    GPU_MAKER,
+    INSTANCE_TYPE,
+    ZONE,
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct NodeClaim {
+    pub name: String,
+    /// The EC2NodeClass that it uses; none if it is another provider's.
+    pub class: Option<String>,
+    /// None for a standalone NodeClaim, which Karpenter never replaces.
+    pub pool: Option<String>,
+    pub created: Timestamp,
+    pub deleted_at: Option<Timestamp>,
+    pub hash: Option<String>,
+    pub hash_version: Option<String>,
+    /// Karpenter's reason, such as `AMIDrift`, if it calls the NodeClaim drifted.
+    pub drift: Option<String>,
+    pub stage: Stage,
+    /// Why it has not got beyond its stage, if Karpenter says.
+    pub obstacle: Option<Box<Obstacle>>,
+    pub image: Option<String>,
+    pub node: Option<String>,
+    /// The DesiredNodeClass whose pre-flight it is part of.
+    pub preflight_of: Option<Box<Owner>>,
+    labels: Vec<(&'static str, Box<str>)>,
+}
+
+/// How far a NodeClaim has come. It never goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Stage {
+    #[default]
+    Pending,
+    Launched,
+    Registered,
+    Initialized,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub reason: String,
+    pub message: String,
+}
+
+impl NodeClaim {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(name, _)| *name == key).map(|(_, value)| &**value)
+    }
+
+    /// Whether it was launched from a spec that Karpenter tells from the class's.
+    pub fn has_other_hash(&self, class: Option<&Class>) -> bool {
+        let stamp = |key| class.and_then(|class| class.metadata.annotation(key));
+        self.hash_version.as_deref() == stamp(HASH_VERSION)
+            && self.hash.as_deref().zip(stamp(HASH)).is_some_and(|(launched, now)| launched != now)
+    }
+
+    /// Why Karpenter will replace it. Another hash than the class's counts at once: Karpenter may take minutes to
+    /// say so.
+    pub fn drift_reason(&self, class: Option<&Class>) -> Option<&str> {
+        self.pool.as_ref()?;
+        self.drift.as_deref().or(self.has_other_hash(class).then_some("NodeClassDrift"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: WireMetadata,
+    spec: WireSpec,
+    status: WireStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireMetadata {
+    name: String,
+    creation_timestamp: Timestamp,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpec {
+    node_class_ref: Reference,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    conditions: Conditions,
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    #[serde(rename = "imageID")]
+    image_id: Option<String>,
+    node_name: Option<String>,
+}
+
+impl From<Wire> for NodeClaim {
+    fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
+        let conditions = &status.conditions;
+        let (stage, awaited) = if conditions.is_true("Initialized") {
+            (Stage::Initialized, None)
+        } else if conditions.is_true("Registered") {
+            (Stage::Registered, conditions.get("Initialized"))
+        } else if conditions.is_true("Launched") || !status.provider_id.is_empty() {
+            (Stage::Launched, conditions.get("Registered"))
+        } else {
+            (Stage::Pending, conditions.get("Launched"))
+        };
+        let says_why = |condition: &&Condition| !["", "AwaitingReconciliation"].contains(&condition.reason.as_str());
+        let obstacle =
+            |why: &Condition| Obstacle { reason: why.reason.clone(), message: text::clip(&why.message, 512) };
+        let preflight_of = Owner::of_scratch(&metadata.name, &metadata.labels, metadata.owner_references);
+        let mut label = |key: &'static str| Some((key, metadata.labels.remove(key)?.into()));
+        Self {
+            labels: LABELS.into_iter().filter_map(&mut label).collect(),
+            name: metadata.name,
+            class: spec.node_class_ref.class(),
+            pool: metadata.labels.remove("karpenter.sh/nodepool").filter(|pool| !pool.is_empty()),
+            created: metadata.creation_timestamp,
+            deleted_at: metadata.deletion_timestamp,
+            hash: metadata.annotations.remove(HASH),
+            hash_version: metadata.annotations.remove(HASH_VERSION),
+            drift: conditions.get("Drifted").filter(|drifted| drifted.is_true()).map(|why| why.reason.clone()),
+            stage,
+            obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
+            image: status.image_id,
+            node: status.node_name,
+            preflight_of,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn claim(object: Value) -> NodeClaim {
+        serde_json::from_value(object).unwrap()
+    }
+
+    #[test]
+    fn another_providers_class_of_the_same_name_is_not_ours() {
+        for (reference, ours) in [
+            (json!({"name": "a"}), true),
+            (json!({"name": "a", "apiVersion": "karpenter.k8s.aws/v1beta1", "kind": "EC2NodeClass"}), true),
+            (json!({"name": "a", "group": "karpenter.k8s.aws", "kind": "EC2NodeClass"}), true),
+            (json!({"name": "a", "group": "eks.amazonaws.com", "kind": "NodeClass"}), false),
+        ] {
+            assert_eq!(claim(json!({"spec": {"nodeClassRef": reference}})).class.is_some(), ours, "{reference}");
+        }
+    }
+
+    #[test]
+    fn a_standalone_node_claim_is_never_drifted() {
+        let class: Class = serde_json::from_value(json!({"metadata": {"annotations": {HASH: "new"}}})).unwrap();
+        let old = |labels| claim(json!({"metadata": {"labels": labels, "annotations": {HASH: "old"}}}));
+        assert_eq!(old(json!({"karpenter.sh/nodepool": "p"})).drift_reason(Some(&class)), Some("NodeClassDrift"));
+        assert_eq!(old(json!({})).drift_reason(Some(&class)), None);
+    }
+}
