@@ -1,0 +1,105 @@
+//! What the cluster looks like, as far as it bears on one `DesiredNodeClass`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Error;
+use crate::api::DesiredNodeClass;
+use crate::checks::{self, Subject};
+use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub desired: Arc<DesiredNodeClass>,
+    /// The watch on DesiredNodeClasses is up, so `desired` is at most moments old.
+    pub desired_is_watched: bool,
+    pub karpenter: Karpenter,
+    pub class: Option<Arc<Class>>,
+    /// The highest resourceVersion that the watch on classes has delivered.
+    pub classes_seen_to: u64,
+    pub usage: Usage,
+    /// Without their CRD there can be no NodeClaims. With it, those that cannot be read are assumed to exist.
+    pub claims_installed: bool,
+    pub scratch: Scratch,
+    /// The admission policy behind `protect` and its binding exist.
+    pub policy_installed: bool,
+    pub kubernetes_minor: Option<u32>,
+    /// Every watch has answered. Until then only repairs go ahead: the gate would count no nodes, and a status
+    /// would differ from the stored one for no reason.
+    pub is_complete: bool,
+    pub now: Timestamp,
+}
+
+/// What is known of the EC2NodeClass CRD, and so of classes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Karpenter {
+    /// The watches are starting, or have only just failed.
+    Unknown,
+    Unreachable(Error),
+    Missing,
+    Installed(Arc<Crd>),
+}
+
+/// The objects of pre-flights for a resource of this name, past or present.
+#[derive(Clone, Debug, Default)]
+pub struct Scratch {
+    pub classes: Vec<Arc<Class>>,
+    pub claims: Vec<Arc<NodeClaim>>,
+}
+
+impl Snapshot {
+    /// A snapshot of objects that were all read just now, as a command has them.
+    pub fn of(desired: DesiredNodeClass, crd: Arc<Crd>, class: Option<Class>, usage: Usage, now: Timestamp) -> Self {
+        Self {
+            desired: Arc::new(desired),
+            desired_is_watched: true,
+            karpenter: Karpenter::Installed(crd),
+            class: class.map(Arc::new),
+            classes_seen_to: 0,
+            claims_installed: usage.claims.is_some(),
+            usage,
+            scratch: Scratch::default(),
+            policy_installed: true,
+            kubernetes_minor: None,
+            is_complete: true,
+            now,
+        }
+    }
+
+    pub fn class(&self) -> Option<&Class> {
+        self.class.as_deref()
+    }
+
+    /// Such as `v1`; empty unless Karpenter is installed.
+    pub fn storage_version(&self) -> &str {
+        match &self.karpenter {
+            Karpenter::Installed(crd) => crd.storage_version(),
+            _ => "",
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        format!("{GROUP}/{}", self.storage_version())
+    }
+
+    pub fn release(&self) -> &'static Release {
+        Release::of(self.class(), self.storage_version())
+    }
+
+    pub(super) fn may_have_nodes(&self) -> bool {
+        self.claims_installed && self.usage.total() != Some(0)
+    }
+
+    /// `spec` as the checks are to judge it in this cluster.
+    pub(super) fn subject<'a>(&'a self, spec: &'a serde_json::Value) -> Subject<'a> {
+        Subject {
+            spec,
+            release: self.release(),
+            kubernetes_minor: self.kubernetes_minor,
+            pools: &self.usage.pools,
+            manual_approval: self.desired.spec.rollout.approval == crate::api::Approval::Manual,
+            allow: self.desired.annotation(checks::ALLOW).unwrap_or_default(),
+        }
+    }
+}
