@@ -1,0 +1,227 @@
+//! The one gate. Every write of a spec that is neither a repair nor a way back passes each of its steps in turn.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::backoff::later;
+use super::baseline::{self, Baseline, Source};
+use super::order::Order;
+use super::proposal::{self, Proposal, Stop};
+use super::record::{Record, Stage};
+use super::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
+use crate::api::{Adoption, Approval, Impact, PreflightCheck};
+use crate::karpenter::warnings;
+use crate::spec::{self, Path};
+use crate::{checks, text};
+
+/// The dry run comes before these: it makes the proposal that they judge.
+const STEPS: [fn(&Case) -> Option<Hold>; 7] =
+    [aborted, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
+
+/// Karpenter stamps a NodeClaim in milliseconds. If that has not ended by now, it is not going to.
+pub const UPGRADE_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// What the gate works from, beside the snapshot.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    pub record: &'a Record,
+    pub dry_runs: &'a DryRuns,
+    /// Since when Karpenter has been seen stamping NodeClaims anew.
+    pub upgrading_since: Option<Timestamp>,
+    /// Judge as if every pre-flight had passed. `plan` cannot run one, and must still show what lies beyond.
+    pub assume_preflight: bool,
+}
+
+pub enum Review<'a> {
+    /// The template is the one in force.
+    InForce,
+    /// There is nothing to judge: the template could not be stored.
+    Refused(Problem),
+    Judged {
+        baseline: Box<Baseline<'a>>,
+        proposal: Box<Proposal>,
+        hold: Option<Hold>,
+    },
+}
+
+pub struct Hold {
+    pub problem: Problem,
+    /// The pre-flight that must run before it can be lifted.
+    pub needs: PreflightCheck,
+}
+
+struct Case<'a> {
+    seen: &'a Snapshot,
+    evidence: Evidence<'a>,
+    baseline: &'a Baseline<'a>,
+    proposal: &'a Proposal,
+}
+
+/// What becomes of the current template, or the dry run whose answer is needed first.
+pub fn review<'a>(seen: &'a Snapshot, evidence: Evidence<'a>) -> Result<Review<'a>, Box<Question>> {
+    if seen.class().is_some_and(|class| class.deleted_at.is_some()) {
+        let message = "The class is being deleted, and launches no nodes.";
+        return Ok(Review::Refused(Problem::new(Reason::ClassTerminating, message)));
+    }
+    if baseline::in_force(evidence.record, seen).is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)) {
+        return Ok(Review::InForce);
+    }
+    let baseline = baseline::baseline(evidence.record, seen);
+    let proposal = match proposal::propose(seen, evidence.record, &baseline, evidence.dry_runs) {
+        Ok(proposal) => proposal,
+        Err(Stop::Refuse(problem)) => return Ok(Review::Refused(problem)),
+        Err(Stop::Ask(question)) => return Err(question),
+    };
+    let case = Case { seen, evidence, baseline: &baseline, proposal: &proposal };
+    let hold = if proposal.is_way_back { None } else { STEPS.iter().find_map(|step| step(&case)) };
+    Ok(Review::Judged { baseline: baseline.into(), proposal: proposal.into(), hold })
+}
+
+fn hold(reason: Reason, message: String) -> Option<Hold> {
+    Some(Hold { problem: Problem::new(reason, message), needs: PreflightCheck::None })
+}
+
+impl Case<'_> {
+    fn is_ordered(&self, order: Order) -> bool {
+        order.is_given(&self.seen.desired, self.evidence.record)
+    }
+
+    fn template_hash(&self) -> String {
+        spec::drift_hash(&self.seen.desired.spec.template.spec)
+    }
+
+    fn preflight(&self, check: PreflightCheck) -> Option<Hold> {
+        let applies = preflight::check_for(self.seen) >= check && self.proposal.reach.impact() != Impact::None;
+        if !applies || self.evidence.assume_preflight {
+            return None;
+        }
+        let problem = preflight::problem(self.evidence.record.preflight.as_deref(), check, self.seen)?;
+        Some(Hold { problem, needs: check })
+    }
+}
+
+fn aborted(case: &Case) -> Option<Hold> {
+    let Stage::Aborted { template, waiting, why, .. } = case.baseline.stage(case.seen) else { return None };
+    let declared = case.template_hash();
+    if !(template == declared || waiting.as_ref() == Some(&declared)) || case.is_ordered(Order::LiftAbort(&declared)) {
+        return None;
+    }
+    let message = format!(
+        "The change was aborted, and the class is back on its previous spec. {why} Revert or correct the template, or \
+         run `nodeclass-keeper retry {}`.",
+        case.seen.desired.name()
+    );
+    hold(Reason::Aborted, message)
+}
+
+fn adoption(case: &Case) -> Option<Hold> {
+    let (Source::Foreign(class), Adoption::IfUnchanged) = (case.baseline.source, case.seen.desired.spec.adoption)
+    else {
+        return None;
+    };
+    let differences = spec::diff(&Path::spec(), &case.proposal.target.spec, &class.spec);
+    let message = format!(
+        "The class exists, and taking it over would change {}. Make the template match it, as `nodeclass-keeper \
+         import {}` does, or set spec.adoption to Overwrite.",
+        text::list(differences.iter().map(|difference| &difference.path)),
+        class.name
+    );
+    hold(Reason::AdoptionBlocked, message).filter(|_| !differences.is_empty())
+}
+
+fn unsafe_template(case: &Case) -> Option<Hold> {
+    let found = checks::introduced(&case.seen.subject(&case.proposal.target.spec), case.baseline.spec.as_ref());
+    let mut reasons: Vec<_> = found.iter().map(|finding| finding.reason).collect();
+    reasons.dedup();
+    let findings: Vec<_> = found.iter().take(5).map(|it| format!("{}: {}", it.reason, it.message)).collect();
+    let message = format!(
+        "{} If you know better, annotate this resource with {}: {}",
+        findings.join(" "),
+        checks::ALLOW,
+        reasons.join(",")
+    );
+    hold(Reason::UnsafeTemplate, message).filter(|_| !found.is_empty())
+}
+
+fn class_preflight(case: &Case) -> Option<Hold> {
+    case.preflight(PreflightCheck::Class)
+}
+
+fn approval(case: &Case) -> Option<Hold> {
+    let (rollout, Proposal { reach, hash, .. }) = (&case.seen.desired.spec.rollout, case.proposal);
+    // Whoever lifts an abort asks for the change that was in force to be made again, and for no other.
+    let was_aborted = matches!(case.baseline.stage(case.seen), Stage::Aborted { template, .. } if template == *hash);
+    let is_approved = rollout.approved_hash.trim() == hash
+        || case.is_ordered(Order::Approve(hash))
+        || (was_aborted && case.is_ordered(Order::LiftAbort(hash)));
+    if rollout.approval == Approval::Automatic || !reach.may_replace_nodes() || is_approved {
+        return None;
+    }
+    let verb = if reach.impact() == Impact::Replace { "replaces" } else { "may replace" };
+    let nodes = reach.nodes().map_or("nodes".into(), |nodes| text::count(nodes as usize, "node"));
+    let outdated = if rollout.approved_hash.is_empty() { "" } else { ", and is not the approved one" };
+    let message = format!(
+        "The change to {} {verb} {nodes}{outdated}. To approve it, run `nodeclass-keeper approve {}`, or set \
+         spec.rollout.approvedHash to {hash}",
+        text::list(reach.effects.iter().map(|effect| &effect.path)),
+        case.seen.desired.name()
+    );
+    hold(Reason::AwaitingApproval, message)
+}
+
+fn node_preflight(case: &Case) -> Option<Hold> {
+    case.preflight(PreflightCheck::Node)
+}
+
+/// After an upgrade to a new hash version, Karpenter stamps every undrifted NodeClaim with the class's hash as it is
+/// then. A change that lands before that is taken for one that the nodes have, and never reaches them.
+fn karpenter_upgrade(case: &Case) -> Option<Hold> {
+    let Case { seen, .. } = case;
+    let is_upgrading = seen.class().is_some_and(|class| warnings::is_upgrading(class, &seen.usage));
+    let gives_up = later(case.evidence.upgrading_since.unwrap_or(seen.now), UPGRADE_PATIENCE);
+    let message = "Karpenter is stamping NodeClaims with a new hash version, and would take this change for one that \
+                   they have already. It waits until that has ended, for five minutes at most.";
+    hold(Reason::KarpenterUpgrading, message.into())
+        .filter(|_| is_upgrading && seen.now < gives_up && case.proposal.reach.impact() == Impact::Replace)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::DesiredNodeClass;
+    use crate::karpenter::{Class, HASH_VERSION, Usage};
+
+    fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_change_waits_for_karpenters_stamping_for_five_minutes_at_most() {
+        let stamped =
+            |version: &str| json!({"metadata": {"annotations": {HASH_VERSION: version}}, "spec": {"role": "old"}});
+        let spec = parse(json!({"adoption": "Overwrite", "template": {"spec": {"role": "new"}}}));
+        let crd = parse(json!({"spec": {"versions": [{"name": "v1", "served": true, "storage": true}]}}));
+        let usage = Usage { claims: Some(vec![Arc::new(parse(stamped("v4")))]), pools: Vec::new() };
+        let now = Timestamp::from_second(1000).unwrap();
+        let seen = Snapshot::of(DesiredNodeClass::new("a", spec), crd, Some(parse(stamped("v5"))), usage, now);
+
+        let hold_after = |seconds| {
+            let (record, mut dry_runs) = (Record::default(), DryRuns::default());
+            let upgrading_since = Some(now - SignedDuration::from_secs(seconds));
+            loop {
+                let evidence =
+                    Evidence { record: &record, dry_runs: &dry_runs, upgrading_since, assume_preflight: false };
+                let question = match review(&seen, evidence) {
+                    Ok(Review::Judged { hold, .. }) => return hold.map(|hold| hold.problem.reason),
+                    Ok(_) => panic!("it was not judged"),
+                    Err(question) => question,
+                };
+                dry_runs.answer(&question, Ok(&Class::of("a", Default::default(), question.target.spec.clone())));
+            }
+        };
+        assert_eq!([299, 300].map(hold_after), [Some(Reason::KarpenterUpgrading), None]);
+    }
+}
