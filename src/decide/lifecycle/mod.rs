@@ -1,0 +1,231 @@
+//! The moves between the states of a [`Record`].
+//!
+//! [`accept()`] and [`abort()`] lead to a write of the class, so their result is stored first. Those of [`advance`] follow
+//! from what can be seen in the cluster. If one is lost with the process, the next leader makes it again.
+
+mod abort;
+mod accept;
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+pub use abort::{abort, way_back};
+pub use accept::{accept, purpose};
+
+use super::mark::Mark;
+use super::order::Order;
+use super::preflight::Preflight;
+use super::record::{Applying, Keeping, Phase, Premise, Purpose, Record, Stage, v1};
+use super::status::whole_seconds;
+use super::{Notice, Snapshot, baseline, progress, proposal};
+use crate::api::{Change, Impact, Outcome, PastChange, PreflightCheck, Spec};
+use crate::karpenter::Class;
+use crate::spec;
+
+const HISTORY: usize = 10;
+const PATHS_IN_HISTORY: usize = 10;
+/// A write that lands this much later than it was let through starts its rollout anew.
+const LATE: SignedDuration = SignedDuration::from_secs(5);
+
+/// Makes every move that needs no request. Returns the news, if a revision has landed.
+pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
+    let has_landed = matches!(&record.phase, Phase::Applying(it) if carries(seen.class(), &record.keeper, &it.next));
+    let news = has_landed.then(|| land(record, seen.now)).flatten();
+    let is_paused = seen.desired.is_paused();
+    record.phase = match std::mem::take(&mut record.phase) {
+        Phase::Applying(applying) if is_paused || !premise_holds(&applying, seen) => applying.prior,
+        other => other,
+    };
+    record.phase = match std::mem::take(&mut record.phase) {
+        Phase::Keeping(keeping) if is_paused || is_disputed(&keeping, seen) => Phase::Paused(keeping),
+        other => other,
+    };
+    match &mut record.phase {
+        Phase::Unkept => {}
+        Phase::Applying(applying) if applying.purpose == Purpose::Revert => {}
+        Phase::Applying(applying) => follow_ignored(&mut applying.next, seen),
+        Phase::Keeping(keeping) => {
+            share_template(keeping, seen);
+            follow_ignored(keeping, seen);
+            follow_rollout(keeping, &mut record.history, seen);
+        }
+        Phase::Paused(keeping) => {
+            remember_ignored(keeping, seen);
+            follow_rollout(keeping, &mut record.history, seen);
+        }
+    }
+    news
+}
+
+/// Starts `check` for the current template, unless it is running or has a verdict.
+pub fn begin_preflight(record: &mut Record, check: PreflightCheck, seen: &Snapshot) {
+    let subject = preflight_subject(record, seen);
+    record.preflight.get_or_insert_with(|| Preflight::new(subject).into()).begin(check, seen);
+}
+
+/// Moves the pre-flight on, or ends it if it is for a change that is no longer wanted.
+pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
+    let running = record.preflight.take();
+    let Some(mut preflight) = running.filter(|it| it.is_for(&preflight_subject(record, seen), seen)) else { return };
+    if preflight.failed_attempt().is_some_and(|id| Order::Rerun(&id).is_given(&seen.desired, record)) {
+        preflight.again();
+    }
+    preflight.follow(seen);
+    record.preflight = Some(preflight);
+}
+
+fn preflight_subject(record: &Record, seen: &Snapshot) -> String {
+    let Spec { template, ignore, .. } = &seen.desired.spec;
+    spec::digest(json!([record.keeper, record.phase.landed_revision(), template.api_version, template.spec, ignore]))
+}
+
+/// Whether the pause is over, and has left the class as it was.
+pub fn may_resume(record: &Record, seen: &Snapshot) -> bool {
+    !seen.desired.is_paused() && matches!(&record.phase, Phase::Paused(keeping) if is_as_left(keeping, seen))
+}
+
+/// Ends a pause that is over. The class must have been read after the resource: a watch that lags may hide an edit,
+/// which would then be taken for damage.
+pub fn resume(record: &mut Record, seen: &Snapshot) {
+    if may_resume(record, seen) {
+        *record = resumed(record, seen);
+    }
+}
+
+/// The record as it would be if the pause ended now.
+pub fn resumed(record: &Record, seen: &Snapshot) -> Record {
+    match &record.phase {
+        Phase::Paused(keeping) if is_as_left(keeping, seen) => {
+            Record { phase: Phase::Keeping(keeping.clone()), ..record.clone() }
+        }
+        _ => record.clone(),
+    }
+}
+
+/// Whether the class has the mark that only the write of this revision sets.
+fn carries(class: Option<&Class>, keeper: &str, keeping: &Keeping) -> bool {
+    class.and_then(Mark::on).is_some_and(|mark| mark.keeper == keeper && mark.revision == keeping.in_force.number)
+}
+
+/// A revision that follows the one in force is written whatever happens meanwhile: it may have landed unseen, and an
+/// older one must never come back. One that starts to keep a class is called off unless all is as the gate saw it.
+fn premise_holds(applying: &Applying, seen: &Snapshot) -> bool {
+    applying.premise == Premise::InForce
+        || seen.class.is_none()
+        || (applying.premise == baseline::premise_of(seen.class()) && applying.next.in_force.is_for(&seen.desired.spec))
+}
+
+/// A record in format `v1:` names no resource, so it may have come from a backup. It was also written after the class,
+/// so it may be a template behind. It is taken as enforced here only where the class bears it out.
+fn is_disputed(keeping: &Keeping, seen: &Snapshot) -> bool {
+    let stored = seen.desired.status.as_ref().and_then(|status| status.record.as_deref());
+    let Some(class) = seen.class().filter(|_| stored.is_some_and(v1::is)) else { return false };
+    let ours = Mark::new(seen.desired.uid(), keeping, Some(class));
+    let agrees = Mark::on(class)
+        .is_some_and(|it| (it.revision, it.template, it.tag) == (ours.revision, ours.template, ours.tag));
+    !agrees && !is_as_left(keeping, seen)
+}
+
+fn is_as_left(keeping: &Keeping, seen: &Snapshot) -> bool {
+    seen.class().is_some_and(|class| keeping.in_force.spec(Some(class)) == class.spec)
+}
+
+/// Nearly always the template in force is the declared one, and a second copy would be a fifth of all memory.
+fn share_template(keeping: &mut Keeping, seen: &Snapshot) {
+    let declared = &seen.desired.spec.template;
+    if !Arc::ptr_eq(&keeping.in_force.template, declared) && keeping.in_force.template == *declared {
+        Arc::make_mut(&mut keeping.in_force).template = declared.clone();
+    }
+}
+
+fn follow_ignored(keeping: &mut Keeping, seen: &Snapshot) {
+    let declared = &seen.desired.spec;
+    let is_new = |text: &&String| !keeping.in_force.ignore.contains(text);
+    let is_usable = |text: &&String| super::validate::pointer(text, declared, seen.class().map(|it| &it.spec)).is_ok();
+    let added: Vec<_> = declared.ignore.iter().filter(is_new).filter(is_usable).cloned().collect();
+    // A revert must first put back what its commit overwrote there, or the new pointer would freeze that value.
+    if !added.is_empty() && proposal::reverted_to(keeping, declared).is_none() {
+        keeping.in_force = keeping.in_force.also_ignoring(&added).into();
+    }
+    remember_ignored(keeping, seen);
+}
+
+fn remember_ignored(keeping: &mut Keeping, seen: &Snapshot) {
+    let now_ignored = seen.class().map(|class| keeping.in_force.ignored_in(&class.spec));
+    if now_ignored.is_some() && now_ignored != keeping.in_force.ignored {
+        Arc::make_mut(&mut keeping.in_force).ignored = now_ignored;
+    }
+}
+
+fn follow_rollout(keeping: &mut Keeping, history: &mut [PastChange], seen: &Snapshot) {
+    if let Stage::Aborted { rollout, .. } = &keeping.stage
+        && keeping.in_force.is_for(&seen.desired.spec)
+    {
+        keeping.stage = Stage::Settling(rollout.clone());
+    }
+    let is_rolling = matches!(keeping.stage, Stage::RollingOut { .. } | Stage::Settling(_));
+    if is_rolling && seen.is_complete && progress::is_over(keeping, seen) {
+        keeping.stage = Stage::Steady;
+        conclude(history, Outcome::RolledOut);
+    }
+}
+
+/// Ends the entries that are still rolling out.
+fn conclude(history: &mut [PastChange], outcome: Outcome) {
+    history.iter_mut().filter(|past| past.outcome == Outcome::RollingOut).for_each(|past| past.outcome = outcome);
+}
+
+/// The revision that is being applied has been written just now. If that is long after it was let through, the nodes
+/// launched meanwhile are not its own.
+pub fn written_at(record: &mut Record, now: Timestamp) {
+    if let Phase::Applying(applying) = &mut record.phase
+        && applying.starts_rollout
+        && let Some(rollout) = applying.next.stage.rollout_mut().filter(|it| now.duration_since(it.time) > LATE)
+    {
+        rollout.time = now;
+        applying.next.since = Some(now);
+    }
+}
+
+/// The write of the revision that was being applied has landed.
+pub fn land(record: &mut Record, now: Timestamp) -> Option<Notice> {
+    let Phase::Applying(applying) = &record.phase else { return None };
+    let Applying { next, purpose, change, starts_rollout, manager, prior, .. } = (**applying).clone();
+    let history = &mut record.history;
+    match (purpose, &change) {
+        (Purpose::Abort, _) => {
+            let began = prior.latest().and_then(|aborted| aborted.since).map(whole_seconds);
+            let is_it = |past: &&mut PastChange| {
+                past.outcome == Outcome::RollingOut
+                    || (past.impact != Impact::None && Some(&past.time) >= began.as_ref())
+            };
+            history.iter_mut().find(is_it).into_iter().for_each(|past| past.outcome = Outcome::Aborted);
+        }
+        (_, Some(change)) => {
+            if starts_rollout {
+                conclude(history, if purpose == Purpose::Revert { Outcome::Reverted } else { Outcome::Superseded });
+            }
+            let outcome = if starts_rollout { Outcome::RollingOut } else { Outcome::RolledOut };
+            history.insert(0, entry(change, manager, outcome, now));
+            history.truncate(HISTORY);
+        }
+        (_, None) => {}
+    }
+    let notice = Notice::landed(purpose, &next, change.as_deref(), now);
+    record.phase = Phase::Keeping(next);
+    record.preflight = None;
+    Some(notice)
+}
+
+fn entry(change: &Change, manager: String, outcome: Outcome, now: Timestamp) -> PastChange {
+    PastChange {
+        time: whole_seconds(now),
+        hash: change.hash.clone(),
+        manager,
+        impact: change.impact,
+        paths: change.paths.iter().take(PATHS_IN_HISTORY).cloned().collect(),
+        outcome,
+    }
+}

@@ -1,0 +1,48 @@
+//! What people ask of the operator without a commit: annotations that the commands set on a `DesiredNodeClass`.
+//!
+//! An annotation outlives its moment. Left as a plain "yes", it would approve the same change again next month, abort
+//! the next one, or come back with a backup. So its value is a token for one resource, one revision in force and one
+//! subject, and it means nothing once any of those has moved on. The operator never has to remove it.
+
+use serde_json::json;
+
+use super::record::Record;
+use crate::api::DesiredNodeClass;
+use crate::spec;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order<'a> {
+    /// Let the change with this hash through.
+    Approve(&'a str),
+    /// Go back from the revision in force.
+    Abort,
+    /// Let the aborted template with this drift hash go to the gate again.
+    LiftAbort(&'a str),
+    /// Run the pre-flight again after this attempt at it.
+    Rerun(&'a str),
+}
+
+impl Order<'_> {
+    pub fn annotation(self) -> &'static str {
+        match self {
+            Self::Approve(_) => "nodeclass-keeper.dev/approve",
+            Self::Abort => "nodeclass-keeper.dev/abort",
+            Self::LiftAbort(_) => "nodeclass-keeper.dev/retry",
+            Self::Rerun(_) => "nodeclass-keeper.dev/retry-preflight",
+        }
+    }
+
+    pub fn token(self, desired: &DesiredNodeClass, record: &Record) -> String {
+        let (subject, generation) = match self {
+            // A change that is withdrawn and pushed again is asked for anew, though no revision has landed between.
+            Self::Approve(subject) | Self::LiftAbort(subject) => (subject, desired.metadata.generation),
+            Self::Rerun(attempt) => (attempt, None),
+            Self::Abort => ("revision", None),
+        };
+        format!("{subject}.{}", spec::digest(json!([record.keeper, record.phase.landed_revision(), generation])))
+    }
+
+    pub(super) fn is_given(self, desired: &DesiredNodeClass, record: &Record) -> bool {
+        desired.annotation(self.annotation()).is_some_and(|given| given == self.token(desired, record))
+    }
+}
