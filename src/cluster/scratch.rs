@@ -1,0 +1,104 @@
+//! The requests of a pre-flight. Only these read a Node or a Pod.
+
+use http::Method;
+use jiff::Timestamp;
+use kube::core::params::ListParams;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::objects::JSON;
+use super::{Cluster, Error, Resource};
+use crate::NAME;
+use crate::api::PREFLIGHT_LABEL;
+use crate::decide::preflight::{NodeReport, Readiness};
+use crate::karpenter::{Conditions, NodeClaim, Owner};
+
+/// What the chart value `preflight.enabled` grants: a verb, an API group and a resource.
+const RIGHTS: [(&str, &str, &str); 4] = [
+    ("create", "karpenter.sh", "nodeclaims"),
+    ("delete", "karpenter.sh", "nodeclaims"),
+    ("get", "", "nodes"),
+    ("list", "", "pods"),
+];
+
+/// A Node or a Pod.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Member {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    creation_timestamp: Timestamp,
+    deletion_timestamp: Option<Timestamp>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Conditions,
+}
+
+impl Member {
+    fn readiness(&self, what: String) -> Readiness {
+        let (created, conditions) = (self.metadata.creation_timestamp, &self.status.conditions);
+        let since = conditions.get("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(created);
+        Readiness { what, created, is_ready: conditions.is_true("Ready"), since }
+    }
+}
+
+impl Cluster {
+    pub async fn create(&self, resource: Resource<'_>, object: &Value, specs: &[&Value]) -> Result<(), Error> {
+        let url = format!("{}?fieldManager={NAME}", resource.url());
+        self.send::<IgnoredAny>(Method::POST, &url, (JSON, object.to_string()), specs).await.map(drop)
+    }
+
+    pub async fn delete(&self, resource: Resource<'_>, name: &str) -> Result<(), Error> {
+        let url = format!("{}/{name}", resource.url());
+        self.send::<IgnoredAny>(Method::DELETE, &url, (JSON, "{}".into()), &[]).await.map(drop)
+    }
+
+    pub async fn scratch_claims(&self, claims: Resource<'_>) -> Result<Vec<NodeClaim>, Error> {
+        let mut all = Vec::new();
+        self.for_each(claims, ListParams::default().labels(PREFLIGHT_LABEL), |claim| all.push(claim)).await?;
+        Ok(all)
+    }
+
+    /// Fails with the first right that is missing. Every client may ask this about itself.
+    pub async fn check_preflight_rights(&self) -> Result<(), Error> {
+        const URL: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        for (verb, group, resource) in RIGHTS {
+            let question =
+                json!({"spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource}}});
+            let answer: Value = self.send(Method::POST, URL, (JSON, question.to_string()), &[]).await?;
+            if answer.pointer("/status/allowed") != Some(&Value::Bool(true)) {
+                return Err(Error::Denied(format!("the operator may not {verb} {resource}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// A Node that has gone counts as not ready.
+    pub async fn inspect(&self, name: &str) -> Result<NodeReport, Error> {
+        let node: Member = self.get(&format!("{}/{name}", Resource::NODE.url())).await?.unwrap_or_default();
+        let mut all = vec![node.readiness(format!("node {name}"))];
+        // From the server's cache, which has an index by node. Otherwise each reading would go through every pod in etcd.
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).match_any();
+        let take = |pod: Member| {
+            let Metadata { name, namespace, deletion_timestamp, owner_references, .. } = &pod.metadata;
+            // A pod that its DaemonSet is replacing stops being ready through no fault of the node.
+            if deletion_timestamp.is_none() && owner_references.iter().any(|owner| owner.kind == "DaemonSet") {
+                all.push(pod.readiness(format!("pod {namespace}/{name}")));
+            }
+        };
+        self.for_each(Resource::POD, on_node, take).await?;
+        Ok(NodeReport(all))
+    }
+}
