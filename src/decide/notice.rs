@@ -1,0 +1,85 @@
+//! What is worth a log line and an Event.
+
+use jiff::Timestamp;
+
+use super::record::{Keeping, Purpose};
+use crate::api::{Change, Impact, Status};
+use crate::spec::{self, Difference};
+use crate::text;
+
+/// Events are never merged, so each keeps its own fields and manager.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub is_warning: bool,
+    pub reason: String,
+    pub note: String,
+    pub time: Timestamp,
+}
+
+impl Notice {
+    fn new(is_warning: bool, reason: &str, note: &str, time: Timestamp) -> Self {
+        // The server refuses a note over 1 kB.
+        Self { is_warning, reason: reason.into(), note: text::clip(&text::one_line(note), 1000), time }
+    }
+
+    pub(super) fn reasserted(damage: &[Difference], manager: &str, time: Timestamp) -> Self {
+        let fields = text::list(damage.iter().map(|damage| format!("{} ({})", damage.path, damage.cause().as_str())));
+        let note = format!("Undid changes to {}; manager: {manager}", text::clip(&fields, 800));
+        Self::new(true, "Reasserted", &note, time)
+    }
+
+    pub(super) fn deleted(time: Timestamp) -> Self {
+        Self::new(false, "Deleted", "Deleted the class, as spec.deletionPolicy asks", time)
+    }
+
+    pub(super) fn landed(purpose: Purpose, keeping: &Keeping, change: Option<&Change>, time: Timestamp) -> Self {
+        let (reason, done) = match purpose {
+            Purpose::Create => ("Created", "Created the class"),
+            Purpose::Adopt => ("Adopted", "Took over the class"),
+            Purpose::Update => ("Updated", "Applied the template"),
+            Purpose::Revert => ("Updated", "Went back to the previous template"),
+            Purpose::Abort => ("Restored", "Went back to the previous spec"),
+        };
+        let hash = spec::drift_hash(&keeping.in_force.template.spec);
+        let note = match change {
+            Some(change) => {
+                let nodes = match change.impact {
+                    Impact::Replace => "replaces nodes",
+                    Impact::MayReplace => "may replace nodes",
+                    Impact::None => "replaces no node",
+                };
+                format!("{done} (drift hash {hash}). The change {nodes}: {}", text::list(&change.paths))
+            }
+            None if purpose == Purpose::Create => format!("{done} (drift hash {hash})"),
+            None => format!("{done} (drift hash {hash}) with no change of spec"),
+        };
+        Self::new(false, reason, &note, time)
+    }
+
+    /// What is new in a status. It is told by comparing stored statuses, so a restart repeats nothing.
+    pub(super) fn of_status<'a>(
+        old: Option<&'a Status>,
+        new: &'a Status,
+        time: Timestamp,
+    ) -> impl Iterator<Item = Self> + 'a {
+        let before = old.and_then(|old| old.condition("Synced"));
+        let synced = new.condition("Synced").filter(|now| match (now.reason.as_str(), before) {
+            ("ApiError", _) => false,
+            ("InSync", before) => {
+                before.is_some_and(|before| !["InSync", "ApiError"].contains(&before.reason.as_str()))
+            }
+            ("ClassTerminating", Some(before)) => before.reason != now.reason,
+            (_, before) => before.is_none_or(|before| before.message != now.message),
+        });
+        let begun = [("Ready", "DeletionBlocked"), ("NodesHealthy", "NodesNotJoining"), ("RolledOut", "ClassNotReady")];
+        let begun = begun.into_iter().filter_map(move |(type_, reason)| {
+            let with_reason = |status: &'a Status| status.condition(type_).filter(|it| it.reason == reason);
+            with_reason(new).filter(|_| old.and_then(with_reason).is_none())
+        });
+        let conditions = synced.into_iter().chain(begun).map(move |now| {
+            Self::new(now.status != "True" && now.reason != "Preflight", &now.reason, &now.message, time)
+        });
+        let warnings = new.warnings.iter().filter(move |warning| old.is_none_or(|old| !old.warnings.contains(warning)));
+        conditions.chain(warnings.map(move |warning| Self::new(true, &warning.reason, &warning.message, time)))
+    }
+}

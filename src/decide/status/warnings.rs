@@ -1,0 +1,73 @@
+//! Ways in which the class is right, yet it or its nodes will not be.
+
+use serde_json::Value;
+
+use crate::api::{PAUSED, Warning};
+use crate::decide::record::Keeping;
+use crate::decide::{Snapshot, preflight};
+use crate::karpenter::{budget, warnings};
+use crate::ownership::tracking;
+use crate::{checks, text};
+
+pub(super) fn all(seen: &Snapshot, keeping: Option<&Keeping>) -> Vec<Warning> {
+    let Some(class) = seen.class() else { return Vec::new() };
+    let mut found = Vec::from_iter(paused(seen));
+    found.extend(about_spec(seen, &class.spec));
+    found.extend([not_protected(seen), not_rolled_out(seen, keeping), rollout_blocked(seen)].into_iter().flatten());
+    found
+}
+
+/// Those that `plan` gives too, for a class with this spec.
+pub fn about_spec(seen: &Snapshot, spec: &Value) -> Vec<Warning> {
+    let declared = &seen.desired.spec;
+    let mut found = Vec::new();
+    if let Some(class) = seen.class() {
+        found.extend(tracking::prune_risks(&class.metadata, &declared.template.metadata, &class.owners()));
+    }
+    found.extend(checks::run(&seen.subject(spec)).into_iter().map(Warning::from));
+    found.extend(warnings::idle_pointers(&declared.ignore, spec));
+    found.extend(seen.class().map(|class| warnings::doubts(class, seen.release(), &seen.usage)).unwrap_or_default());
+    if preflight::check_for(seen) != declared.rollout.preflight.check {
+        let message = "spec.rollout.preflight needs Karpenter 1.0 or later, so changes go ahead without one.";
+        found.push(Warning::new("PreflightUnavailable", message));
+    }
+    found
+}
+
+/// Unlike `mode`, a pause shows neither in Git nor in a column, and one that is forgotten leaves the class unguarded.
+fn paused(seen: &Snapshot) -> Option<Warning> {
+    let name = seen.desired.name();
+    let message =
+        format!("The class is neither repaired nor protected until you run `nodeclass-keeper resume {name}`.");
+    seen.desired.annotation(PAUSED).map(|_| Warning::new("Paused", message))
+}
+
+fn not_protected(seen: &Snapshot) -> Option<Warning> {
+    let message = "spec.protect is set, but the class is not protected: the ValidatingAdmissionPolicy nodeclass-keeper \
+                   or its binding is not installed. It needs Kubernetes 1.30. Damage is still repaired.";
+    (seen.desired.spec.protect && !seen.desired.is_paused() && !seen.policy_installed)
+        .then(|| Warning::new("NotProtected", message))
+}
+
+fn not_rolled_out(seen: &Snapshot, keeping: Option<&Keeping>) -> Option<Warning> {
+    let all_newer = |time| seen.usage.claims().next().is_some() && !seen.usage.any_launched_before(time);
+    let missed = keeping?.missed.as_ref().filter(|missed| !all_newer(missed.time))?;
+    let message = format!(
+        "Running nodes will not get the change to {}: Karpenter misses it, and it was made by hand or with \
+         spec.rollout.forceDrift false. Replace them yourself, or change any tag.",
+        text::list(&missed.paths)
+    );
+    Some(Warning::new("ChangeNotRolledOut", message))
+}
+
+fn rollout_blocked(seen: &Snapshot) -> Option<Warning> {
+    let drifted = || seen.usage.claims().filter(|claim| claim.drift_reason(seen.class()).is_some());
+    let stuck = seen.usage.pools.iter().filter(|pool| drifted().any(|claim| claim.pool.as_ref() == Some(&pool.name)));
+    let names: Vec<_> = stuck.filter(|pool| budget::never_allow_drift(&pool.budgets)).map(|pool| &pool.name).collect();
+    let message = format!(
+        "The disruption budgets of NodePool {} never let a drifted node go. Raise the budget that allows 0, or give it \
+         a schedule or other reasons.",
+        text::list(&names)
+    );
+    (!names.is_empty()).then(|| Warning::new("RolloutBlocked", message))
+}

@@ -1,0 +1,84 @@
+//! The gauges of one class.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::api::Status;
+use crate::decide::Snapshot;
+use crate::karpenter::budget;
+
+pub const GAUGES: [(&str, &str); 17] = [
+    ("synced", "1 if the class matches its template."),
+    ("sync_state", "1, with the reason of the Synced condition."),
+    ("held", "1, with the reason why the template is not in force, even where Synced has a graver one."),
+    ("ready", "1 if the Ready condition is True."),
+    ("stalled", "1 if a person must act."),
+    ("class_ready", "1 if Karpenter calls the class ready, 0 if it does not. Absent while it says nothing."),
+    ("rolled_out", "1 if no NodeClaim is stale, 0 if some are or may be. Absent if that cannot be told."),
+    ("nodes_healthy", "0 if the nodes of the current spec do not join, else 1. Absent if that cannot be told."),
+    ("differences", "Open differences between the class and its template."),
+    ("node_pools", "NodePools that use the class."),
+    ("nodes", "NodeClaims that use the class."),
+    ("nodes_drifted", "NodeClaims of the class that are drifted."),
+    ("nodes_joining", "NodeClaims of the current spec that are not Initialized yet."),
+    ("nodes_failed", "NodeClaims of the current spec that have failed to join."),
+    ("drift", "Drifted NodeClaims, by NodePool and by Karpenter's reason."),
+    ("nodes_awaiting_window", "Drifted NodeClaims whose NodePool's budget has a schedule that lets none go now."),
+    ("warning", "1 for each reason in status.warnings."),
+];
+
+#[derive(Clone)]
+pub struct Sample {
+    pub gauge: &'static str,
+    /// Beside `nodeclass`.
+    pub labels: Box<[(&'static str, Box<str>)]>,
+    pub value: u32,
+}
+
+pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
+    let plain = |gauge, value: u32| Sample { gauge, labels: Box::default(), value };
+    let with_reason = |gauge, reason: &str| Sample { gauge, labels: [("reason", reason.into())].into(), value: 1 };
+    let conditions = [
+        ("synced", "Synced"),
+        ("ready", "Ready"),
+        ("stalled", "Stalled"),
+        ("rolled_out", "RolledOut"),
+        ("nodes_healthy", "NodesHealthy"),
+    ];
+    let known = |(gauge, type_)| Some((gauge, status.condition(type_).filter(|it| it.status != "Unknown")?));
+    let mut all: Vec<_> = conditions
+        .into_iter()
+        .filter_map(known)
+        .map(|(gauge, it)| plain(gauge, (it.status == "True").into()))
+        .collect();
+    all.extend(status.condition("Synced").map(|synced| with_reason("sync_state", &synced.reason)));
+    all.extend(status.held.as_ref().map(|reason| with_reason("held", reason)));
+    all.extend(seen.class().and_then(|class| class.ready.as_ref()).map(|it| plain("class_ready", it.is_true().into())));
+    all.push(plain("differences", status.differences.iter().map(|_| 1).sum()));
+    all.push(plain("node_pools", seen.usage.pools.iter().map(|_| 1).sum()));
+    let warnings: BTreeSet<_> = status.warnings.iter().map(|warning| &warning.reason).collect();
+    all.extend(warnings.into_iter().map(|reason| with_reason("warning", reason)));
+
+    let Some(nodes) = &status.nodes else { return all };
+    let mut drift = BTreeMap::<_, u32>::new();
+    for claim in seen.usage.claims() {
+        if let Some(key) = claim.pool.as_deref().zip(claim.drift_reason(seen.class())) {
+            *drift.entry(key).or_default() += 1;
+        }
+    }
+    let is_closed = |name: &str| {
+        seen.usage.pools.iter().any(|pool| pool.name == name && budget::awaits_window(&pool.budgets, seen.now))
+    };
+    all.extend([
+        plain("nodes", nodes.total),
+        plain("nodes_drifted", nodes.drifted),
+        plain("nodes_joining", nodes.joining),
+        plain("nodes_failed", nodes.failed),
+        plain("nodes_awaiting_window", drift.iter().filter(|((pool, _), _)| is_closed(pool)).map(|(_, n)| n).sum()),
+    ]);
+    all.extend(drift.into_iter().map(|((pool, reason), value)| Sample {
+        gauge: "drift",
+        labels: [("nodepool", pool.into()), ("reason", reason.into())].into(),
+        value,
+    }));
+    all
+}
