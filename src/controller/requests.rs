@@ -1,0 +1,90 @@
+//! Makes the request that a step has asked for.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::cluster::{Cluster, Error, Kind, PatchMode};
+use crate::decide::machine::{Answer, Call, Lane, Request};
+use crate::decide::preflight::scratch::{Chore, Inspection};
+use crate::karpenter::{Class, Stage};
+
+/// Scratch NodeClaims exist only from Karpenter 1.0 on.
+pub const CLAIM_VERSION: &str = "v1";
+
+pub struct Requests<'a> {
+    cluster: &'a Cluster,
+    /// Bounds on the requests in flight in each lane, which matter when many classes are created or damaged at once.
+    class_lane: Semaphore,
+    status_lane: Semaphore,
+    scratch_lane: Semaphore,
+    launching: Mutex<()>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let [class_lane, status_lane, scratch_lane] = [32, 4, 8].map(Semaphore::new);
+        Self { cluster, class_lane, status_lane, scratch_lane, launching: Mutex::default() }
+    }
+
+    pub async fn send(&self, call: &Call) -> Result<Answer, Error> {
+        let lane = match call.request.lane() {
+            Lane::Class => &self.class_lane,
+            Lane::Status => &self.status_lane,
+            Lane::Scratch => &self.scratch_lane,
+        };
+        let _permit = lane.acquire().await;
+        // Boxed, so that a request that waits for its permit takes no room for the largest of them.
+        Box::pin(self.send_now(call)).await
+    }
+
+    async fn send_now(&self, call: &Call) -> Result<Answer, Error> {
+        let (cluster, desired, version) = (self.cluster, &*call.desired, call.storage_version.as_str());
+        let (name, quotable) = (desired.name(), call.quotable());
+        let class = |class: Option<Class>| Answer::Class(class.map(Arc::new));
+        let resource = |desired: Option<_>| Answer::Resource(desired.map(Arc::new));
+        Ok(match &call.request {
+            Request::DryRun(question) => class(Some(cluster.dry_run(version, question, &quotable).await?)),
+            Request::ReadClass => class(cluster.class(version, name).await?),
+            Request::ReadResource => resource(cluster.desired(name).await?),
+            Request::ReadUsage => Answer::Usage(cluster.usage().await?(name)),
+            Request::WriteAhead { status, .. } | Request::WriteStatus(status) => {
+                resource(Some(cluster.write_status(desired, status, &quotable).await?))
+            }
+            Request::WriteClass(it) => {
+                class(Some(cluster.patch(Kind::CLASS.at(version), name, &it.write, PatchMode::Store, &quotable).await?))
+            }
+            Request::DeleteClass => {
+                cluster.delete_class(version, call.class.as_deref().ok_or(Error::NotFound)?, &quotable).await?;
+                Answer::Done
+            }
+            Request::SetFinalizer(present) => {
+                resource(Some(cluster.set_finalizer(desired, *present, &quotable).await?))
+            }
+            Request::Scratch(chore) => self.chore(chore, version, &quotable).await?,
+        })
+    }
+
+    async fn chore(&self, chore: &Chore, version: &str, quotable: &[&Value]) -> Result<Answer, Error> {
+        let (cluster, claims) = (self.cluster, Kind::NODE_CLAIM.at(CLAIM_VERSION));
+        match chore {
+            Chore::CreateClass(class) => cluster.create(Kind::CLASS.at(version), class, quotable).await?,
+            Chore::LaunchClaim(claim) => {
+                // The cache may lag, and may not know of an earlier leader's last request. So the server is asked.
+                let _alone = self.launching.lock().await;
+                if cluster.scratch_claims(claims).await?.iter().any(|other| other.stage == Stage::Pending) {
+                    return Ok(Answer::NotYourTurn);
+                }
+                // With the right to create and none to delete, a NodeClaim that cannot launch would be left standing.
+                cluster.check_preflight_rights().await?;
+                cluster.create(claims, claim, quotable).await?;
+            }
+            Chore::Inspect(Inspection::Rights) => cluster.check_preflight_rights().await?,
+            Chore::Inspect(Inspection::Node(node)) => return cluster.inspect(node).await.map(Answer::Node),
+            Chore::DeleteClaim(name) => cluster.delete(claims, name).await?,
+            Chore::DeleteClass(name) => cluster.delete(Kind::CLASS.at(version), name).await?,
+        }
+        Ok(Answer::Done)
+    }
+}

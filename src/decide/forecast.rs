@@ -1,0 +1,111 @@
+//! What the operator would do, for the commands. It is the operator's own review, and nothing of it is carried out.
+
+use serde_json::Value;
+
+use super::baseline;
+use super::gate::{self, Evidence, Review};
+use super::mark::{self, Mark};
+use super::record::{Phase, Purpose, Record};
+use super::revision::fingerprint;
+use super::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, status};
+use crate::api::{Approval, DesiredNodeClass, Impact, Mode, PreflightCheck, Warning};
+use crate::karpenter::{self, Class};
+use crate::spec;
+
+#[derive(Debug, Default)]
+pub struct Forecast {
+    /// None if the template is in force already, or cannot be stored.
+    pub purpose: Option<Purpose>,
+    /// What the class would be. None if the template cannot be stored.
+    pub target: Option<Target>,
+    /// Why the operator would not go ahead. In mode Observe, all else here is what Enforce would bring.
+    pub hold: Option<Problem>,
+    /// The value for `approvedHash`.
+    pub hash: String,
+    /// The change waits for that value, or has it.
+    pub needs_approval: bool,
+    /// What it would have to pass in the cluster first.
+    pub preflight: PreflightCheck,
+    pub reach: Reach,
+    pub warnings: Vec<Warning>,
+}
+
+/// For a manifest, `seen.desired` has its spec, and the uid and status of the installed resource if there is one.
+pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Question>> {
+    let (spec, mut record) = (&seen.desired.spec, Record::of(&seen.desired));
+    lifecycle::resume(&mut record, seen);
+    lifecycle::advance(&mut record, seen);
+    lifecycle::advance_preflight(&mut record, seen);
+    let record = lifecycle::resumed(&record, seen);
+    let hash = spec::drift_hash(&spec.template.spec);
+    let evidence = Evidence { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
+    let mut forecast = match gate::review(seen, evidence)? {
+        Review::Refused(problem) => return Ok(Forecast { hold: Some(problem), hash, ..Forecast::default() }),
+        Review::InForce => {
+            let in_force = baseline::in_force(&record, seen);
+            let target = in_force.map(|keeping| Target::new(seen.desired.name(), &keeping.in_force, seen.class()));
+            let reach = Reach::new(&Default::default(), &seen.usage);
+            Forecast { target, hash, reach, ..Forecast::default() }
+        }
+        Review::Judged { baseline, proposal, hold } => {
+            let is_gated = !proposal.is_way_back && proposal.reach.impact() != Impact::None;
+            let target = proposal.target.clone().replacing(baseline.past.as_ref());
+            Forecast {
+                purpose: Some(lifecycle::purpose(&baseline, &proposal)),
+                target: Some(target),
+                hold: hold.map(|hold| hold.problem),
+                needs_approval: is_gated
+                    && spec.rollout.approval == Approval::Manual
+                    && proposal.reach.may_replace_nodes(),
+                preflight: if is_gated { preflight::check_for(seen) } else { PreflightCheck::None },
+                hash: proposal.hash,
+                reach: proposal.reach,
+                warnings: Vec::new(),
+            }
+        }
+    };
+    if let Some(target) = &forecast.target {
+        // Damage that is still there may have had nodes launched from it, and undoing it replaces those.
+        let from_live = seen.class().map(|class| karpenter::predict(seen.release(), &class.spec, &target.spec));
+        if let Some(prediction) = from_live.filter(|_| forecast.reach.effects.is_empty()) {
+            forecast.reach = Reach::new(&prediction, &seen.usage);
+        }
+        if spec.mode == Mode::Observe {
+            forecast.hold = Problem::diverged(&target.differences(seen.class()), seen.class.is_some());
+        }
+        forecast.warnings = status::about_spec(seen, &target.spec);
+    }
+    Ok(forecast)
+}
+
+/// The class as the operator would leave it for `desired`, to compare with where there is no cluster. `stored` is the
+/// template's spec with its defaults.
+pub fn as_kept(desired: &DesiredNodeClass, stored: Value) -> Class {
+    let (template, ignore) = (&desired.spec.template, &desired.spec.ignore);
+    let mark = Mark {
+        revision: 1,
+        api_version: template.api_version.clone(),
+        template: spec::drift_hash(&template.spec),
+        fingerprint: fingerprint(&stored, ignore),
+        ignore: ignore.clone(),
+        labels: template.metadata.labels.keys().cloned().collect(),
+        annotations: template.metadata.annotations.keys().cloned().collect(),
+        ..Mark::default()
+    };
+    let mut class = Class::of(desired.name(), template.metadata.clone(), stored);
+    class.metadata.annotations.insert(mark::ANNOTATION.into(), mark.encode());
+    class
+}
+
+/// The nodes that `abort` would replace, or why there is no way back.
+pub fn forecast_abort(seen: &Snapshot) -> Result<Reach, &'static str> {
+    match Record::of(&seen.desired).phase {
+        _ if seen.desired.is_paused() => Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first"),
+        Phase::Keeping(keeping) => lifecycle::way_back(&keeping, seen).map(|(_, reach)| reach).ok_or(
+            "no previous spec is recorded: no change has replaced nodes since this resource was created, or it has gone \
+             back already. Change the template in Git instead",
+        ),
+        Phase::Applying(_) => Err("a change is being written just now. Try again"),
+        Phase::Unkept | Phase::Paused(_) => Err("the operator is not keeping the class. Its Synced condition says why"),
+    }
+}

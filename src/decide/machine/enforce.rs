@@ -1,0 +1,298 @@
+//! The class lane: from top to bottom, the next request that the class needs.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::request::version_of;
+use super::{ClassWrite, Request, Step};
+use crate::api::PreflightCheck;
+use crate::decide::deletion::{self, Disposal};
+use crate::decide::gate::{self, Evidence, Review};
+use crate::decide::mark::Mark;
+use crate::decide::record::{Applying, Keeping, Phase, Premise, Purpose, Record};
+use crate::decide::status::{self, Findings};
+use crate::decide::{Karpenter, Problem, Reason, Target, Write, backoff, baseline, lifecycle, target};
+use crate::karpenter::{Usage, warnings};
+use crate::spec::Difference;
+
+/// A creation is followed by its mark, and a JSON patch by an apply. Any more of that is a fight with the server.
+const FOLLOW_UPS: u8 = 2;
+
+/// `Break` once a request has been sent, or there is nothing to do but wait.
+type Flow = ControlFlow<()>;
+
+impl Step<'_> {
+    pub(super) fn enforce(&mut self) {
+        if self.state.is_busy {
+            return;
+        }
+        let mut findings =
+            Findings { last_reassertion: self.state.reporting.last_reassertion(), ..Findings::default() };
+        if self.work(&mut findings).is_continue() {
+            self.state.findings = Some(findings);
+            self.state.confirmed_for = None;
+            self.state.attempts.schedule_retry(self.seen.now);
+        }
+        self.wake(self.state.attempts.retry_at);
+    }
+
+    fn work(&mut self, findings: &mut Findings) -> Flow {
+        match &self.seen.karpenter {
+            Karpenter::Unknown => return Break(()),
+            Karpenter::Unreachable(error) => findings.trouble = Some(error.passing()),
+            Karpenter::Missing => {
+                let message = "The CRD ec2nodeclasses.karpenter.k8s.aws is not installed. Install Karpenter; nothing else is needed.";
+                findings.hold = Some(Problem::new(Reason::KarpenterMissing, message));
+                self.release(findings, None)?;
+            }
+            Karpenter::Installed(_) => {
+                self.advance();
+                self.resume()?;
+                self.release(findings, None)?;
+                self.abort()?;
+                self.review(findings)?;
+                self.write_class(findings)?;
+                self.keep_finalizer()?;
+                // An abort or a finalizer that fails has no hold to show it.
+                let is_shown =
+                    |problem: &Problem| findings.hold.as_ref().is_some_and(|hold| hold.reason == problem.reason);
+                let blocked = self.state.attempts.blocked.clone().filter(|problem| !is_shown(problem));
+                findings.trouble = findings.trouble.take().or(blocked);
+            }
+        }
+        // Before this, the gate has not had its say.
+        if self.seen.is_complete || findings.trouble.is_some() { Continue(()) } else { Break(()) }
+    }
+
+    fn advance(&mut self) {
+        if let Some(news) = lifecycle::advance(&mut self.state.record, self.seen) {
+            self.effects.push(super::Effect::Announce(news));
+        }
+        lifecycle::advance_preflight(&mut self.state.record, self.seen);
+        let is_upgrading = self.seen.class().is_some_and(|class| warnings::is_upgrading(class, &self.seen.usage));
+        self.state.upgrading_since = is_upgrading.then(|| self.state.upgrading_since.unwrap_or(self.seen.now));
+        self.wake(self.state.upgrading_since.map(|since| backoff::later(since, gate::UPGRADE_PATIENCE)));
+    }
+
+    /// The answer to this read is what ends a pause.
+    fn resume(&mut self) -> Flow {
+        if lifecycle::may_resume(&self.state.record, self.seen) && self.outage().is_none() {
+            return self.request(Request::ReadClass);
+        }
+        Continue(())
+    }
+
+    /// Ends the work for a resource that is being deleted, unless its class must be kept a while longer. `listed` is
+    /// what uses the class according to the server: a deleted class launches no nodes, so the cache is not taken at
+    /// its word.
+    pub(super) fn release(&mut self, findings: &mut Findings, listed: Option<&Usage>) -> Flow {
+        if !self.seen.desired.is_deleting() {
+            return Continue(());
+        }
+        let request = match deletion::disposal(&self.state.record, self.seen, listed.unwrap_or(&self.seen.usage)) {
+            Disposal::Wait(why) => {
+                findings.deletion_blocked = Some(why);
+                return Continue(());
+            }
+            Disposal::Delete if listed.is_some() => Request::DeleteClass,
+            Disposal::Delete if self.is_confirmed() => Request::ReadUsage,
+            Disposal::Delete => Request::ReadResource,
+            Disposal::Orphan if self.seen.desired.has_finalizer() => Request::SetFinalizer(false),
+            Disposal::Orphan => return Break(()),
+        };
+        match self.outage().or(self.state.attempts.blocked.clone()) {
+            Some(problem) => findings.trouble = Some(problem),
+            None => return self.request(request),
+        }
+        Continue(())
+    }
+
+    fn abort(&mut self) -> Flow {
+        match lifecycle::abort(&self.state.record, self.seen).filter(|_| self.seen.is_complete) {
+            Some(applying) => self.write_ahead(applying),
+            None => Continue(()),
+        }
+    }
+
+    /// Takes the current template to the gate.
+    fn review(&mut self, findings: &mut Findings) -> Flow {
+        let (seen, state) = (self.seen, &self.state);
+        // A revert lands as it was stored, even if the template asks for more: that is a change of its own.
+        let is_reverting = matches!(&state.record.phase, Phase::Applying(it) if it.purpose == Purpose::Revert);
+        if !seen.is_complete || is_reverting {
+            return Continue(());
+        }
+        // A pause must show what resuming would do, so it is judged as its end would be.
+        let resumed = seen.desired.is_paused().then(|| lifecycle::resumed(&state.record, seen));
+        let evidence = Evidence {
+            record: resumed.as_ref().unwrap_or(&state.record),
+            dry_runs: &state.attempts.dry_runs,
+            upgrading_since: state.upgrading_since,
+            assume_preflight: seen.desired.is_paused(),
+        };
+        let (applying, hold) = match gate::review(seen, evidence) {
+            Err(_) if self.outage().is_some() => {
+                findings.hold = self.outage();
+                return Continue(());
+            }
+            Err(question) => return self.request(Request::DryRun(question)),
+            Ok(Review::InForce) => return Continue(()),
+            Ok(Review::Refused(problem)) => {
+                findings.hold = Some(problem);
+                return Continue(());
+            }
+            Ok(Review::Judged { baseline, proposal, hold }) => {
+                findings.pending = proposal.change();
+                let differences = proposal.target.differences(seen.class());
+                findings.differences = status::open_differences(&differences, seen.class());
+                if seen.desired.is_paused() {
+                    findings.hold = Problem::diverged(&differences, seen.class.is_some());
+                    return Continue(());
+                }
+                let applying = hold.is_none().then(|| lifecycle::accept(&state.record, &baseline, &proposal, seen));
+                (applying, hold.map(|hold| (hold, proposal.target.spec)))
+            }
+        };
+        if let Some((hold, spec)) = hold {
+            findings.hold = Some(hold.problem);
+            if hold.needs != PreflightCheck::None {
+                self.state.preflight_spec = Some(spec.into());
+                let before = self.state.record.preflight.clone();
+                lifecycle::begin_preflight(&mut self.state.record, hold.needs, seen);
+                // It has started, or has even passed at once: the gate may now say something else.
+                if self.state.record.preflight != before {
+                    return self.review(findings);
+                }
+            }
+        }
+        if let Some(applying) = applying {
+            self.write_ahead(applying)?;
+            findings.hold = self.state.attempts.blocked.clone();
+        }
+        Continue(())
+    }
+
+    /// Stores a revision in status before it goes to the class. That write is guarded, so it also proves that this is
+    /// the latest template, and that no other leader has moved on.
+    fn write_ahead(&mut self, applying: Applying) -> Flow {
+        if self.state.attempts.blocked.is_some() {
+            return Continue(());
+        }
+        if self.state.reporting.is_sending() {
+            return Break(());
+        }
+        let phase = Phase::Applying(applying.into());
+        let record = Record { phase: phase.clone(), ..self.state.record.clone() };
+        let status = record.stored_in(self.seen.desired.status.clone().unwrap_or_default());
+        self.request(Request::WriteAhead { status: status.into(), phase: phase.into() })
+    }
+
+    /// Brings the class to the revision in force: a repair, or the write of one that has been stored ahead.
+    fn write_class(&mut self, findings: &mut Findings) -> Flow {
+        let (seen, record) = (self.seen, &self.state.record);
+        let Some(keeping) = baseline::in_force(record, seen) else {
+            let is_news =
+                |hold: &&mut Problem| !matches!(hold.reason, Reason::AdoptionBlocked | Reason::ClassTerminating);
+            if let Some(hold) =
+                findings.hold.as_mut().filter(is_news).filter(|_| seen.class.is_some() && !seen.desired.is_paused())
+            {
+                hold.message.insert_str(0, "The class is not repaired until this template goes ahead. ");
+            }
+            return Continue(());
+        };
+        let target = self.target(keeping);
+        let differences = target.differences(seen.class());
+        if findings.pending.is_none() {
+            findings.differences = status::open_differences(&differences, seen.class());
+        }
+        let damage = self.damage(&differences);
+        let Some(write) = Write::plan(&target, seen.class(), &differences, self.state.attempts.apply_fails) else {
+            findings.trouble = self.contested();
+            return Continue(());
+        };
+        let (revision, is_new) = (keeping.in_force.number, matches!(record.phase, Phase::Applying(_)));
+        if self.state.attempts.setback.is_some() || (!is_new && self.must_wait(&damage)) {
+            findings.trouble = self.setback().or(self.contested());
+            return Continue(());
+        }
+        // Another leader, or a watch that lags, could have this one undo a newer revision or miss a pause. Where the
+        // class bears the mark of this very revision, its resourceVersion rules that out, and a repair is one request.
+        let may_be_stale =
+            seen.class.is_none() || differences.iter().any(target::is_in_mark) || !seen.desired_is_watched;
+        if may_be_stale && !self.is_confirmed() {
+            return self.request(Request::ReadResource);
+        }
+        self.request(Request::WriteClass(ClassWrite { write, target, revision, damage }.into()))
+    }
+
+    fn target(&self, keeping: &Keeping) -> Target {
+        let (record, class) = (&self.state.record, self.seen.class());
+        let target = Target::new(self.seen.desired.name(), &keeping.in_force, class);
+        let earlier = match &record.phase {
+            Phase::Applying(applying) => applying
+                .prior
+                .latest()
+                .map(|prior| Mark::new("", prior, class))
+                .or_else(|| class.and_then(|class| Mark::on(class).filter(|mark| mark.was_written_on(class)))),
+            _ => None,
+        };
+        target.replacing(earlier.as_ref()).marked(&Mark::new(&record.keeper, keeping, class))
+    }
+
+    /// Those of `differences` that others have made. Under a new revision, they are where the class departs from the
+    /// one before it too.
+    fn damage(&self, differences: &[Difference]) -> Vec<Difference> {
+        let mut damage: Vec<_> = differences.iter().filter(|it| !target::is_in_mark(it)).cloned().collect();
+        if let Phase::Applying(applying) = &self.state.record.phase {
+            let prior = applying.prior.latest().filter(|_| applying.premise == Premise::InForce);
+            let target = prior.map(|prior| Target::new(self.seen.desired.name(), &prior.in_force, self.seen.class()));
+            let from_prior = target.map(|target| target.differences(self.seen.class())).unwrap_or_default();
+            damage.retain(|difference| from_prior.contains(difference));
+        }
+        damage
+    }
+
+    fn must_wait(&mut self, damage: &[Difference]) -> bool {
+        let (own_version, in_a_row) = &self.state.own_write;
+        let follows_own_write = *own_version == version_of(self.seen.class()) && *in_a_row <= FOLLOW_UPS;
+        let due = match damage {
+            [] if follows_own_write => None,
+            [] => self.state.tidying.postpone(self.seen.now),
+            _ => self.state.repairs.postpone(self.seen.now),
+        };
+        self.wake(due);
+        due.is_some()
+    }
+
+    fn contested(&mut self) -> Option<Problem> {
+        let until = self.state.repairs.contested_until(self.seen.now);
+        self.wake(until);
+        until.map(|_| Problem::contested(self.state.rival.as_deref()))
+    }
+
+    fn keep_finalizer(&mut self) -> Flow {
+        let desired = &self.seen.desired;
+        let is_right = desired.is_deleting() || deletion::wants_finalizer(desired) == desired.has_finalizer();
+        if is_right || self.state.attempts.blocked.is_some() {
+            return Continue(());
+        }
+        self.request(Request::SetFinalizer(deletion::wants_finalizer(desired)))
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.state.confirmed_for == Some(version_of(self.seen.class()))
+    }
+
+    fn setback(&self) -> Option<Problem> {
+        self.state.attempts.setback.as_ref()?.problem.clone()
+    }
+
+    /// A failure that any further request about the class would meet too.
+    fn outage(&self) -> Option<Problem> {
+        self.setback().filter(|problem| problem.reason == Reason::ApiError)
+    }
+
+    pub(super) fn request(&mut self, request: Request) -> Flow {
+        self.send(request);
+        Break(())
+    }
+}

@@ -1,0 +1,207 @@
+//! The operator's work on one `DesiredNodeClass`, as one pure function: [`step`].
+//!
+//! It takes what is remembered and what has just happened, and returns what to remember and what to do. Requests
+//! travel in three lanes, one at a time in each, so that neither a status write nor a pre-flight is ever in the way of
+//! a repair. The process may end between any two of them: each is guarded, and whatever must outlive it is in the
+//! [`Record`].
+
+mod answers;
+mod enforce;
+mod latest;
+mod report;
+mod request;
+mod scratch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use request::{Answer, Call, ClassWrite, Lane, Request};
+
+use super::backoff::later;
+use super::pace::Pace;
+use super::record::Record;
+use super::status::Findings;
+use super::{DryRuns, Error, Karpenter, Notice, Problem, Snapshot};
+use crate::api::Status;
+use crate::spec::Difference;
+use latest::Latest;
+use report::Reporting;
+use scratch::Chores;
+
+/// Every class is looked at this often, in case some event never came.
+const RESYNC: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub enum Event {
+    /// Something in the snapshot has changed.
+    Changed,
+    /// The time of the last [`Effect::WakeAt`] has come.
+    Timer,
+    /// The turn that [`Effect::AskTurn`] asked for.
+    Turn,
+    Answered(Box<Call>, Result<Answer, Error>),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Make the request, and come back with [`Event::Answered`].
+    Send(Box<Call>),
+    /// Only node counts have changed. Classes take turns at reporting those.
+    AskTurn,
+    /// Takes the place of the one before.
+    WakeAt(Timestamp),
+    /// Log it, and create an Event.
+    Announce(Notice),
+    /// Log it, and count it.
+    Failed(Problem),
+    /// Count what a repair has undone.
+    Repaired(Vec<Difference>),
+    /// Set the gauges.
+    Measured(Box<Status>),
+}
+
+/// What is remembered between steps. Only `record` matters after a restart, and status has that.
+#[derive(Default)]
+pub struct State {
+    record: Record,
+    latest: Latest,
+    /// The generation and the CRD that `attempts` holds for.
+    basis: Option<(Option<i64>, Karpenter)>,
+    attempts: Attempts,
+    /// A request about the class is on its way.
+    is_busy: bool,
+    /// A read has shown that the resource is deleted, or is another one by now. The watch has until then to say
+    /// which; a proxy's 404 must not end the work for good.
+    superseded_until: Option<Timestamp>,
+    /// The resource was read from the server, or written, after the class was seen at this version.
+    confirmed_for: Option<String>,
+    /// Conflicts since the last success.
+    conflicts: u8,
+    /// The version that the operator's last write gave the class, and how many of its own writes led up to that.
+    own_write: (String, u8),
+    repairs: Pace,
+    tidying: Pace,
+    /// Whose write the latest repair undid, where that is known.
+    rival: Option<String>,
+    upgrading_since: Option<Timestamp>,
+    /// The spec that the gate wants tried in a pre-flight.
+    preflight_spec: Option<Arc<Value>>,
+    chores: Chores,
+    /// None until the first look at this generation has ended.
+    findings: Option<Findings>,
+    reporting: Reporting,
+}
+
+/// What has been tried, and is not tried again before `retry_at`.
+#[derive(Default)]
+struct Attempts {
+    dry_runs: DryRuns,
+    /// Why no revision is stored ahead and no finalizer set or removed: such a write failed, the server refused the
+    /// revision after all, or it lists users of the class that the cache does not have yet.
+    blocked: Option<Problem>,
+    /// An apply has failed in a way that a JSON patch may not.
+    apply_fails: bool,
+    setback: Option<Setback>,
+    failures: u32,
+    retry_at: Option<Timestamp>,
+    /// The server has asked, with `Retry-After`, that what failed is not tried again before then.
+    not_before: Option<Timestamp>,
+}
+
+/// A request about the class that achieved nothing. Sending it again while the class is as it was would be a loop.
+struct Setback {
+    class_version: String,
+    /// None if only ownership could not be settled, which harms no node.
+    problem: Option<Problem>,
+}
+
+/// One step under way.
+struct Step<'a> {
+    state: State,
+    seen: &'a Snapshot,
+    effects: Vec<Effect>,
+    wake_at: Timestamp,
+}
+
+pub fn step(mut state: State, event: Event, cached: &Snapshot) -> (State, Vec<Effect>) {
+    if state.record.keeper != cached.desired.uid() {
+        state = State {
+            record: Record::of(&cached.desired),
+            reporting: Reporting::of(&cached.desired),
+            ..State::default()
+        };
+    }
+    // An answer for an earlier resource of this name is of no use to this one.
+    let event = match event {
+        Event::Answered(call, _) if call.desired.uid() != state.record.keeper => Event::Changed,
+        other => other,
+    };
+    if let Event::Answered(call, Ok(answer)) = &event {
+        state.latest.learn(call, answer, cached.now);
+    }
+    let seen = state.latest.over(cached);
+    let mut step = Step { state, seen: &seen, effects: Vec::new(), wake_at: later(seen.now, RESYNC) };
+    step.wake(step.state.latest.expires());
+
+    let cue = report::Cue::of(&event);
+    if let Event::Answered(call, result) = event {
+        step.take_answer(*call, result);
+    }
+    step.follow_stored_record();
+    step.forget_outdated_attempts();
+    step.state.superseded_until.take_if(|until| *until <= seen.now);
+    step.wake(step.state.superseded_until);
+    if step.state.superseded_until.is_none() {
+        step.enforce();
+        step.run_preflight();
+        step.report(cue);
+    }
+    step.effects.push(Effect::WakeAt(step.wake_at));
+    (step.state, step.effects)
+}
+
+impl Step<'_> {
+    fn wake(&mut self, time: Option<Timestamp>) {
+        self.wake_at = time.filter(|time| *time > self.seen.now).map_or(self.wake_at, |time| time.min(self.wake_at));
+    }
+
+    fn send(&mut self, request: Request) {
+        self.state.is_busy |= request.lane() == Lane::Class;
+        self.effects.push(Effect::Send(Call::new(request, &self.state.record, self.seen).into()));
+    }
+
+    /// An edit of the resource, of the CRD or of the class may cure what failed, and so may time.
+    fn forget_outdated_attempts(&mut self) {
+        let (state, seen) = (&mut self.state, self.seen);
+        let basis = Some((seen.desired.metadata.generation, seen.karpenter.clone()));
+        if state.basis != basis {
+            state.basis = basis;
+            state.findings = None;
+            state.attempts = Attempts::default();
+        } else if state.attempts.retry_at.is_some_and(|due| due <= seen.now) {
+            state.attempts = Attempts { failures: state.attempts.failures, ..Attempts::default() };
+        }
+        let (version, may_go) = (request::version_of(seen.class()), state.attempts.not_before <= Some(seen.now));
+        state.attempts.setback.take_if(|setback| setback.class_version != version && may_go);
+    }
+}
+
+impl Attempts {
+    /// Sets the time at which to try again whatever has failed.
+    fn schedule_retry(&mut self, now: Timestamp) {
+        let setback = self.setback.as_ref().and_then(|setback| setback.problem.as_ref());
+        let problems = [setback, self.blocked.as_ref(), self.dry_runs.failure()].into_iter().flatten();
+        let Some(backoff) = problems.map(|problem| problem.reason.backoff()).min_by_key(|backoff| backoff.first) else {
+            self.failures = 0;
+            self.retry_at = None;
+            return;
+        };
+        if self.retry_at.is_none_or(|due| due > later(now, backoff.longest)) {
+            self.retry_at = Some(backoff.until(self.failures, now)).max(self.not_before);
+            self.failures = self.failures.saturating_add(1);
+        }
+    }
+}

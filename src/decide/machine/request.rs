@@ -1,0 +1,108 @@
+//! What a step asks of the API server, and what comes back.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::api::{DesiredNodeClass, Status};
+use crate::decide::preflight::NodeReport;
+use crate::decide::preflight::scratch::Chore;
+use crate::decide::record::{Phase, Record};
+use crate::decide::revision::Revision;
+use crate::decide::{Question, Snapshot, Target, Write};
+use crate::karpenter::{Class, Usage};
+use crate::spec::Difference;
+
+#[derive(Debug)]
+pub enum Request {
+    DryRun(Box<Question>),
+    ReadClass,
+    ReadResource,
+    /// List what uses the class from the server.
+    ReadUsage,
+    /// Store `status`, which holds `phase`, before anything is done about it.
+    WriteAhead {
+        status: Box<Status>,
+        phase: Box<Phase>,
+    },
+    WriteClass(Box<ClassWrite>),
+    DeleteClass,
+    SetFinalizer(bool),
+    WriteStatus(Box<Status>),
+    Scratch(Chore),
+}
+
+#[derive(Debug)]
+pub struct ClassWrite {
+    pub write: Write,
+    pub target: Target,
+    /// The number of the revision that it writes.
+    pub(super) revision: u64,
+    /// The damage that it undoes. A template edit is not damage.
+    pub(super) damage: Vec<Difference>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    Class,
+    Status,
+    Scratch,
+}
+
+impl Request {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::WriteStatus(_) => Lane::Status,
+            Self::Scratch(_) => Lane::Scratch,
+            _ => Lane::Class,
+        }
+    }
+}
+
+/// A request with the objects that it was decided on. A write is guarded by their resourceVersions.
+#[derive(Debug)]
+pub struct Call {
+    pub request: Request,
+    pub desired: Arc<DesiredNodeClass>,
+    pub class: Option<Arc<Class>>,
+    pub storage_version: String,
+    revisions: Vec<Arc<Revision>>,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    /// As read, as stored, or as a dry run would store it.
+    Class(Option<Arc<Class>>),
+    Resource(Option<Arc<DesiredNodeClass>>),
+    Usage(Usage),
+    Node(NodeReport),
+    /// A scratch NodeClaim was not created, because another has yet to launch.
+    NotYourTurn,
+    Done,
+}
+
+impl Call {
+    pub(super) fn new(request: Request, record: &Record, seen: &Snapshot) -> Self {
+        let (desired, class) = (seen.desired.clone(), seen.class.clone());
+        Self {
+            request,
+            desired,
+            class,
+            storage_version: seen.storage_version().into(),
+            revisions: record.phase.revisions(),
+        }
+    }
+
+    /// Every spec, old or current, whose `userData` a refusal could quote.
+    pub fn quotable(&self) -> Vec<&Value> {
+        let stored =
+            self.revisions.iter().flat_map(|it| [&it.template.spec, &it.additions].into_iter().chain(&it.ignored));
+        let live = self.class.iter().flat_map(|class| class.quotable());
+        stored.chain(live).chain([&self.desired.spec.template.spec]).collect()
+    }
+}
+
+/// The resourceVersion of the class, or nothing if there is none.
+pub(super) fn version_of(class: Option<&Class>) -> String {
+    class.map(|class| class.resource_version.clone()).unwrap_or_default()
+}
