@@ -1,0 +1,141 @@
+//! [`step`](super::step) against a model of the API server, so that a seed fixes the whole interleaving.
+//!
+//! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
+
+mod checker;
+mod people;
+mod process;
+mod server;
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use checker::Checker;
+use people::Git;
+use process::Process;
+use server::Server;
+
+/// How many faults one seed meets before it must converge.
+const FAULTS_IN_A_LIFE: usize = 40;
+
+struct Simulation {
+    random: fastrand::Rng,
+    server: Server,
+    /// More than one are as many leaders.
+    processes: Vec<Process>,
+    git: Git,
+    checker: Checker,
+    faults: BTreeMap<&'static str, usize>,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (server, git) = (Server::default(), Git::new(&mut random));
+        let (processes, checker) = (vec![Process::start(&server)], Checker::new(seed, &git));
+        let mut simulation = Self { random, server, processes, git, checker, faults: BTreeMap::new() };
+        simulation.sync_git();
+        simulation.come_to_rest();
+        simulation.server.launch();
+        simulation.come_to_rest();
+        simulation
+    }
+
+    fn tick(&mut self) {
+        self.server.now += SignedDuration::from_millis(self.random.i64(1..400));
+        self.checker.note_nodes(&self.server, &self.git);
+        let index = self.random.usize(..self.processes.len());
+        let (process, random) = (&mut self.processes[index], &mut self.random);
+        let fault = match random.u8(0..100) {
+            0..22 => return process.watch(&self.server, random),
+            22..32 => return process.wake(&self.server),
+            32..72 => return process.serve(&mut self.server, &mut self.checker, random),
+            72..78 => return self.server.run_karpenter(random),
+            78..91 => return self.act(),
+            91..94 => process.lose_answer(&mut self.server, &mut self.checker, random),
+            94..96 => process.fail_request(random),
+            // Its requests are on their way, and may yet land.
+            96..98 => {
+                let dead = std::mem::replace(process, Process::start(&self.server));
+                dead.die(&mut self.server, &mut self.checker, random);
+                Some("crash")
+            }
+            _ if self.processes.len() == 1 => {
+                self.processes.push(Process::start(&self.server));
+                Some("second leader")
+            }
+            _ => {
+                self.processes.remove(index).die(&mut self.server, &mut self.checker, random);
+                Some("leader deposed")
+            }
+        };
+        fault.into_iter().for_each(|fault| self.count(fault));
+    }
+
+    fn count(&mut self, fault: &'static str) {
+        self.checker.log(fault);
+        *self.faults.entry(fault).or_default() += 1;
+    }
+
+    /// Lets every process see all there is and do all that it wants, with no fault, for some seconds.
+    fn run_for(&mut self, seconds: i64) {
+        let end = self.server.now + SignedDuration::from_secs(seconds);
+        for _ in 0..2000 {
+            let before = self.server.version;
+            self.checker.note_nodes(&self.server, &self.git);
+            for process in &mut self.processes {
+                process.catch_up(&mut self.server, &mut self.checker, &mut self.random);
+            }
+            if self.server.version == before {
+                match self.processes.iter().map(Process::wakes_at).min().filter(|time| *time <= end) {
+                    Some(time) => self.server.now = self.server.now.max(time),
+                    None => return self.server.now = end,
+                }
+            }
+        }
+        self.checker.fail("it never stops writing");
+    }
+
+    fn come_to_rest(&mut self) {
+        for seconds in [3, 3, 3, 3, 90] {
+            self.server.tend();
+            self.run_for(seconds);
+        }
+    }
+
+    /// With the faults over, a good template that is approved must land, and then nothing be written.
+    fn converge(&mut self) {
+        self.processes.drain(1..).for_each(|dead| dead.die(&mut self.server, &mut self.checker, &mut self.random));
+        self.set_things_right();
+        for _ in 0..3 {
+            self.come_to_rest();
+            self.approve();
+        }
+        self.server.replace_all_nodes();
+        self.come_to_rest();
+        let at_rest = self.server.version;
+        self.run_for(700);
+        self.checker.at_rest(&self.server, &self.git, at_rest);
+    }
+}
+
+#[test]
+fn no_interleaving_breaks_an_invariant() {
+    let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<usize>().unwrap());
+    let lives = number("FAULTS").unwrap_or(1200).div_ceil(FAULTS_IN_A_LIFE);
+    let (mut faults, mut writes) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+    for seed in number("SEED").map_or(0..lives, |seed| seed..seed + 1) {
+        let mut simulation = Simulation::new(seed as u64);
+        while simulation.faults.values().sum::<usize>() < FAULTS_IN_A_LIFE {
+            simulation.tick();
+        }
+        simulation.converge();
+        simulation.faults.into_iter().for_each(|(fault, count)| *faults.entry(fault).or_default() += count);
+        simulation.checker.writes.into_iter().for_each(|(kind, count)| *writes.entry(kind).or_default() += count);
+    }
+    println!("faults: {faults:?}\nwrites judged: {writes:?}");
+    for kind in ["repair", "change", "way back"].into_iter().filter(|_| number("SEED").is_none()) {
+        assert!(writes.contains_key(kind), "the run has met no {kind}, and so proves nothing about it");
+    }
+}

@@ -1,0 +1,302 @@
+//! What people and their tools do to a cluster.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Value, json};
+
+use super::Simulation;
+use super::server::{BAD, CLASS, merged};
+use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec};
+use crate::decide::order::Order;
+use crate::decide::record::{Phase, Record};
+use crate::decide::{Reason, mark};
+use crate::karpenter::tag;
+
+/// The one path that is ever ignored.
+pub const THEIRS: &str = "/spec/tags/owner";
+
+pub struct Git {
+    pub spec: Spec,
+    /// The template before the latest commit.
+    reverted: Value,
+}
+
+impl Git {
+    pub fn new(random: &mut fastrand::Rng) -> Self {
+        let mut spec = Spec::default();
+        let first = json!({"spec": {"role": "prod", "context": "first", "tags": {"team": "a"}}});
+        spec.template = serde_json::from_str(&first.to_string()).unwrap();
+        spec.adoption = random.choice([Adoption::IfUnchanged, Adoption::Overwrite]).unwrap();
+        spec.deletion_policy =
+            random.choice([DeletionPolicy::Orphan, DeletionPolicy::Orphan, DeletionPolicy::Delete]).unwrap();
+        spec.rollout.approval = random.choice([Approval::Manual, Approval::Manual, Approval::Automatic]).unwrap();
+        spec.rollout.on_failure = random.choice([OnFailure::Report, OnFailure::Abort]).unwrap();
+        let checks = [PreflightCheck::None, PreflightCheck::None, PreflightCheck::Class, PreflightCheck::Node];
+        spec.rollout.preflight.check = random.choice(checks).unwrap();
+        spec.rollout.preflight.soak = "1s".into();
+        Self { reverted: spec.template.spec.clone(), spec }
+    }
+}
+
+impl Simulation {
+    pub(super) fn act(&mut self) {
+        let unique = self.server.next_version();
+        let (what, is_fault) = match self.random.u8(0..38) {
+            0..3 => (self.commit("edit", json!({"context": unique.to_string()})), false),
+            3 => (self.commit("missed edit", json!({"ipPrefixCount": 1 + unique % 3})), false),
+            4 => (self.commit("bad edit", json!({"context": format!("{BAD}-{unique}")})), false),
+            5 => (self.commit("invalid edit", json!({"misspelled": true})), false),
+            6 | 7 => (self.revert(), false),
+            8..14 => (self.approve(), false),
+            14 => (self.order_abort_or_retry(), false),
+            15 => (self.toggle_ignore(), false),
+            16..19 => (self.toggle_pause(), false),
+            19..22 => (self.hotfix(unique), false),
+            22 => (self.set_their_tag(unique), false),
+            23 | 24 => (self.rest(), false),
+            25 => (self.drain_or_toggle_webhook(), false),
+            26 | 27 => (self.damage(), true),
+            28 => (self.delete_class(), true),
+            29 => (self.copy_from_staging(), true),
+            30 => (self.restore(), true),
+            31 | 32 => (self.delete_resource(), true),
+            33 | 34 => (self.finish_rollout(), false),
+            _ => (self.sync_git(), false),
+        };
+        if is_fault { self.count(what) } else { self.checker.log(what) }
+    }
+
+    /// Applies the manifest, creating the resource if there is none.
+    pub(super) fn sync_git(&mut self) -> &'static str {
+        let mut desired = self.server.desired.clone().unwrap_or(DesiredNodeClass::new(CLASS, Spec::default()));
+        desired.spec = self.git.spec.clone();
+        self.server.store_desired(Some(desired));
+        self.checker.declared(&self.git);
+        "sync"
+    }
+
+    fn commit(&mut self, what: &'static str, edit: Value) -> &'static str {
+        let valid = merged(self.git.spec.template.spec.clone(), json!({"misspelled": null}));
+        self.git.reverted =
+            std::mem::replace(&mut Arc::make_mut(&mut self.git.spec.template).spec, merged(valid, edit));
+        self.sync_git();
+        what
+    }
+
+    fn revert(&mut self) -> &'static str {
+        std::mem::swap(&mut Arc::make_mut(&mut self.git.spec.template).spec, &mut self.git.reverted);
+        // As Terraform does.
+        if self.random.bool() {
+            self.delete_resource();
+        }
+        self.sync_git();
+        "revert"
+    }
+
+    /// The resource, if its status is about its latest edit and says that it is held for this reason.
+    fn held(&self, reason: Reason) -> Option<DesiredNodeClass> {
+        self.server.desired.clone().filter(|desired| {
+            let status =
+                desired.status.as_ref().filter(|it| Some(it.observed_generation) == desired.metadata.generation);
+            status.is_some_and(|status| status.held.as_deref() == Some(reason.as_str()))
+        })
+    }
+
+    fn give(&mut self, order: Order) {
+        self.server.edit_desired(|desired| {
+            let token = order.token(desired, &Record::of(desired));
+            desired.metadata.annotations.get_or_insert_default().insert(order.annotation().into(), token);
+        });
+    }
+
+    pub(super) fn approve(&mut self) -> &'static str {
+        let Some(change) = self.held(Reason::AwaitingApproval).and_then(|desired| desired.status?.change) else {
+            return "nothing to approve";
+        };
+        self.checker.approved(&self.git, &change.paths);
+        if self.random.bool() {
+            self.give(Order::Approve(&change.hash));
+        } else {
+            self.git.spec.rollout.approved_hash = change.hash;
+            self.sync_git();
+        }
+        "approve"
+    }
+
+    fn order_abort_or_retry(&mut self) -> &'static str {
+        if let Some(change) = self.held(Reason::Aborted).and_then(|desired| desired.status?.change) {
+            self.checker.approved(&self.git, &change.paths);
+            self.give(Order::LiftAbort(&crate::spec::drift_hash(&self.git.spec.template.spec)));
+            return "retry";
+        }
+        self.checker.was_told_to_abort = true;
+        self.give(Order::Abort);
+        "abort"
+    }
+
+    fn toggle_ignore(&mut self) -> &'static str {
+        self.git.spec.ignore = if self.git.spec.ignore.is_empty() { vec![THEIRS.into()] } else { Vec::new() };
+        self.sync_git();
+        "ignore on or off"
+    }
+
+    fn toggle_pause(&mut self) -> &'static str {
+        let was_paused = self.server.desired.as_ref().is_some_and(DesiredNodeClass::is_paused);
+        self.resume();
+        if was_paused {
+            return "resume";
+        }
+        if self.random.bool() {
+            self.git.spec.mode = Mode::Observe;
+            self.sync_git();
+        } else {
+            self.server.edit_desired(|it| {
+                _ = it.metadata.annotations.get_or_insert_default().insert(PAUSED.into(), "".into())
+            });
+        }
+        "pause"
+    }
+
+    fn resume(&mut self) {
+        self.git.spec.mode = Mode::Enforce;
+        self.sync_git();
+        self.server.edit_desired(|it| _ = it.metadata.annotations.get_or_insert_default().remove(PAUSED));
+    }
+
+    fn rest(&mut self) -> &'static str {
+        self.server.tend();
+        self.run_for(2);
+        "a quiet moment"
+    }
+
+    fn finish_rollout(&mut self) -> &'static str {
+        self.rest();
+        self.server.replace_all_nodes();
+        self.rest();
+        let at_rest = self.server.version;
+        self.rest();
+        let desired = self.server.desired.as_ref().filter(|it| !it.is_paused() && self.server.version == at_rest);
+        let status = desired.and_then(|it| it.status.clone()).unwrap_or_default();
+        let is_true = |type_| status.condition(type_).is_some_and(|condition| condition.status == "True");
+        if !(is_true("Ready") && is_true("RolledOut")) {
+            return "all nodes are replaced";
+        }
+        self.checker.rollout_ended(&self.server);
+        "the rollout ends"
+    }
+
+    /// A person first waits for status to show that the operator has let go. If it has not, the edit is damage.
+    fn hotfix(&mut self, unique: u64) -> &'static str {
+        self.run_for(1);
+        let is_let_go = self.server.desired.as_ref().is_none_or(|desired| match Record::of(desired).phase {
+            Phase::Unkept => true,
+            Phase::Paused(_) => desired.is_paused() && self.held(Reason::ApiError).is_none(),
+            Phase::Keeping(_) | Phase::Applying(_) => false,
+        });
+        self.edit_by_hand("spec.userData", json!({"userData": format!("#!/bin/hotfix-{unique}")}), is_let_go);
+        "hotfix"
+    }
+
+    fn set_their_tag(&mut self, unique: u64) -> &'static str {
+        self.run_for(1);
+        let record = self.server.desired.as_ref().map(Record::of).unwrap_or_default();
+        let is_acknowledged = matches!(record.phase, Phase::Keeping(keeping) if !keeping.in_force.ignore.is_empty());
+        let is_meant = is_acknowledged && !self.git.spec.ignore.is_empty();
+        self.edit_by_hand("spec.tags.owner", json!({"tags": {"owner": unique.to_string()}}), is_meant);
+        "a tool sets its tag"
+    }
+
+    fn edit_by_hand(&mut self, path: &'static str, edit: Value, is_meant: bool) {
+        self.server.patch_class(json!({"spec": edit}));
+        self.checker.edited(&self.server, path, is_meant);
+    }
+
+    fn drain_or_toggle_webhook(&mut self) -> &'static str {
+        if self.random.bool() {
+            self.server.claims.clear();
+            return "all nodes go";
+        }
+        self.server.has_webhook ^= true;
+        "webhook on or off"
+    }
+
+    fn damage(&mut self) -> &'static str {
+        let patches = [
+            json!({"spec": {"role": null}}),
+            json!({"spec": {"context": "damaged"}}),
+            json!({"spec": {"tags": {tag::KEY: "damaged"}}}),
+            json!({"metadata": {"annotations": {mark::ANNOTATION: null}, "managedFields": null}}),
+        ];
+        let patch = self.random.choice(patches).unwrap();
+        // Without its mark, a class that has no keeper is anyone's, and `Overwrite` means what it says.
+        if patch["spec"].is_null() && self.git.spec.adoption == Adoption::Overwrite {
+            self.checker.forget_edits();
+        }
+        self.server.patch_class(patch);
+        "damage"
+    }
+
+    fn delete_class(&mut self) -> &'static str {
+        self.checker.forget_edits();
+        self.server.store_class(Value::Null);
+        "class deleted"
+    }
+
+    /// Another cluster's dump is applied over the class, or creates it.
+    fn copy_from_staging(&mut self) -> &'static str {
+        let spec = json!({"role": "staging", "context": "staging", "tags": {"team": "a"}});
+        let fingerprint = crate::decide::revision::fingerprint(&spec, &[]);
+        let mark = mark::Mark {
+            class: "elsewhere".into(),
+            keeper: "elsewhere".into(),
+            revision: 999,
+            fingerprint,
+            ..Default::default()
+        };
+        let mut copy =
+            merged(json!({}), self.server.class.as_object().map_or(json!({}), |_| self.server.class.clone()));
+        copy["spec"] = spec;
+        self.checker.forget_edits();
+        self.server.store_class(merged(copy, json!({"metadata": {"annotations": {mark::ANNOTATION: mark.encode()}}})));
+        "copy from another cluster"
+    }
+
+    /// Both objects come back from a backup with new uids, the resource with or without its status.
+    fn restore(&mut self) -> &'static str {
+        let (backup, class) = (self.server.desired.clone(), self.server.class.clone());
+        self.server.store_desired(None);
+        self.delete_class();
+        if self.random.bool() && !class.is_null() {
+            self.server.store_class(class);
+        }
+        let restored = backup.map(|backup| {
+            let mut restored = DesiredNodeClass::new(CLASS, backup.spec);
+            restored.metadata.annotations = backup.metadata.annotations;
+            restored.status = backup
+                .status
+                .filter(|_| self.random.bool())
+                .map(|it| crate::api::Status { observed_generation: -1, ..it });
+            restored
+        });
+        self.server.store_desired(restored);
+        "restore"
+    }
+
+    fn delete_resource(&mut self) -> &'static str {
+        let now = Time(self.server.now);
+        self.server.edit_desired(|desired| desired.metadata.deletion_timestamp = Some(now));
+        "resource deleted"
+    }
+
+    pub(super) fn set_things_right(&mut self) {
+        self.server.has_webhook = false;
+        self.git.spec.adoption = Adoption::Overwrite;
+        self.git.spec.deletion_policy = DeletionPolicy::Orphan;
+        self.checker.forget_edits();
+        self.resume();
+        // A resource that was being deleted goes now. An abort takes effect, which would hold a later template too.
+        self.come_to_rest();
+        self.commit("", json!({"context": "last"}));
+    }
+}

@@ -1,0 +1,146 @@
+//! One operator process: its memory, how far its watches have come, and its requests on their way.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::checker::Checker;
+use super::server::Server;
+use crate::decide::machine::{Answer, Call, Effect, Event, State};
+use crate::decide::{Error, Karpenter, Snapshot, step};
+
+pub struct Process {
+    state: State,
+    /// How many versions of the resource and of the class its watches have delivered.
+    desired_seen: usize,
+    class_seen: usize,
+    /// Requests that the server has yet to get, and answers that the process has.
+    requests: Vec<Call>,
+    answers: Vec<(Call, Result<Answer, Error>)>,
+    timer: Timestamp,
+    wants_turn: bool,
+}
+
+impl Process {
+    pub fn start(server: &Server) -> Self {
+        let (desired_seen, class_seen) = (server.desired_versions.len(), server.class_versions.len());
+        let (state, requests, answers) = Default::default();
+        Self { state, desired_seen, class_seen, requests, answers, timer: server.now, wants_turn: false }
+    }
+
+    fn snapshot(&self, server: &Server) -> Option<Snapshot> {
+        let (classes_seen_to, class) = server.class_versions[..self.class_seen].last().cloned().unwrap_or_default();
+        let crd = serde_json::from_value(json!({"spec": {"versions": [{"name": "v1", "storage": true}]}})).unwrap();
+        Some(Snapshot {
+            desired: server.desired_versions[..self.desired_seen].last()?.1.clone()?,
+            desired_is_watched: true,
+            karpenter: Karpenter::Installed(Arc::new(crd)),
+            class,
+            classes_seen_to,
+            usage: server.usage(),
+            claims_installed: true,
+            scratch: server.scratch(),
+            policy_installed: true,
+            kubernetes_minor: None,
+            is_complete: true,
+            now: server.now,
+        })
+    }
+
+    fn step(&mut self, event: Event, server: &Server) {
+        let state = std::mem::take(&mut self.state);
+        self.timer = Timestamp::MAX;
+        let Some(seen) = self.snapshot(server) else { return };
+        let (state, effects) = step(state, event, &seen);
+        self.state = state;
+        for effect in effects {
+            match effect {
+                Effect::Send(call) => self.requests.push(*call),
+                Effect::WakeAt(time) => self.timer = time,
+                Effect::AskTurn => self.wants_turn = true,
+                Effect::Announce(_) | Effect::Failed(_) | Effect::Repaired(_) | Effect::Measured(_) => {}
+            }
+        }
+    }
+
+    /// One of the watches delivers some of what it is behind with.
+    pub fn watch(&mut self, server: &Server, random: &mut Rng) {
+        let (seen, all) = match random.bool() {
+            true => (&mut self.desired_seen, server.desired_versions.len()),
+            false => (&mut self.class_seen, server.class_versions.len()),
+        };
+        *seen = if random.bool() { all } else { all.min(*seen + 1) };
+        self.step(Event::Changed, server);
+    }
+
+    pub fn wakes_at(&self) -> Timestamp {
+        self.timer
+    }
+
+    pub fn wake(&mut self, server: &Server) {
+        if self.timer <= server.now {
+            self.step(Event::Timer, server);
+        }
+        if std::mem::take(&mut self.wants_turn) {
+            self.step(Event::Turn, server);
+        }
+    }
+
+    /// One request reaches the server, or one answer the process, or both.
+    pub fn serve(&mut self, server: &mut Server, checker: &mut Checker, random: &mut Rng) {
+        if let Some(call) = take_any(&mut self.requests, random) {
+            let result = checker.watch(server, &call);
+            self.answers.push((call, result));
+            if random.u8(..4) == 0 {
+                return;
+            }
+        }
+        if let Some((call, result)) = take_any(&mut self.answers, random) {
+            self.step(Event::Answered(call.into(), result), server);
+        }
+    }
+
+    pub fn lose_answer(
+        &mut self,
+        server: &mut Server,
+        checker: &mut Checker,
+        random: &mut Rng,
+    ) -> Option<&'static str> {
+        let call = take_any(&mut self.requests, random)?;
+        drop(checker.watch(server, &call));
+        self.answers.push((call, Err(Error::Unavailable("no answer".into()))));
+        Some("lost response")
+    }
+
+    pub fn fail_request(&mut self, random: &mut Rng) -> Option<&'static str> {
+        let call = take_any(&mut self.requests, random)?;
+        self.answers.push((call, Err(Error::Unavailable("refused a connection".into()))));
+        Some("failed request")
+    }
+
+    pub fn die(self, server: &mut Server, checker: &mut Checker, random: &mut Rng) {
+        self.requests.iter().filter(|_| random.bool()).for_each(|call| drop(checker.watch(server, call)));
+    }
+
+    pub fn catch_up(&mut self, server: &mut Server, checker: &mut Checker, random: &mut Rng) {
+        self.desired_seen = server.desired_versions.len();
+        self.class_seen = server.class_versions.len();
+        if self.timer > server.now {
+            self.step(Event::Changed, server);
+        }
+        self.wake(server);
+        for _ in 0..200 {
+            if self.requests.is_empty() && self.answers.is_empty() {
+                return;
+            }
+            self.serve(server, checker, random);
+        }
+        checker.fail("it never stops making requests");
+    }
+}
+
+fn take_any<T>(items: &mut Vec<T>, random: &mut Rng) -> Option<T> {
+    (!items.is_empty()).then(|| items.swap_remove(random.usize(..items.len())))
+}

@@ -1,0 +1,271 @@
+//! As much of the API server, and of Karpenter, as one class needs: versions, guards, defaults and a webhook.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::{DesiredNodeClass, FINALIZER};
+use crate::decide::machine::{Answer, Call, Request};
+use crate::decide::preflight::NodeReport;
+use crate::decide::preflight::scratch::Chore;
+use crate::decide::{Error, Scratch, Write};
+use crate::karpenter::{self, Class, Usage};
+use crate::{NAME, spec};
+
+pub const CLASS: &str = "a";
+/// Nodes do not launch with this `context`.
+pub const BAD: &str = "bad";
+
+/// Every version that an object has had, for watches to lag behind.
+pub type Versions<T> = Vec<(u64, Option<Arc<T>>)>;
+
+#[derive(Default)]
+pub struct Server {
+    pub now: Timestamp,
+    pub version: u64,
+    /// Null while there is none.
+    pub class: Value,
+    pub desired: Option<DesiredNodeClass>,
+    pub class_versions: Versions<Class>,
+    pub desired_versions: Versions<DesiredNodeClass>,
+    /// A webhook adds a tag to every write.
+    pub has_webhook: bool,
+    pub claims: Vec<Value>,
+    pub scratch: Vec<Value>,
+}
+
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
+    base
+}
+
+fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> Arc<T> {
+    serde_json::from_str(&object.to_string()).unwrap()
+}
+
+fn field_set(value: &Value) -> Value {
+    value.as_object().into_iter().flatten().map(|(key, value)| (format!("f:{key}"), field_set(value))).collect()
+}
+
+impl Server {
+    pub fn next_version(&mut self) -> u64 {
+        self.version += 1;
+        // No object ever has the version that guards a creation.
+        self.version + 1
+    }
+
+    pub fn store_desired(&mut self, mut desired: Option<DesiredNodeClass>) {
+        desired.take_if(|desired| desired.is_deleting() && !desired.has_finalizer());
+        if desired == self.desired {
+            return;
+        }
+        let version = self.next_version();
+        if let Some(new) = &mut desired {
+            let old = self.desired.as_ref();
+            let is_edited = old.is_none_or(|old| old.spec != new.spec || old.is_deleting() != new.is_deleting());
+            new.metadata.generation =
+                Some(old.and_then(|old| old.metadata.generation).unwrap_or(0) + i64::from(is_edited));
+            new.metadata.uid.get_or_insert(format!("resource-{version}"));
+            new.metadata.resource_version = Some(version.to_string());
+        }
+        self.desired_versions.push((version, desired.clone().map(Arc::new)));
+        self.desired = desired;
+    }
+
+    pub fn edit_desired(&mut self, edit: impl FnOnce(&mut DesiredNodeClass)) {
+        let mut desired = self.desired.clone();
+        desired.iter_mut().next().map(edit);
+        self.store_desired(desired);
+    }
+
+    fn admit(&self, class: Value) -> Result<Value, Error> {
+        if class["spec"].get("misspelled").is_some() {
+            return Err(Error::Refused("unknown field".into()));
+        }
+        let added = self.has_webhook.then(|| json!({"tags": {"policy": "on"}})).unwrap_or(json!({}));
+        Ok(merged(
+            merged(json!({"spec": {"metadataOptions": {"httpTokens": "required"}}}), class),
+            json!({"spec": added}),
+        ))
+    }
+
+    pub fn store_class(&mut self, class: Value) {
+        let mut class = if class.is_null() { class } else { self.admit(class).unwrap() };
+        if class == self.class {
+            return;
+        }
+        let version = self.next_version();
+        if !class.is_null() {
+            let old = &self.class["metadata"];
+            let generation = old["generation"].as_i64().unwrap_or(0) + i64::from(class["spec"] != self.class["spec"]);
+            let uid = old["uid"].as_str().map_or(format!("class-{version}"), String::from);
+            let metadata =
+                json!({"name": CLASS, "uid": uid, "generation": generation, "resourceVersion": version.to_string()});
+            class = merged(class, json!({"metadata": metadata}));
+        }
+        self.class = class;
+        self.class_versions.push((version, self.read_class()));
+    }
+
+    /// Does nothing if there is no class.
+    pub fn patch_class(&mut self, patch: Value) {
+        if !self.class.is_null() {
+            self.store_class(merged(self.class.clone(), patch));
+        }
+    }
+
+    fn read_class(&self) -> Option<Arc<Class>> {
+        (!self.class.is_null()).then(|| parse(&self.class))
+    }
+
+    /// The class after `write`, before admission.
+    fn written(&self, write: &Write) -> Result<Value, Error> {
+        let (new, may_create) = match write {
+            Write::Apply(object) => {
+                let owned =
+                    json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
+                let fields = field_set(&spec::normalize(json!({"metadata": owned, "spec": object["spec"]})));
+                let entry = json!({"manager": NAME, "operation": "Apply", "apiVersion": object["apiVersion"], "fieldsV1": fields});
+                let new =
+                    merged(merged(self.class.clone(), object.clone()), json!({"metadata": {"managedFields": [entry]}}));
+                (new, object["metadata"]["uid"].is_null())
+            }
+            Write::Rewrite(patch) => {
+                let mut new = self.class.clone();
+                json_patch::patch(&mut new, patch).map_err(|_| Error::NotFound)?;
+                (new, false)
+            }
+        };
+        let is_current = new["metadata"]["resourceVersion"] == self.class["metadata"]["resourceVersion"];
+        if is_current || (may_create && self.class.is_null()) { Ok(new) } else { Err(Error::Conflict) }
+    }
+
+    pub fn serve(&mut self, call: &Call) -> Result<Answer, Error> {
+        let is_as_read =
+            |desired: &DesiredNodeClass| desired.metadata.resource_version == call.desired.metadata.resource_version;
+        let guard = self
+            .desired
+            .as_ref()
+            .ok_or(Error::NotFound)
+            .and_then(|it| is_as_read(it).then_some(()).ok_or(Error::Conflict));
+        match &call.request {
+            Request::DryRun(question) => {
+                return Ok(Answer::Class(Some(parse(&self.admit(self.written(&question.write)?)?))));
+            }
+            Request::ReadClass => return Ok(Answer::Class(self.read_class())),
+            Request::ReadUsage => return Ok(Answer::Usage(self.usage())),
+            Request::WriteClass(write) => {
+                self.store_class(self.admit(self.written(&write.write)?)?);
+                return Ok(Answer::Class(self.read_class()));
+            }
+            Request::DeleteClass => {
+                if self.class["metadata"]["resourceVersion"] != call.class.as_ref().unwrap().resource_version {
+                    return Err(Error::Conflict);
+                }
+                self.store_class(Value::Null);
+                return Ok(Answer::Done);
+            }
+            Request::Scratch(chore) => return self.chore(chore),
+            Request::ReadResource => {}
+            Request::WriteAhead { status, .. } | Request::WriteStatus(status) => {
+                guard.map(|()| self.edit_desired(|desired| desired.status = Some((**status).clone())))?;
+            }
+            Request::SetFinalizer(present) => {
+                guard.map(|()| {
+                    self.edit_desired(|it| it.metadata.finalizers = present.then(|| vec![FINALIZER.into()]))
+                })?;
+            }
+        }
+        Ok(Answer::Resource(self.desired.clone().map(Arc::new)))
+    }
+
+    fn chore(&mut self, chore: &Chore) -> Result<Answer, Error> {
+        match chore {
+            Chore::CreateClass(object) | Chore::LaunchClaim(object) => {
+                if self.scratch.iter().any(|other| other["metadata"]["name"] == object["metadata"]["name"]) {
+                    return Err(Error::Conflict);
+                }
+                self.scratch.push(merged(object.clone(), json!({"metadata": {"creationTimestamp": self.now}})));
+            }
+            Chore::DeleteClass(name) | Chore::DeleteClaim(name) => {
+                self.scratch.retain(|it| it["metadata"]["name"] != *name)
+            }
+            Chore::Inspect(_) => {
+                let epoch = Timestamp::UNIX_EPOCH;
+                let node = crate::decide::preflight::Readiness {
+                    what: "node".into(),
+                    created: epoch,
+                    is_ready: true,
+                    since: epoch,
+                };
+                return Ok(Answer::Node(NodeReport(vec![node])));
+            }
+        }
+        self.next_version();
+        Ok(Answer::Done)
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { claims: Some(self.claims.iter().map(parse).collect()), pools: Vec::new() }
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        let of = |kind: &'static str| self.scratch.iter().filter(move |object| object["kind"] == kind);
+        Scratch { classes: of(karpenter::KIND).map(parse).collect(), claims: of("NodeClaim").map(parse).collect() }
+    }
+}
+
+/// Karpenter.
+impl Server {
+    fn stamp(&self) -> Value {
+        json!({karpenter::HASH: spec::digest(self.class["spec"].clone()), karpenter::HASH_VERSION: "v5"})
+    }
+
+    fn launched_from(spec: &Value) -> Value {
+        match spec["context"].as_str().is_some_and(|context| context.starts_with(BAD)) {
+            true => json!({"conditions": [{"type": "Launched", "status": "Unknown", "reason": "AMINotFound"}]}),
+            false => json!({"conditions": [{"type": "Initialized", "status": "True"}], "nodeName": "node"}),
+        }
+    }
+
+    /// Stamps the class and calls it ready, and does the same for scratch objects.
+    pub fn tend(&mut self) {
+        let ready = |generation: &Value| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": generation}], "amis": [{"id": "ami"}]});
+        self.patch_class(
+            json!({"metadata": {"annotations": self.stamp()}, "status": ready(&self.class["metadata"]["generation"])}),
+        );
+        let classes = self.scratch.clone();
+        for object in &mut self.scratch {
+            let class =
+                classes.iter().find(|class| class["metadata"]["name"] == object["spec"]["nodeClassRef"]["name"]);
+            match class {
+                Some(class) => object["status"] = Self::launched_from(&class["spec"]),
+                None if object["kind"] == karpenter::KIND => object["status"] = ready(&json!(0)),
+                None => {}
+            }
+        }
+    }
+
+    pub fn launch(&mut self) {
+        if !self.class.is_null() {
+            let (name, labels) = (self.next_version().to_string(), json!({"karpenter.sh/nodepool": "pool"}));
+            let metadata =
+                json!({"name": name, "creationTimestamp": self.now, "labels": labels, "annotations": self.stamp()});
+            self.claims.push(json!({"metadata": metadata, "status": Self::launched_from(&self.class["spec"])}));
+        }
+    }
+
+    pub fn replace_all_nodes(&mut self) {
+        self.claims.clear();
+        self.launch();
+    }
+
+    pub fn run_karpenter(&mut self, random: &mut fastrand::Rng) {
+        self.tend();
+        if random.bool() {
+            self.launch();
+            self.claims.drain(..self.claims.len().saturating_sub(2));
+        }
+    }
+}
