@@ -1,0 +1,78 @@
+//! Why nodes are drifted, with the particulars that Karpenter's reason leaves out.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::few;
+use super::objects::Claim;
+use super::report::Group;
+use super::snapshot::Subject;
+use crate::karpenter::claim::{INSTANCE_TYPE, ZONE};
+use crate::karpenter::health::drift_in_words;
+use crate::karpenter::requirement::Requirement;
+
+/// The reasons that come from what selector terms resolve to, which AWS can change by itself.
+const RESOLVED: [&str; 5] =
+    ["AMIDrift", "SecurityGroupDrift", "SubnetDrift", "CapacityReservationDrift", "PlacementGroupDrift"];
+
+/// The commonest first.
+pub fn causes(subject: &Subject) -> Vec<Group> {
+    let mut by_reason = BTreeMap::<&str, Vec<&Claim>>::new();
+    for claim in subject.drifted() {
+        by_reason.entry(claim.drift.as_deref().unwrap_or_default()).or_default().push(claim);
+    }
+    let group = |(reason, claims): (&str, Vec<&Claim>)| {
+        let mut message = drift_in_words(reason).to_owned();
+        if RESOLVED.contains(&reason) && is_unchanged_since_launch(subject, &claims) {
+            message += ", though its spec has not changed";
+        }
+        let particulars: BTreeSet<_> = claims.iter().flat_map(|claim| particulars(subject, claim, reason)).collect();
+        if !particulars.is_empty() {
+            message += &format!(": {}", few(particulars));
+        }
+        Group { reason: reason.into(), count: claims.len(), message }
+    };
+    let mut groups: Vec<_> = by_reason.into_iter().map(group).collect();
+    groups.sort_by_key(|group| Reverse(group.count));
+    groups
+}
+
+/// Whether one of these was launched from the very spec that the class has now, so that no edit can be the cause.
+fn is_unchanged_since_launch(subject: &Subject, claims: &[&Claim]) -> bool {
+    let never_edited = subject.class.filter(|class| class.generation == 1);
+    let created = never_edited.map(|class| class.more.metadata.creation_timestamp);
+    created.is_some_and(|created| claims.iter().any(|claim| claim.created >= created))
+        || subject.changed().is_some_and(|changed| claims.iter().any(|claim| claim.created > changed))
+}
+
+fn particulars(subject: &Subject, claim: &Claim, reason: &str) -> Vec<String> {
+    let resolved = subject.class.map(|class| &class.resolved);
+    let pool = claim.pool.as_ref().and_then(|name| subject.snapshot.pools.get(name));
+    match reason {
+        // Karpenter gives only the first cause, and a changed spec often brings another AMI too.
+        "AMIDrift" | "NodeClassDrift" | "NodeClassDrifted" => {
+            let images = claim.image.as_ref().zip(resolved.and_then(|resolved| resolved.ami_for(claim)));
+            let change = images.filter(|(old, new)| **old != new.id).map(|(old, new)| match new.name.as_str() {
+                "" => format!("{old} -> {}", new.id),
+                name => format!("{old} -> {} ({name})", new.id),
+            });
+            change.into_iter().collect()
+        }
+        "SecurityGroupDrift" => {
+            let groups = resolved.map(|resolved| &resolved.security_groups).filter(|groups| !groups.is_empty());
+            groups.map(|groups| format!("now {}", few(groups.iter().map(|group| &group.id)))).into_iter().collect()
+        }
+        "SubnetDrift" => claim.label(ZONE).map(|zone| format!("in {zone}")).into_iter().collect(),
+        "InstanceTypeNotFound" => claim.label(INSTANCE_TYPE).map(String::from).into_iter().collect(),
+        "NodePoolDrifted" => claim.pool.iter().cloned().collect(),
+        "RequirementsDrifted" => pool.map_or_else(Vec::new, |pool| {
+            let phrases = claim.unmet_requirements(pool).map(|(Requirement { key, operator, values }, _)| {
+                format!("{} wants {key} {operator} {}", pool.name, few(values)).trim_end().to_owned()
+            });
+            phrases.collect()
+        }),
+        // A reason from a newer Karpenter has no words of ours.
+        _ if drift_in_words(reason) == drift_in_words("") => vec![reason.into()],
+        _ => Vec::new(),
+    }
+}

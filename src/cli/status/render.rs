@@ -1,0 +1,187 @@
+//! The report as text: a table of every class, then a few lines on each class that needs them.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{CellAlignment, Table, presets};
+use jiff::Timestamp;
+
+use super::report::{Change, ClassReport, Counts, Report, State};
+use crate::{karpenter, text};
+
+const BOLD: Style = Style::new().bold();
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Many classes on one screen: the largest few of everything, and nothing on a class that is done.
+    Overview,
+    /// For classes that were asked for by name.
+    Full,
+}
+
+impl Detail {
+    fn at_most(self, in_overview: usize) -> usize {
+        if self == Self::Overview { in_overview } else { usize::MAX }
+    }
+}
+
+pub fn render(report: &Report, detail: Detail) -> String {
+    if report.classes.is_empty() {
+        return format!("{} has no {}.\n", report.cluster, karpenter::KIND);
+    }
+    let mut out = table(report, detail);
+    for class in &report.classes {
+        let needs_nobody = class.state == State::Done && class.never_initialized.is_empty() && class.advice.is_none();
+        if detail == Detail::Full || !needs_nobody {
+            out += &section(class, report.time, detail);
+        }
+    }
+    out.push('\n');
+    for missing in &report.not_read {
+        let yellow = AnsiColor::Yellow.on_default();
+        let _ = writeln!(out, "{yellow}Not read{yellow:#}: {}", text::one_line(&missing.message));
+    }
+    out + &summary(report) + "\n"
+}
+
+pub fn colour(state: State) -> Style {
+    match state {
+        State::Done => Style::new(),
+        State::RollingOut | State::Pending => AnsiColor::Cyan.on_default(),
+        state if state.is_failure() => AnsiColor::Red.on_default(),
+        _ => AnsiColor::Yellow.on_default(),
+    }
+}
+
+fn table(report: &Report, detail: Detail) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(["CLASS", "STATE", "NODEPOOL", "NODES", "CURRENT", "JOINING", "FAILED", "DRIFTED"]);
+    let mut styles = vec![BOLD];
+    for class in &report.classes {
+        for (index, (pool, Counts { total, current, joining, failed, drifted })) in pool_rows(class, detail).enumerate()
+        {
+            let (name, state) = match index {
+                0 => (class.name.clone(), format!("{:?}", class.state)),
+                _ => Default::default(),
+            };
+            // Zeros would hide the numbers that matter.
+            let numbers =
+                [total, current, joining, failed, drifted].map(|n| if n == 0 { "-".into() } else { n.to_string() });
+            table.add_row([name, state, pool].iter().chain(&numbers).map(|cell| text::one_line(cell)));
+            styles.push(colour(class.state));
+        }
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < 3 { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.lines().zip(styles).map(|(line, style)| format!("{style}{}{style:#}\n", line.trim_end())).collect()
+}
+
+/// In the overview, NodePools share one row where there is nothing to tell them apart for, or too many of them.
+fn pool_rows(class: &ClassReport, detail: Detail) -> impl Iterator<Item = (String, Counts)> {
+    let pools = &class.node_pools;
+    let name = |name: &str| if name.is_empty() { "<none>".into() } else { name.to_owned() };
+    let rows = match pools.len() {
+        0 => vec![(name(""), class.nodes)],
+        many if many > detail.at_most(if class.state == State::Done { 1 } else { 4 }) => {
+            vec![(format!("({many} pools)"), class.nodes)]
+        }
+        _ => pools.iter().map(|pool| (name(&pool.name), pool.nodes)).collect(),
+    };
+    rows.into_iter()
+}
+
+fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
+    let (name, style) = (text::one_line(&class.name), colour(class.state).bold());
+    let message = text::clip(&class.message, detail.at_most(400));
+    let mut out = format!("\n{style}{name}{style:#}: {}\n", text::one_line(&message));
+    let mut add = |label: &str, mut lines: Vec<String>, in_overview: usize| {
+        // One more line is no longer than saying that it was left out.
+        let shown = detail.at_most(in_overview);
+        if lines.len() > shown.saturating_add(1) {
+            let hidden = lines.split_off(shown).len();
+            lines.push(format!("and {hidden} more: see `status {name}`"));
+        }
+        for (index, line) in lines.iter().enumerate() {
+            let _ =
+                writeln!(out, "  {BOLD}{:<7}{BOLD:#}  {}", if index == 0 { label } else { "" }, text::one_line(line));
+        }
+    };
+    let counted = |count: usize, message: &str| format!("{count}: {message}");
+    add("Failed", class.failures.iter().map(|group| counted(group.count, &group.message)).collect(), 1);
+    add("Drifted", class.causes.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
+    let blockers = class.blockers.iter().map(|blocker| {
+        let until = blocker.until.map(|time| {
+            format!(" until {} (in {})", time.strftime("%a %-d %b %H:%M UTC"), span(time.duration_since(now).as_secs()))
+        });
+        counted(blocker.count, &blocker.message) + &until.unwrap_or_default()
+    });
+    add("Blocked", blockers.collect(), 3);
+    add("Pace", pace(class), 2);
+    add("Held", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
+    let changes = class.changes.iter().take(detail.at_most(2));
+    add("Changed", changes.map(|one| change(one, now)).collect(), 2);
+    add("Next", class.advice.iter().cloned().collect(), 1);
+    add("Remove", removal(class, detail), 2);
+    out
+}
+
+fn pace(class: &ClassReport) -> Vec<String> {
+    let moving = class.node_pools.iter().filter(|pool| pool.nodes.drifted > 0 && pool.budget_allows != Some(0));
+    let lines = moving.filter(|_| class.state == State::RollingOut).map(|pool| {
+        let limit = match (&pool.budget, pool.budget_allows) {
+            (Some(budget), Some(allows)) => format!("its budget ({budget}) allows {allows} at once"),
+            _ => "no budget limits it".into(),
+        };
+        format!("{} is replacing {}; {limit}", pool.name, pool.replacing)
+    });
+    lines.collect()
+}
+
+fn removal(class: &ClassReport, detail: Detail) -> Vec<String> {
+    let Some(command) = &class.remove_command else { return Vec::new() };
+    let count = class.never_initialized.len();
+    let command =
+        if count > detail.at_most(40) { &format!("`status {}` prints the command", class.name) } else { command };
+    vec![format!("{} never initialized, which no revert removes:", text::count(count, "NodeClaim")), command.clone()]
+}
+
+fn change(change: &Change, now: Timestamp) -> String {
+    let what = match (change.kind, change.paths.as_slice()) {
+        (karpenter::KIND, []) => "the class".into(),
+        (kind, []) => format!("{kind} {}", change.name),
+        (_, paths) => super::few(paths),
+    };
+    let outcome = change.outcome.as_ref().map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
+    format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager)
+}
+
+/// As kubectl writes ages: `45s`, `12m`, `3h20m`, `9d`.
+fn span(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+fn summary(report: &Report) -> String {
+    let mut states = BTreeMap::<State, usize>::new();
+    report.classes.iter().for_each(|class| *states.entry(class.state).or_default() += 1);
+    let states: Vec<_> = states.iter().map(|(state, count)| format!("{count} {state:?}")).collect();
+    let claims = report.classes.iter().map(|class| class.nodes.total as usize).sum();
+    let (classes, claims) = (text::count(report.classes.len(), "class"), text::count(claims, "NodeClaim"));
+    format!("{classes}, {claims}: {}.", states.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn spans_are_short_and_never_negative() {
+        assert_eq!([-5, 119, 120, 3660, 200_000].map(super::span), ["0s", "119s", "2m", "1h01m", "2d"]);
+    }
+}

@@ -1,0 +1,179 @@
+//! What `status` has found. Its JSON form is public interface.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::api::{Impact, Outcome};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub cluster: String,
+    pub time: Timestamp,
+    /// The gravest first.
+    pub classes: Vec<ClassReport>,
+    pub not_read: Vec<NotRead>,
+}
+
+impl Report {
+    pub fn exit_status(&self) -> u8 {
+        match self.classes.iter().map(|class| class.state).min().unwrap_or(State::Done) {
+            State::Done => 0,
+            state if state.is_failure() => 1,
+            _ => 3,
+        }
+    }
+}
+
+/// Something that the report had to do without.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NotRead {
+    pub resource: &'static str,
+    /// Why, and what the report lacks for it.
+    pub message: String,
+}
+
+/// From the gravest down. A class has the first that is true of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    NodesNotJoining,
+    NotReady,
+    Aborted,
+    /// The operator will not apply the template, and approval would not help.
+    Stalled,
+    /// Nodes are drifted, and none of them can go.
+    Blocked,
+    /// A change waits for approval or pre-flight.
+    Held,
+    /// Karpenter or the operator has yet to look at a change, so the counts are not final.
+    Pending,
+    RollingOut,
+    Done,
+}
+
+impl State {
+    pub fn is_failure(self) -> bool {
+        self <= Self::Stalled
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassReport {
+    pub name: String,
+    pub state: State,
+    /// The state in words. It holds no time that would differ from one look to the next.
+    pub message: String,
+    pub nodes: Counts,
+    pub node_pools: Vec<PoolReport>,
+    /// Why NodeClaims of the current spec have failed, also those that have gone since.
+    pub failures: Vec<Group>,
+    pub causes: Vec<Group>,
+    pub blockers: Vec<Blocker>,
+    /// NodeClaims of any spec that are past the join timeout, oldest first.
+    pub never_initialized: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remove_command: Option<String>,
+    /// The change that the operator holds back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
+    /// The latest first.
+    pub changes: Vec<Change>,
+    /// What a person can do about the state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
+}
+
+/// Each NodeClaim is in exactly one of the last four.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Counts {
+    pub total: u32,
+    pub current: u32,
+    pub joining: u32,
+    pub failed: u32,
+    pub drifted: u32,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolReport {
+    /// Empty for NodeClaims that belong to no NodePool.
+    pub name: String,
+    pub nodes: Counts,
+    /// Drifted nodes that Karpenter has begun to replace.
+    pub replacing: u32,
+    /// The budget that decides now. Absent if none limits drift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<String>,
+    /// How many nodes that budget lets be disrupted at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_allows: Option<u32>,
+}
+
+/// NodeClaims that have one reason in common.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Group {
+    /// Karpenter's own.
+    pub reason: String,
+    pub count: usize,
+    pub message: String,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Blocker {
+    pub reason: BlockerReason,
+    /// How many drifted nodes it holds. One node can have several blockers.
+    pub count: usize,
+    /// What to look at, such as `namespace/name` of a pod.
+    pub objects: Vec<String>,
+    pub message: String,
+    /// When it ends by itself, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+/// From the widest effect to the narrowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum BlockerReason {
+    NodeClaimNotLaunched,
+    NodePoolMissing,
+    BudgetInvalid,
+    Budget,
+    BudgetUsedUp,
+    InsufficientCapacity,
+    PodDisruptionBudget,
+    OverlappingPodDisruptionBudgets,
+    PodDoNotDisrupt,
+    NodeDoNotDisrupt,
+    PodsUnschedulable,
+    NodeNotInitialized,
+    NodeTerminating,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Held {
+    /// The reason of the DesiredNodeClass's `Synced` condition.
+    pub reason: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub time: Timestamp,
+    /// `EC2NodeClass` or `NodePool`.
+    pub kind: &'static str,
+    pub name: String,
+    pub manager: String,
+    /// This and what follows are known only from a DesiredNodeClass's history.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
