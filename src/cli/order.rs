@@ -1,0 +1,240 @@
+//! The commands that tell the operator something with no commit. Each sets one annotation, and waits for its effect.
+
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Connection, Failure, diagnose, failure, input, print};
+use crate::api::{Change, DesiredNodeClass, Mode, PAUSED};
+use crate::cluster::{Cluster, Kind};
+use crate::decide::order::Order;
+use crate::decide::record::{Phase, Record};
+use crate::decide::{self, Reason, Snapshot};
+use crate::karpenter::{Crd, NodeClaim, Stage};
+use crate::text::{self, one_line};
+
+/// Longer than a handover to a standby takes.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL_EVERY: Duration = Duration::from_millis(200);
+
+const FOOTER: &str = "Rights: get and patch on desirednodeclasses; for abort, also those of status.
+Exit status: 0 once the operator has acted, 1 if you declined or it has not acted within 30 s, 2 for an error.";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Approve the change that is held, and no other
+    #[command(after_help = format!("Example:\n  nodeclass-keeper approve gpu\n\n{FOOTER}"))]
+    Approve(Confirmed),
+    /// Go back to the previous spec now, and stay there until the template changes
+    #[command(after_help = format!("Example:\n  nodeclass-keeper abort gpu --yes\n\n{FOOTER}"))]
+    Abort(Confirmed),
+    /// Lift an abort, or run a failed pre-flight again
+    #[command(after_help = format!("Example:\n  nodeclass-keeper retry gpu\n\n{FOOTER}"))]
+    Retry(Named),
+    /// Stop all writes to a class and lift its protection, in a way that Argo CD and Flux leave alone
+    #[command(after_help = format!("Example:\n  nodeclass-keeper pause gpu\n\n{FOOTER}"))]
+    Pause(Named),
+    /// End a pause. An edit made by hand meanwhile is undone as a change, unless the template has it too
+    #[command(after_help = format!("Example:\n  nodeclass-keeper resume gpu\n\n{FOOTER}"))]
+    Resume(Named),
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The DesiredNodeClass
+    #[arg(value_parser = input::check_name)]
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Confirmed {
+    #[command(flatten)]
+    named: Named,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+/// The resource as it was read, and where.
+struct Subject {
+    cluster: Cluster,
+    desired: DesiredNodeClass,
+    record: Record,
+}
+
+pub async fn run(command: Command, connection: &Connection) -> Result<u8, Failure> {
+    let (Command::Approve(Confirmed { named, .. })
+    | Command::Abort(Confirmed { named, .. })
+    | Command::Retry(named)
+    | Command::Pause(named)
+    | Command::Resume(named)) = &command;
+    let cluster = connection.open(5).await?;
+    let desired = cluster.desired(&named.name).await.map_err(failure(&cluster))?;
+    let missing =
+        || format!("{}: there is no DesiredNodeClass {}. `kubectl get dnc` lists them", cluster.url(), named.name);
+    let desired = desired.ok_or_else(missing)?;
+    let subject = Subject { record: Record::of(&desired), cluster, desired };
+    let has_acted = match command {
+        Command::Approve(options) => approve(&subject, options.yes).await?,
+        Command::Abort(options) => abort(&subject, options.yes).await?,
+        Command::Retry(_) => retry(&subject).await?,
+        Command::Pause(_) => pause(&subject).await?,
+        Command::Resume(_) => resume(&subject).await?,
+    };
+    Ok((!has_acted).into())
+}
+
+async fn approve(subject: &Subject, yes: bool) -> Result<bool, Failure> {
+    let desired = &subject.desired;
+    let change = desired.status.as_ref().and_then(|status| status.change.as_ref());
+    let change = change.filter(|_| is_held(desired, Reason::AwaitingApproval));
+    let change =
+        change.ok_or_else(|| format!("no change of {} awaits approval. {}", desired.name(), state(desired)))?;
+    print(&describe(desired.name(), change))?;
+    if !confirm("Approve it?", yes)? {
+        return Ok(false);
+    }
+    subject.give(Order::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
+}
+
+fn describe(name: &str, change: &Change) -> String {
+    let nodes = change.nodes.map_or("its nodes".into(), |nodes| text::count(nodes as usize, "node"));
+    let reasons =
+        change.reasons.iter().map(|it| one_line(&format!("  {:?}: {}: {}", it.impact, it.path, it.reason)) + "\n");
+    format!("{name}: the held change {} replaces up to {nodes}.\n{}", change.hash, reasons.collect::<String>())
+}
+
+async fn abort(subject: &Subject, yes: bool) -> Result<bool, Failure> {
+    let (cluster, name) = (&subject.cluster, subject.desired.name());
+    let crd: Arc<Crd> = cluster.crd(Kind::CLASS).await.map_err(failure(cluster))?.unwrap_or_default();
+    let class = cluster.class(crd.storage_version(), name).await.map_err(failure(cluster))?;
+    let usage = cluster.usage().await.map_err(failure(cluster))?(name);
+    let seen = Snapshot::of(subject.desired.clone(), crd, class, usage, Timestamp::now());
+    let reach = decide::forecast_abort(&seen).map_err(|why| format!("{name} cannot be aborted: {why}"))?;
+
+    let replaced = reach.claims.as_ref().map_or(0, Vec::len);
+    print(&format!(
+        "{name}: going back undoes the change to {}.\nOf its nodes, that replaces at most {} and spares {}.\n",
+        one_line(&text::list(reach.effects.iter().map(|effect| &effect.path))),
+        replaced,
+        seen.usage.claims().count().saturating_sub(replaced),
+    ))?;
+    let is_stuck = |claim: &&Arc<NodeClaim>| claim.stage != Stage::Initialized && claim.deleted_at.is_none();
+    if let stuck @ 1.. = reach.claims.iter().flatten().filter(is_stuck).count() {
+        print(&format!(
+            "Not initialized: {stuck} of those, which Karpenter will not replace. See `nodeclass-keeper status {name}`.\n"
+        ))?;
+    }
+    if !confirm("Go back?", yes)? {
+        return Ok(false);
+    }
+    let aborted = subject.record.phase.latest().map(|keeping| keeping.in_force.number);
+    let has_landed = |now: &_| matches!(Record::of(now).phase, Phase::Keeping(it) if Some(it.in_force.number) > aborted && it.previous.is_none());
+    subject.give(Order::Abort, has_landed).await
+}
+
+async fn retry(subject: &Subject) -> Result<bool, Failure> {
+    let desired = &subject.desired;
+    let failed_attempt = |record: &Record| record.preflight.as_ref()?.failed_attempt();
+    if is_held(desired, Reason::Aborted) {
+        let template = crate::spec::drift_hash(&desired.spec.template.spec);
+        subject.give(Order::LiftAbort(&template), |now| !is_held(now, Reason::Aborted)).await
+    } else if let Some(attempt) = failed_attempt(&subject.record) {
+        subject.give(Order::Rerun(&attempt), |now| failed_attempt(&Record::of(now)).as_ref() != Some(&attempt)).await
+    } else {
+        Err(format!("{} is not aborted, and has no failed pre-flight. {}", desired.name(), state(desired)))
+    }
+}
+
+async fn pause(subject: &Subject) -> Result<bool, Failure> {
+    let since = Timestamp::now().strftime("%FT%TZ").to_string();
+    let has_stopped = |now: &_| matches!(Record::of(now).phase, Phase::Paused(_) | Phase::Unkept);
+    subject.annotate(PAUSED, Some(&since), has_stopped).await
+}
+
+async fn resume(subject: &Subject) -> Result<bool, Failure> {
+    if subject.desired.spec.mode == Mode::Observe {
+        return Err(format!(
+            "{} has spec.mode Observe. Set it to Enforce where it is declared",
+            subject.desired.name()
+        ));
+    }
+    // The record stays paused while the undoing of an edit is held at the gate.
+    let has_resumed = |now: &DesiredNodeClass| match now.status.as_ref().and_then(|status| status.held.as_deref()) {
+        Some(held) => held != Reason::Diverged.as_str(),
+        None => !matches!(Record::of(now).phase, Phase::Paused(_)),
+    };
+    subject.annotate(PAUSED, None, has_resumed).await
+}
+
+impl Subject {
+    async fn give(&self, order: Order<'_>, has_acted: impl Fn(&DesiredNodeClass) -> bool) -> Result<bool, Failure> {
+        // A question may stand on a screen for minutes. The operator would ignore an order about what has moved on
+        // since, and whatever it did next would pass for the answer.
+        let (name, token) = (self.desired.name(), order.token(&self.desired, &self.record));
+        let now = self.cluster.desired(name).await.map_err(failure(&self.cluster))?;
+        let is_as_shown = |now: &DesiredNodeClass| {
+            now.metadata.generation == self.desired.metadata.generation && order.token(now, &Record::of(now)) == token
+        };
+        if !now.as_ref().is_some_and(is_as_shown) {
+            return Err(format!("nothing was done: {name} has changed meanwhile. Run the command again"));
+        }
+        self.annotate(order.annotation(), Some(&token), has_acted).await
+    }
+
+    async fn annotate(
+        &self,
+        key: &str,
+        value: Option<&str>,
+        has_acted: impl Fn(&DesiredNodeClass) -> bool,
+    ) -> Result<bool, Failure> {
+        let (cluster, name) = (&self.cluster, self.desired.name());
+        cluster.annotate(&self.desired, key, value).await.map_err(failure(cluster))?;
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        while tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(POLL_EVERY).await;
+            let now = cluster.desired(name).await.map_err(failure(cluster))?;
+            if let Some(now) = now.filter(&has_acted) {
+                let paused = if now.is_paused() { " The operator writes nothing to the class." } else { "" };
+                return print(&format!("{name}: done.{paused} {}\n", state(&now))).map(|()| true);
+            }
+        }
+        let message = format!(
+            "the annotation {key} is {}, but the operator has not acted on it yet. It will once it can: see \
+             `kubectl describe dnc {name}`, and check that it runs",
+            if value.is_some() { "set" } else { "removed" }
+        );
+        diagnose("warning", &message);
+        Ok(false)
+    }
+}
+
+fn is_held(desired: &DesiredNodeClass, reason: Reason) -> bool {
+    let status =
+        desired.status.as_ref().filter(|status| Some(status.observed_generation) == desired.metadata.generation);
+    status.is_some_and(|status| status.held.as_deref() == Some(reason.as_str()))
+}
+
+fn state(desired: &DesiredNodeClass) -> String {
+    let status =
+        desired.status.as_ref().filter(|status| Some(status.observed_generation) == desired.metadata.generation);
+    match status.and_then(|status| status.condition("Synced")) {
+        Some(synced) => one_line(&format!("It is {}: {}", synced.reason, synced.message)),
+        None => "The operator has not looked at its latest edit.".into(),
+    }
+}
+
+fn confirm(question: &str, yes: bool) -> Result<bool, Failure> {
+    if yes {
+        return Ok(true);
+    }
+    if !std::io::stdin().is_terminal() {
+        return Err("nothing was done: there is no terminal to ask on. Pass --yes".into());
+    }
+    let mut answer = String::new();
+    let asked = write!(std::io::stderr(), "{question} [y/N] ").and_then(|()| std::io::stdin().read_line(&mut answer));
+    asked.map_err(|error| format!("cannot ask: {error}. Pass --yes"))?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
