@@ -1,0 +1,83 @@
+//! What `doctor` has found, and how it reads.
+
+use std::fmt::Write as _;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::checks::{self, Severity};
+use crate::{karpenter, text};
+
+/// Its JSON form is public interface.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub node_classes: usize,
+    pub node_pools: usize,
+    pub findings: Vec<Finding>,
+    pub not_checked: Vec<NotChecked>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    kind: &'static str,
+    name: String,
+    reason: String,
+    /// Of a check of the spec. Other findings have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    severity: Option<Severity>,
+    /// What will go wrong, and what to do.
+    pub message: String,
+    pub fixed: bool,
+}
+
+impl Finding {
+    pub fn new(kind: &'static str, name: &str, reason: &str, message: String) -> Self {
+        Self { kind, name: name.into(), reason: reason.into(), severity: None, message, fixed: false }
+    }
+
+    pub fn of_check(class: &str, found: checks::Finding) -> Self {
+        Self { severity: Some(found.severity), ..Self::new(karpenter::KIND, class, found.reason, found.message) }
+    }
+}
+
+/// Something that could hide a finding. With one of these the verdict is never "healthy".
+#[derive(Serialize)]
+pub struct NotChecked {
+    pub what: &'static str,
+    /// Why not, and what to do.
+    pub message: String,
+}
+
+pub fn render(report: &Report) -> String {
+    let mut out = String::new();
+    for Finding { kind, name, reason, message, fixed, .. } in &report.findings {
+        let (colour, state) = if *fixed { (AnsiColor::Green, "fixed") } else { (AnsiColor::Yellow, "found") };
+        let (colour, bold) = (colour.on_default(), Style::new().bold());
+        let message = if *fixed {
+            "Migrated in place. Apply your manifest again to restore anything already lost."
+        } else {
+            message
+        };
+        let _ = writeln!(
+            out,
+            "{colour}{state}{colour:#} {bold}{kind}/{name}{bold:#}: {reason}\n  {}\n",
+            text::one_line(message)
+        );
+    }
+    for NotChecked { what, message } in &report.not_checked {
+        let colour = AnsiColor::Yellow.on_default();
+        let _ = writeln!(out, "{colour}not checked{colour:#} {what}\n  {}\n", text::one_line(message));
+    }
+    let fixed = report.findings.iter().filter(|finding| finding.fixed).count();
+    let verdict = match (report.findings.len() - fixed, fixed) {
+        (0, 0) if report.not_checked.is_empty() => "healthy".into(),
+        (0, 0) => "no findings".into(),
+        (left, 0) => text::count(left, "finding"),
+        (left, fixed) => format!("{fixed} fixed, {left} left"),
+    };
+    let (classes, pools) =
+        (text::count(report.node_classes, karpenter::KIND), text::count(report.node_pools, "NodePool"));
+    let gaps = if report.not_checked.is_empty() { "" } else { ", but not everything was checked" };
+    out + &format!("Examined {classes} and {pools}: {verdict}{gaps}.\n")
+}
