@@ -1,0 +1,188 @@
+//! What a set of files declares, and which of it cannot be judged.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::crds::Crds;
+use super::object::{Object, version_of};
+use super::settings;
+use crate::api::DesiredNodeClass;
+use crate::cli::Failure;
+use crate::cli::input::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
+
+#[derive(Default)]
+pub struct Declared {
+    pub desired: BTreeMap<String, DesiredNodeClass>,
+    pub classes: BTreeMap<String, Object>,
+    pub pools: BTreeMap<String, Object>,
+    pub not_judged: Vec<NotJudged>,
+    /// The kind and name of each manifest that cannot be read, and why.
+    mistakes: Vec<(GroupKind, String, Failure)>,
+    input: Input,
+}
+
+#[derive(Clone, Serialize)]
+pub struct NotJudged {
+    pub kind: String,
+    pub name: String,
+    pub reason: String,
+}
+
+impl NotJudged {
+    fn new(kind: &str, name: &str, reason: &str) -> Self {
+        Self { kind: kind.into(), name: name.into(), reason: reason.into() }
+    }
+
+    fn of_other_kind(manifest: &Manifest) -> Self {
+        let reason = format!("only DesiredNodeClasses, EC2NodeClasses and NodePools are judged ({})", manifest.origin);
+        Self::new(manifest.kind(), &manifest.name, &reason)
+    }
+}
+
+impl Declared {
+    pub fn read(paths: &[PathBuf]) -> Result<Self, Failure> {
+        let declared = Self::read_base(paths)?;
+        let mistakes: Vec<_> = declared.mistakes.iter().map(|(.., why)| why.as_str()).collect();
+        if mistakes.is_empty() { Ok(declared) } else { Err(mistakes.join("\n")) }
+    }
+
+    /// A mistake in one of these manifests is no failure, or it would fail the pull request that corrects it.
+    pub fn read_base(paths: &[PathBuf]) -> Result<Self, Failure> {
+        let (input, mut all) = (Input::read(paths, &[DESIRED, CLASS, POOL])?, Self::default());
+        for (Manifest { name, .. }, desired) in input::desired_classes(&input) {
+            match desired {
+                Ok(desired) => drop(all.desired.insert(name.clone(), desired)),
+                Err(why) => all.mistakes.push((DESIRED, name.clone(), why)),
+            }
+        }
+        for (kind, objects) in [(CLASS, &mut all.classes), (POOL, &mut all.pools)] {
+            for manifest in input.of(kind) {
+                let read =
+                    |()| Object::deserialize(&manifest.object).map_err(|why| format!("{}: {why}", manifest.origin));
+                match manifest.check_envelope().and_then(read) {
+                    // Those of an exported object say nothing about the cluster as it is now.
+                    Ok(object) => {
+                        drop(objects.insert(object.name.clone(), Object { owners: <_>::default(), ..object }))
+                    }
+                    Err(why) => all.mistakes.push((kind, manifest.name.clone(), why)),
+                }
+            }
+        }
+        all.input = input;
+        all.not_judged = all.other_kinds().map(NotJudged::of_other_kind).chain(all.overlays()).collect();
+        Ok(all)
+    }
+
+    pub fn require_any(&self) -> Result<(), Failure> {
+        match self.input.is_empty() && self.not_judged.is_empty() {
+            true => Err(self.input.nothing_to_do("DesiredNodeClass, EC2NodeClass or NodePool")),
+            false => Ok(()),
+        }
+    }
+
+    /// Karpenter's other kinds, those of its other providers, and the NodeClass of EKS Auto Mode.
+    fn other_kinds(&self) -> impl Iterator<Item = &Manifest> {
+        self.input.others.iter().filter(|other| {
+            let group = other.api_version().to_lowercase();
+            group.contains("karpenter") || group.starts_with(DESIRED.0) || other.kind().ends_with("NodeClass")
+        })
+    }
+
+    /// The Kustomizations, of kustomize or Flux, whose patches make Karpenter's objects other than the files have them.
+    fn overlays(&self) -> impl Iterator<Item = NotJudged> {
+        let patches_ours = |manifest: &&Manifest| {
+            let settings = manifest.object.get("spec").unwrap_or(&manifest.object);
+            let fields = ["patches", "patchesJson6902", "patchesStrategicMerge", "replacements"];
+            let mut patches = fields.into_iter().filter_map(|field| settings.get(field)).map(Value::to_string);
+            patches.any(|text| [DESIRED, CLASS, POOL].iter().any(|(_, kind)| text.contains(kind)))
+        };
+        self.input.others.iter().filter(|other| other.api_version().starts_with("kustomize.")).filter(patches_ours).map(
+            |it| {
+                let reason =
+                    format!("its patches are not applied ({}). Plan the output of `kustomize build`", it.origin);
+                NotJudged::new(it.kind(), &it.name, &reason)
+            },
+        )
+    }
+
+    /// A manifest at any version but the stored one passes through Karpenter's conversion, which moves and drops fields.
+    pub fn set_aside_other_versions(&mut self, crds: &Crds) {
+        for ((_, kind), objects, stored) in
+            [(CLASS, &mut self.classes, &crds.class), (POOL, &mut self.pools, &crds.pool)]
+        {
+            let Some(stored) = stored else { continue };
+            for (name, object) in objects.extract_if(.., |_, object| object.version() != stored.version) {
+                let (written, stored) = (object.version(), &stored.version);
+                let reason =
+                    format!("it is written for {written}, and is stored as {stored}. Rewrite it for that version");
+                self.not_judged.push(NotJudged::new(kind, &name, &reason));
+            }
+        }
+    }
+
+    /// Of other kinds, only those that differ from `base` matter. And some changes depend on what no file holds.
+    pub fn set_aside_what_base_cannot_tell(&mut self, base: &Self) {
+        let has = |all: &Self, wanted: &Manifest| all.other_kinds().any(|other| other.object == wanted.object);
+        let is_named =
+            |old: &Manifest| self.other_kinds().any(|new| (new.kind(), &new.name) == (old.kind(), &old.name));
+        let changed =
+            self.other_kinds().filter(|new| !has(base, new)).chain(base.other_kinds().filter(|old| !is_named(old)));
+        self.not_judged = changed.map(NotJudged::of_other_kind).chain(self.overlays()).collect();
+
+        // A wrong path, or an export that failed, would make every edit look like a harmless creation.
+        if base.input.is_empty() {
+            let reason = "the base has no class or NodePool at all, so it may well exist. Check the paths after --base";
+            let all = [DESIRED, CLASS, POOL].into_iter().flat_map(|kind| self.input.of(kind));
+            self.not_judged.extend(all.map(|manifest| NotJudged::new(manifest.kind(), &manifest.name, reason)));
+        }
+        for (kind, name, why) in &base.mistakes {
+            let reason = format!("its manifest in the base cannot be read: {}", why.lines().next().unwrap_or_default());
+            self.set_aside(*kind, name, &reason);
+        }
+        let versions = |all: &Self| {
+            let plain = [(CLASS, &all.classes), (POOL, &all.pools)].into_iter();
+            let plain =
+                plain.flat_map(|(kind, objects)| objects.values().map(move |it| (kind, &it.name, it.version())));
+            let desired =
+                all.desired.iter().map(|(name, it)| (DESIRED, name, version_of(&it.spec.template.api_version)));
+            plain
+                .chain(desired)
+                .map(|(kind, name, it)| ((kind, name.clone()), it.to_owned()))
+                .collect::<BTreeMap<_, _>>()
+        };
+        let old_versions = versions(base);
+        for (key, version) in versions(self) {
+            if old_versions.get(&key).is_some_and(|old| *old != version) {
+                self.set_aside(
+                    key.0,
+                    &key.1,
+                    "it moves to another API version, and only a cluster can convert the old one",
+                );
+            }
+        }
+        for (name, new) in &self.desired {
+            let Some(old) = base.desired.get(name).filter(|_| !new.is_paused()) else { continue };
+            let takes_back = old.spec.ignore.iter().any(|pointer| !new.spec.ignore.contains(pointer));
+            if takes_back || (old.is_paused() && !base.classes.contains_key(name)) {
+                let reason = "it starts to enforce fields that were left to others, whose values only the cluster has";
+                self.not_judged.push(NotJudged::new(DESIRED.1, name, reason));
+            } else if settings::may_lift_a_hold(old, new) {
+                let reason =
+                    "it may let a template through that is held, and only the cluster shows what that replaces";
+                self.not_judged.push(NotJudged::new(DESIRED.1, name, reason));
+            }
+        }
+    }
+
+    fn set_aside(&mut self, kind: GroupKind, name: &str, reason: &str) {
+        match kind {
+            DESIRED => drop(self.desired.remove(name)),
+            CLASS => drop(self.classes.remove(name)),
+            _ => drop(self.pools.remove(name)),
+        }
+        self.not_judged.push(NotJudged::new(kind.1, name, reason));
+    }
+}

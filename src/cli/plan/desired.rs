@@ -1,0 +1,80 @@
+//! The entry of a DesiredNodeClass: the operator's forecast, and the changes to its own settings.
+
+use serde_json::json;
+
+use super::entry::{Action, Entry, Line};
+use super::settings;
+use crate::api::{DesiredNodeClass, Impact, Mode, PAUSED, Warning};
+use crate::checks::ALLOW;
+use crate::cli::input::DESIRED;
+use crate::decide::record::Purpose;
+use crate::decide::{Forecast, Snapshot};
+use crate::spec::{self, Path};
+
+/// The resource once the manifest is applied. Its uid, its status and the annotations that commands set all stay.
+pub fn applied(manifest: &DesiredNodeClass, installed: Option<&DesiredNodeClass>) -> DesiredNodeClass {
+    let mut applied = DesiredNodeClass { spec: manifest.spec.clone(), ..installed.unwrap_or(manifest).clone() };
+    let annotations = applied.metadata.annotations.get_or_insert_default();
+    annotations.remove(ALLOW);
+    annotations.extend(manifest.metadata.annotations.clone().unwrap_or_default());
+    applied
+}
+
+pub fn entry(
+    seen: &Snapshot,
+    forecast: Forecast,
+    manifest: &DesiredNodeClass,
+    earlier: Option<&DesiredNodeClass>,
+) -> Entry {
+    let Forecast { purpose, target, hold, hash, needs_approval, preflight, reach, warnings } = forecast;
+    let settings = settings::changes(earlier, manifest);
+    let mut entry = Entry { hold: hold.map(Into::into), hash, settings, ..Entry::new(DESIRED, manifest.name()) };
+    let Some(target) = target else { return entry.refused() };
+    let differences = match seen.class() {
+        Some(class) => target.differences(Some(class)),
+        None => {
+            let mut all = spec::diff(&Path::spec(), &target.spec, &json!({}));
+            all.extend(spec::diff(&Path::new(["metadata"]), &json!(target.metadata), &json!({})));
+            all.retain(|difference| difference.want.is_some());
+            all
+        }
+    };
+    entry.differences = differences.iter().map(Line::from).collect();
+    entry.warnings = warnings;
+    if manifest.is_paused() {
+        // Nothing is written, so nothing is replaced. What Enforce would do is still worth knowing.
+        if !differences.is_empty() {
+            let enforced = Entry::new(DESIRED, manifest.name()).reaching(reach, &seen.usage, seen.now);
+            entry.summary = format!("only observed; in mode Enforce it {}", enforced.summary);
+            entry.reasons = enforced.reasons;
+        }
+    } else {
+        entry = Entry { needs_approval, preflight, ..entry.reaching(reach, &seen.usage, seen.now) };
+    }
+    entry.action = match (purpose, seen.class()) {
+        (_, None) => Action::Create,
+        (Some(Purpose::Adopt), _) => Action::Adopt,
+        _ if differences.is_empty() && entry.impact == Impact::None => Action::None,
+        _ => Action::Update,
+    };
+    entry
+}
+
+/// An apply leaves alone what the manifest does not name, so it does not end a pause that was made by hand.
+pub fn pause(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> Option<Warning> {
+    let message = if manifest.is_paused() {
+        return None;
+    } else if installed.annotation(PAUSED).is_some() {
+        format!(
+            "It is paused in the cluster. This plan is carried out only after `nodeclass-keeper resume {}`.",
+            installed.name()
+        )
+    } else if installed.spec.mode == Mode::Observe {
+        "In the cluster the mode is Observe. This plan is carried out only once it is set to Enforce; applying a \
+         manifest that leaves out spec.mode may not do that."
+            .into()
+    } else {
+        return None;
+    };
+    Some(Warning::new("Paused", message))
+}

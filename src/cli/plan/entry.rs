@@ -1,0 +1,234 @@
+//! What a plan says of one object. Its JSON form is public interface.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
+use crate::cli::input::{GroupKind, POOL};
+use crate::decide::{Problem, Reach};
+use crate::karpenter::budget::{self, Opening};
+use crate::karpenter::{NodeClaim, Usage};
+use crate::spec::Difference;
+use crate::spec::redact::REDACTED;
+use crate::text;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub kind: &'static str,
+    pub name: String,
+    pub action: Action,
+    /// The server would store it whole.
+    pub accepted: bool,
+    /// Why it would not go ahead.
+    pub hold: Option<Hold>,
+    /// The value for `approvedHash`.
+    pub hash: String,
+    pub needs_approval: bool,
+    pub preflight: PreflightCheck,
+    /// The field manager that is taken to apply a plain manifest.
+    pub applied_by: Option<String>,
+    pub impact: Impact,
+    /// How many NodeClaims the change may replace; null if they cannot be counted.
+    pub nodes: Option<u32>,
+    pub node_pools: usize,
+    /// The same by NodePool.
+    pub by_node_pool: BTreeMap<String, Option<usize>>,
+    pub summary: String,
+    pub differences: Vec<Line>,
+    pub settings: Vec<Setting>,
+    pub reasons: Vec<PathImpact>,
+    pub warnings: Vec<Warning>,
+    /// In a word or two each, what a reviewer must not miss.
+    pub attention: Vec<String>,
+    #[serde(skip)]
+    pub claims: Option<Vec<Arc<NodeClaim>>>,
+    #[serde(skip)]
+    pub was_dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    None,
+    Create,
+    Adopt,
+    Update,
+    Delete,
+}
+
+#[derive(Serialize)]
+pub struct Hold {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// A value that is absent is null.
+#[derive(Serialize)]
+pub struct Line {
+    pub path: String,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    /// For text that is not shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<ChangedLines>,
+}
+
+#[derive(Serialize)]
+pub struct ChangedLines {
+    pub added: usize,
+    pub removed: usize,
+}
+
+/// A change to how a class is kept.
+#[derive(Serialize)]
+pub struct Setting {
+    #[serde(flatten)]
+    pub line: Line,
+    /// What is lost, if the change weakens a guard.
+    pub weakens: Option<&'static str>,
+}
+
+impl Entry {
+    /// With no change.
+    pub fn new((_, kind): GroupKind, name: &str) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            action: Action::None,
+            accepted: true,
+            hold: None,
+            hash: String::new(),
+            needs_approval: false,
+            preflight: PreflightCheck::None,
+            applied_by: None,
+            impact: Impact::None,
+            nodes: Some(0),
+            node_pools: 0,
+            by_node_pool: BTreeMap::new(),
+            summary: "replaces no nodes".into(),
+            differences: Vec::new(),
+            settings: Vec::new(),
+            reasons: Vec::new(),
+            warnings: Vec::new(),
+            attention: Vec::new(),
+            claims: Some(Vec::new()),
+            was_dry_run: false,
+        }
+    }
+
+    pub fn refused(self) -> Self {
+        Self { accepted: false, summary: "cannot be applied".into(), ..self }
+    }
+
+    /// With the nodes that it replaces, of those in `usage`, and the budgets that stand in the way.
+    pub fn reaching(mut self, reach: Reach, usage: &Usage, now: Timestamp) -> Self {
+        self.impact = reach.impact();
+        if self.impact != Impact::None {
+            (self.nodes, self.claims) = (reach.nodes(), reach.claims);
+        }
+        self.reasons = reach.effects;
+        match &self.claims {
+            Some(claims) => {
+                for pool in claims.iter().filter_map(|claim| claim.pool.clone()) {
+                    *self.by_node_pool.entry(pool).or_default().get_or_insert(0) += 1;
+                }
+            }
+            None => self.by_node_pool = usage.pools.iter().map(|pool| (pool.name.clone(), None)).collect(),
+        }
+        self.node_pools = self.by_node_pool.len();
+        self.summary = self.summarize(usage);
+        for pool in &usage.pools {
+            let limit = budget::limit(&pool.budgets, 1, now).filter(|_| self.by_node_pool.contains_key(&pool.name));
+            let Some(limit) = limit else { continue };
+            let (reason, until) = match budget::next_opening(&pool.budgets, now) {
+                Opening::Never => ("RolloutBlocked", "ever. Raise it, or give it a schedule or other reasons".into()),
+                Opening::At(time) if time <= now => continue,
+                Opening::At(time) => ("RolloutWaits", format!("before {}", time.strftime("%F %R UTC"))),
+                Opening::Unknown => ("RolloutWaits", "for now".into()),
+            };
+            let message =
+                format!("A budget of NodePool {} ({}) lets no drifted node go, {until}.", pool.name, limit.budget);
+            self.alert(Warning::new(reason, message));
+        }
+        self
+    }
+
+    fn summarize(&self, usage: &Usage) -> String {
+        let verb = if self.impact == Impact::MayReplace { "may replace" } else { "replaces" };
+        let is_pool = self.kind == POOL.1;
+        match (self.impact, self.nodes) {
+            (Impact::None, _) => "replaces no nodes".into(),
+            (_, Some(0)) if usage.pooled().next().is_some() => "replaces none of the nodes that are running".into(),
+            (_, Some(0)) => {
+                format!("replaces no nodes, because the {} has none", if is_pool { "NodePool" } else { "class" })
+            }
+            (_, Some(nodes)) if is_pool => format!("{verb} {nodes} of {}", text::count(usage.pooled().count(), "node")),
+            (_, Some(nodes)) => {
+                format!(
+                    "{verb} {} in {}",
+                    text::count(nodes as usize, "node"),
+                    text::count(self.node_pools, "NodePool")
+                )
+            }
+            (_, None) => format!("{verb} its nodes"),
+        }
+    }
+
+    /// Adds a warning that the summary names too.
+    pub fn alert(&mut self, warning: Warning) {
+        self.attention.push(warning.reason.clone());
+        self.warnings.push(warning);
+    }
+
+    /// With all that calls for attention, the gravest first.
+    pub fn finished(mut self) -> Self {
+        let hold = self.hold.as_ref().map(|hold| self.label(hold));
+        let weakened = self.settings.iter().any(|setting| setting.weakens.is_some()).then(|| "Guard weakened".into());
+        self.attention = hold.into_iter().chain(weakened).chain(self.attention).collect();
+        self.attention.dedup();
+        self
+    }
+
+    pub fn label(&self, hold: &Hold) -> String {
+        format!("{} ({})", if self.accepted { "Held" } else { "Refused" }, hold.reason)
+    }
+
+    pub fn changes(&self) -> bool {
+        self.action == Action::Delete
+            || self.impact != Impact::None
+            || !self.differences.is_empty()
+            || !self.settings.is_empty()
+            || (self.accepted && self.hold.is_some())
+    }
+
+    pub fn replaces_nodes(&self) -> bool {
+        self.impact != Impact::None && self.nodes != Some(0)
+    }
+}
+
+impl From<Problem> for Hold {
+    fn from(problem: Problem) -> Self {
+        Self { reason: problem.reason.as_str(), message: problem.message }
+    }
+}
+
+impl From<&Difference> for Line {
+    fn from(difference: &Difference) -> Self {
+        let (before, after) = (difference.shown_have(), difference.shown_want());
+        let is_hidden = [&before, &after].into_iter().flatten().all(|value| value == REDACTED);
+        let [old, new] = [&difference.have, &difference.want].map(|it| it.as_ref().map_or(Some(""), Value::as_str));
+        let lines = old.zip(new).filter(|_| is_hidden).map(|(old, new)| {
+            let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+            let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();
+            ChangedLines { added: count(ChangeTag::Insert), removed: count(ChangeTag::Delete) }
+        });
+        Self { path: difference.path.to_string(), before, after, lines }
+    }
+}

@@ -1,0 +1,192 @@
+//! Judges every manifest, with dry runs on the server or against the CRDs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::apply::{self, Applied};
+use super::before::Before;
+use super::crds::Crds;
+use super::declared::Declared;
+use super::desired;
+use super::entry::Entry;
+use super::object::{Object, version_of};
+use super::plain::{self, Edit};
+use super::report::Report;
+use crate::api::DesiredNodeClass;
+use crate::cli::input::{CLASS, POOL};
+use crate::cluster::{Cluster, Error, Kind};
+use crate::decide::write::set;
+use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write};
+use crate::karpenter::{Class, NodePool, Usage};
+use crate::text;
+
+pub struct Planner<'a> {
+    pub declared: &'a Declared,
+    pub before: &'a Before,
+    pub crds: &'a Crds,
+    /// Who answers dry runs, if not the CRDs.
+    pub server: Option<&'a Cluster>,
+    pub manager: Option<&'a str>,
+    pub now: Timestamp,
+}
+
+/// The results of `jobs`, in their order.
+async fn all<T>(jobs: impl Iterator<Item = impl Future<Output = Result<T, Error>>>) -> Result<Vec<T>, Error> {
+    stream::iter(jobs).buffered(Cluster::AT_ONCE).try_collect().await
+}
+
+impl Planner<'_> {
+    pub async fn report(&self, cluster: Option<String>, mut entries: Vec<Entry>) -> Result<Report, Error> {
+        let Self { declared, before, now, .. } = *self;
+        // NodePools come first, because a class's nodes are replaced under the budgets that this plan leaves.
+        let pool_edit = |pool| self.edit(Kind::NODE_POOL, pool, before.pools.get(&pool.name).cloned());
+        let pool_edits = all(declared.pools.values().map(pool_edit)).await?;
+        let usage = self.usage(&pool_edits);
+        let usage = |name: &str| usage.get(name).cloned().unwrap_or_else(|| self.unused());
+        entries.extend(pool_edits.iter().map(|edit| plain::pool(edit, declared, before, now)));
+
+        entries.extend(all(declared.desired.values().map(|it| self.desired(it, usage(it.name())))).await?);
+        let class_edit = |class| self.edit(Kind::CLASS, class, before.classes.get(&class.name).map(Object::from));
+        for edit in all(declared.classes.values().map(class_edit)).await? {
+            let name = &edit.manifest.name;
+            let keeper = declared.desired.get(name).or(before.desired.get(name).filter(|_| before.is_cluster));
+            entries.push(plain::class(&edit, keeper, before, &usage(name), now));
+        }
+        let not_checked = self.not_checked(&pool_edits);
+        Ok(Report::new(cluster, entries, declared.not_judged.clone(), not_checked))
+    }
+
+    fn not_checked(&self, pool_edits: &[Edit]) -> Vec<String> {
+        let mut gaps = self.before.not_checked.clone();
+        let rules = "the CRDs' validation rules (CEL), immutable fields, and admission webhooks and policies";
+        if self.server.is_none() {
+            gaps.push(format!("{rules}: only a dry run on the server judges those"));
+        } else if pool_edits.iter().any(|edit| edit.was_denied) {
+            gaps.push(format!("for NodePools, {rules}: these credentials cannot dry-run a NodePool"));
+        }
+        let undeclared = text::list(self.before.pools.keys().filter(|name| !self.declared.pools.contains_key(*name)));
+        if self.before.is_cluster && !undeclared.is_empty() {
+            gaps.push(format!("deletions: NodePool {undeclared} is in the cluster and not in these files. --base shows what was removed"));
+        }
+        let has_classes = !(self.declared.classes.is_empty() && self.declared.desired.is_empty());
+        for (kind, is_used, (_, name)) in
+            [(Kind::CLASS, has_classes, CLASS), (Kind::NODE_POOL, !pool_edits.is_empty(), POOL)]
+        {
+            if is_used && self.crds.of(kind).is_none() {
+                gaps.push(format!("unknown keys and defaults of {name}, so a default that is spelled out counts as a change: pass --crd"));
+            }
+        }
+        gaps
+    }
+
+    fn unused(&self) -> Usage {
+        Usage { claims: self.before.members.as_ref().map(|_| Vec::new()), pools: Vec::new() }
+    }
+
+    /// By class: the NodeClaims that there are, and the NodePools as this plan leaves them.
+    fn usage(&self, edits: &[Edit]) -> BTreeMap<String, Usage> {
+        let stays = |pool: &&Object| self.before.is_cluster || self.declared.pools.contains_key(&pool.name);
+        let edited = edits.iter().filter_map(|edit| edit.stored.as_ref().ok());
+        let pools = self.before.pools.values().filter(stays).chain(edited);
+        let pools: BTreeMap<_, Arc<NodePool>> =
+            pools.filter_map(|it| Some((&it.name, it.as_pool().ok()?.into()))).collect();
+        let mut by_class = BTreeMap::new();
+        for pool in pools.into_values() {
+            let Some(class) = pool.class.clone() else { continue };
+            by_class.entry(class).or_insert_with(|| self.unused()).pools.push(pool);
+        }
+        for claim in self.before.members.iter().flatten().map(|member| &member.claim) {
+            let Some(class) = claim.class.clone() else { continue };
+            by_class.entry(class).or_insert_with(|| self.unused()).claims.get_or_insert_default().push(claim.clone());
+        }
+        by_class
+    }
+
+    /// Runs the operator's own review, answering its questions and carrying out none of it.
+    async fn desired(&self, manifest: &DesiredNodeClass, usage: Usage) -> Result<Entry, Error> {
+        let name = manifest.name();
+        let (installed, class) = (self.before.desired.get(name), self.before.classes.get(name).cloned());
+        let crd = self.crds.for_operator(version_of(&manifest.spec.template.api_version));
+        let live = installed.filter(|_| self.before.is_cluster);
+        let mut seen = Snapshot::of(desired::applied(manifest, live), crd, class, usage, self.now);
+        seen.kubernetes_minor = self.before.kubernetes_minor;
+        let (mut dry_runs, mut was_dry_run) = (DryRuns::default(), false);
+        // Two dry runs at most, and room for Karpenter's writes to get in the way.
+        for _ in 0..8 {
+            let question = match decide::forecast(&seen, &dry_runs) {
+                Ok(forecast) => {
+                    let mut entry = desired::entry(&seen, forecast, manifest, installed);
+                    live.and_then(|live| desired::pause(live, manifest)).into_iter().for_each(|it| entry.alert(it));
+                    return Ok(Entry { was_dry_run, ..entry });
+                }
+                Err(question) => question,
+            };
+            let Some(cluster) = self.server else {
+                let target = &question.target;
+                let stored =
+                    self.crds.dry_run(Kind::CLASS, &target.spec).map(|it| Class::of(name, target.metadata.clone(), it));
+                dry_runs.answer(&question, stored.as_ref().map_err(|why| Problem::new(Reason::InvalidTemplate, why)));
+                continue;
+            };
+            was_dry_run = true;
+            let quotable: Vec<_> = seen.class.iter().flat_map(|class| class.quotable()).collect();
+            match cluster.dry_run(seen.storage_version(), &question, &quotable).await {
+                Ok(stored) => dry_runs.answer(&question, Ok(&stored)),
+                Err(error @ Error::Refused(_)) => dry_runs.answer(&question, Err(error.about_template())),
+                Err(Error::Conflict | Error::NotFound) => {
+                    seen.class = cluster.class(seen.storage_version(), name).await?.map(Arc::new);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::Conflict)
+    }
+
+    /// What the server would store for a plain manifest.
+    async fn edit<'a>(&self, kind: Kind, manifest: &'a Object, live: Option<Object>) -> Result<Edit<'a>, Error> {
+        let Applied { object, manager, is_server_side } = match &live {
+            Some(live) => apply::apply(live, manifest, self.manager),
+            None => Applied { object: manifest.clone(), manager: None, is_server_side: false },
+        };
+        let spec = self.crds.with_defaults(kind, &object.spec);
+        let is_same = live.as_ref().is_some_and(|live| live.spec == spec && live.metadata == object.metadata);
+        let answer = match self.server.filter(|_| !is_same) {
+            Some(cluster) => Some(self.ask(cluster, kind, &object, live.is_some()).await),
+            None => None,
+        };
+        // Those who may write classes and only read NodePools must still get a plan.
+        let was_denied = kind == Kind::NODE_POOL && matches!(answer, Some(Err(Error::Denied(_))));
+        let was_dry_run = answer.is_some() && !was_denied;
+        let spec = match answer.filter(|_| was_dry_run) {
+            Some(Ok(stored)) => Ok(stored.spec),
+            Some(Err(Error::Refused(why))) => Err(format!("The API server refuses it: {why}")),
+            Some(Err(error)) => return Err(error),
+            None if is_same && self.before.is_cluster => Ok(spec),
+            None => self.crds.dry_run(kind, &spec),
+        };
+        let declared = self.crds.with_defaults(kind, &manifest.spec);
+        let stored = spec.map(|spec| Object { spec, ..object });
+        Ok(Edit { manifest, declared, live, stored, manager, is_server_side, was_dry_run, was_denied })
+    }
+
+    async fn ask(&self, cluster: &Cluster, kind: Kind, object: &Object, exists: bool) -> Result<Object, Error> {
+        let Object { api_version, name, metadata, spec, .. } = object;
+        let write = if exists {
+            let labels = set(&["metadata", "labels"], json!(metadata.labels));
+            let annotations = set(&["metadata", "annotations"], json!(metadata.annotations));
+            Write::Rewrite(json_patch::Patch(vec![set(&["spec"], spec.clone()), labels, annotations]))
+        } else {
+            let (_, kind) = if kind == Kind::CLASS { CLASS } else { POOL };
+            let mut whole = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+            json_patch::merge(&mut whole, &json!({"metadata": apply::shown(metadata)}));
+            Write::Apply(whole)
+        };
+        let quotable = self.before.classes.get(name).into_iter().flat_map(Class::quotable);
+        let specs: Vec<&Value> = quotable.chain([spec]).collect();
+        cluster.try_write(kind.at(object.version()), name, &write, &specs).await
+    }
+}
