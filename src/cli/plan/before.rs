@@ -1,0 +1,79 @@
+//! What the manifests are compared with: a cluster, or the cluster that other files would have made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::crds::Crds;
+use super::declared::Declared;
+use super::object::Object;
+use crate::api::DesiredNodeClass;
+use crate::cluster::{Cluster, Error, Kind};
+use crate::decide;
+use crate::karpenter::Class;
+use crate::karpenter::pool_drift::Member;
+
+#[derive(Default)]
+pub struct Before {
+    /// In a cluster, at least those that the manifests name or point at.
+    pub classes: BTreeMap<String, Class>,
+    pub desired: BTreeMap<String, DesiredNodeClass>,
+    pub pools: BTreeMap<String, Object>,
+    /// None with no cluster, or no NodeClaim CRD.
+    pub members: Option<Vec<Member>>,
+    pub kubernetes_minor: Option<u32>,
+    pub is_cluster: bool,
+    pub not_checked: Vec<String>,
+}
+
+impl Before {
+    pub async fn in_cluster(cluster: &Cluster, crds: &Crds, declared: &Declared) -> Result<Self, Error> {
+        let pointed_at: Vec<_> = declared.pools.values().filter_map(|pool| pool.as_pool().ok()?.class).collect();
+        let pointed_at = pointed_at.iter().filter(|name| crate::cli::input::check_name(name).is_ok());
+        let kept: BTreeSet<_> = declared.desired.keys().chain(declared.classes.keys()).map(String::as_str).collect();
+        let named = kept.iter().copied().chain(pointed_at.map(String::as_str)).collect();
+        let classes = cluster.named::<Class>(Kind::CLASS.at(crds.class.as_ref().map_or("", |it| &it.version)), &named);
+        let pools = async {
+            let Some(stored) = &crds.pool else { return Ok(Vec::new()) };
+            cluster.list::<Object>(Kind::NODE_POOL.at(&stored.version)).await
+        };
+        let members = async {
+            let Some(crd) = &crds.claim else { return Ok(None) };
+            cluster.list(Kind::NODE_CLAIM.at(crd.storage_version())).await.map(Some)
+        };
+        let desired = async {
+            match cluster.desired_named(&kept).await {
+                // The class's mark gives the same forecast, and few are granted rights on a CRD that is not installed.
+                Err(Error::Denied(_)) => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        let (classes, pools, members, desired, kubernetes_minor) =
+            futures::try_join!(classes, pools, members, desired, cluster.kubernetes_minor())?;
+        let unread = "weakened guards, pauses and what the operator would undo: these credentials cannot read DesiredNodeClasses";
+        Ok(Self {
+            not_checked: desired.is_none().then(|| unread.into()).into_iter().collect(),
+            classes: classes.into_iter().map(|class| (class.name.clone(), class)).collect(),
+            desired: desired.into_iter().flatten().map(|desired| (desired.name().into(), desired)).collect(),
+            pools: pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect(),
+            members,
+            kubernetes_minor,
+            is_cluster: true,
+        })
+    }
+
+    pub fn in_files(base: &Declared, crds: &Crds) -> Self {
+        let plain = |it: &Object| Class::of(&it.name, it.metadata.clone(), crds.with_defaults(Kind::CLASS, &it.spec));
+        let mut classes: BTreeMap<_, _> =
+            base.classes.iter().map(|(name, class)| (name.clone(), plain(class))).collect();
+        for (name, desired) in &base.desired {
+            if !(desired.is_paused() && classes.contains_key(name)) {
+                let stored = crds.with_defaults(Kind::CLASS, &desired.spec.template.spec);
+                classes.insert(name.clone(), decide::as_kept(desired, stored));
+            }
+        }
+        let stored = |pool: &Object| Object { spec: crds.with_defaults(Kind::NODE_POOL, &pool.spec), ..pool.clone() };
+        let pools = base.pools.iter().map(|(name, pool)| (name.clone(), stored(pool))).collect();
+        let unknown = "how many nodes there are, and which Karpenter runs: without a cluster, v1 is judged as for v1.12 \
+                       to v1.14 and v1beta1 as for v0.32 to v0.35";
+        Self { classes, desired: base.desired.clone(), pools, not_checked: vec![unknown.into()], ..Self::default() }
+    }
+}
