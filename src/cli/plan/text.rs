@@ -1,0 +1,124 @@
+//! A plan for a terminal, and the phrases that it shares with Markdown.
+
+use anstyle::{AnsiColor, Style};
+use serde_json::Value;
+
+use super::entry::{Action, Entry, Line};
+use super::report::Report;
+use crate::api::{Impact, PreflightCheck};
+use crate::cli::input::DESIRED;
+use crate::spec::redact::REDACTED;
+use crate::text::{self, one_line};
+
+pub fn render(report: &Report) -> String {
+    let paint = |style: Style, text: &str| format!("{style}{}{style:#}", one_line(text));
+    let colour = |colour: AnsiColor, text: &str| paint(colour.on_default(), text);
+    let mut lines = Vec::new();
+    for entry in report.entries() {
+        lines.push(paint(Style::new().bold(), &format!("{}: {}", title(entry), headline(entry))));
+        for line in entry.differences.iter().chain(entry.settings.iter().map(|setting| &setting.line)) {
+            let (sign, hue) = match (&line.before, &line.after) {
+                (None, _) => ('+', AnsiColor::Green),
+                (_, None) => ('-', AnsiColor::Red),
+                _ => ('~', AnsiColor::Yellow),
+            };
+            lines.push(colour(hue, &format!("  {sign} {}: {}", line.path, values(line))));
+        }
+        lines
+            .extend(entry.reasons.iter().map(|it| one_line(&format!("  {:?}: {}: {}", it.impact, it.path, it.reason))));
+        for (label, message) in notes(entry) {
+            lines.push(format!("  {} {}", colour(AnsiColor::Cyan, &format!("{label}:")), one_line(&message)));
+        }
+        lines.push(String::new());
+    }
+    lines.extend(report.not_checked.iter().map(|gap| one_line(&format!("Not checked: {gap}."))));
+    let alarm = AnsiColor::Red.on_default().bold();
+    lines.extend(
+        report
+            .not_judged
+            .iter()
+            .map(|it| paint(alarm, &format!("Not judged: {} {}: {}.", it.kind, it.name, it.reason))),
+    );
+    lines.push(format!("{} {}", report.tally(), report.verdict()));
+    for (label, entries) in report.attention() {
+        lines.push(paint(alarm, &format!("! {label}: {}", text::list(entries.into_iter().map(title)))));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// A DesiredNodeClass goes by its name alone.
+pub fn title(entry: &Entry) -> String {
+    if entry.kind == DESIRED.1 { entry.name.clone() } else { format!("{} {}", entry.kind, entry.name) }
+}
+
+pub fn headline(entry: &Entry) -> String {
+    let summary = &entry.summary;
+    match entry.action {
+        _ if !entry.accepted => summary.clone(),
+        Action::None if entry.impact != Impact::None => format!("apply, {summary}"),
+        Action::None if entry.settings.is_empty() => "no change".into(),
+        Action::None => "change of settings".into(),
+        Action::Adopt if entry.differences.is_empty() => "adopt, with no change".into(),
+        Action::Adopt => format!("adopt, {summary}"),
+        Action::Update => format!("update, {summary}"),
+        Action::Create if entry.impact == Impact::None => "create".into(),
+        Action::Create => format!("create, {summary}"),
+        Action::Delete if entry.impact == Impact::None => "delete".into(),
+        Action::Delete => format!("delete, {summary}"),
+    }
+}
+
+/// All else that there is to say of an entry, each with a label.
+pub fn notes(entry: &Entry) -> Vec<(String, String)> {
+    let mut notes = Vec::new();
+    if entry.kind != crate::cli::input::POOL.1 && !entry.by_node_pool.is_empty() {
+        notes.push(("NodePools".into(), pools(entry, str::to_owned)));
+    }
+    if entry.was_dry_run && entry.accepted && !entry.differences.is_empty() {
+        notes.push(("Dry run".into(), "accepted".into()));
+    }
+    match entry.preflight {
+        PreflightCheck::None => {}
+        PreflightCheck::Class => {
+            notes.push(("Pre-flight".into(), "Karpenter must first call a copy of the class ready".into()))
+        }
+        PreflightCheck::Node => {
+            notes.push(("Pre-flight".into(), "a node must first boot from a copy of the class".into()))
+        }
+    }
+    if entry.needs_approval {
+        notes.push((if entry.hold.is_some() { "Hash to approve" } else { "Approved" }.into(), entry.hash.clone()));
+    }
+    notes.extend(entry.hold.iter().map(|hold| (entry.label(hold), hold.message.clone())));
+    let losses = entry.settings.iter().filter_map(|it| Some(format!("{}: {}", it.line.path, it.weakens?)));
+    notes.extend(losses.map(|loss| ("Guard weakened".into(), loss)));
+    let is_said = |message: &str| entry.hold.as_ref().is_some_and(|hold| hold.message.contains(message));
+    let warnings = entry.warnings.iter().filter(|warning| !is_said(&warning.message));
+    notes.extend(warnings.map(|warning| (format!("Warning ({})", warning.reason), warning.message.clone())));
+    notes
+}
+
+/// The NodePools that lose nodes, those that lose most first.
+pub fn pools(entry: &Entry, quote: fn(&str) -> String) -> String {
+    let mut pools: Vec<_> = entry.by_node_pool.iter().collect();
+    pools.sort_by_key(|(_, nodes)| std::cmp::Reverse(**nodes));
+    text::list(
+        pools.into_iter().map(|(name, nodes)| quote(name) + &nodes.map(|n| format!(" ({n})")).unwrap_or_default()),
+    )
+}
+
+fn values(line: &Line) -> String {
+    match (changed_lines(line), line.before.as_ref().map(shown), line.after.as_ref().map(shown)) {
+        (Some(lines), ..) => format!("{lines} {REDACTED}"),
+        (_, Some(before), Some(after)) => format!("{before} -> {after}"),
+        (_, before, after) => before.or(after).unwrap_or_default(),
+    }
+}
+
+pub fn changed_lines(line: &Line) -> Option<String> {
+    line.lines.as_ref().map(|lines| format!("{} added, {} removed", text::count(lines.added, "line"), lines.removed))
+}
+
+pub fn shown(value: &Value) -> String {
+    if value == REDACTED { REDACTED.into() } else { text::clip(&value.to_string(), 2000) }
+}
