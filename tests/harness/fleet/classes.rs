@@ -1,0 +1,97 @@
+//! Several classes side by side in one fleet, each with a NodePool and workloads of its own name.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::objects::{is_deleted, is_true, name};
+use super::{Boot, Fleet};
+use crate::harness::{Api, until};
+
+pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
+
+impl Fleet {
+    /// Declares a class, with a NodePool that may replace `budget` nodes at once, and pods for `nodes` amd64 nodes.
+    pub fn populate(&self, class: &str, options: Value, nodes: usize, budget: &str) {
+        self.declare(class, json!({}), options);
+        self.set_budget(class, budget);
+        self.scale(class, "amd64", nodes);
+    }
+
+    pub fn set_budget(&self, class: &str, budget: &str) {
+        self.node_pool(class, class, json!({"disruption": {"budgets": [{"nodes": budget}]}}));
+    }
+
+    pub fn scale(&self, class: &str, arch: &str, nodes: usize) {
+        let selector = json!({"karpenter.sh/nodepool": class, "kubernetes.io/arch": arch});
+        self.workload(&format!("{class}-{arch}"), nodes, json!({"spec": {"nodeSelector": selector}}));
+    }
+
+    /// Like [`Self::steady`], and until the second in which the last claim was created is over. Creation times are
+    /// whole seconds, so the operator cannot tell a claim from just before a change from one just after.
+    #[track_caller]
+    pub fn established(&self, count: usize) {
+        self.steady(count);
+        let newest = self.claims().iter().map(created).max().unwrap_or_default();
+        until(Timestamp::now, |now| now.as_second() > newest.as_second());
+    }
+
+    /// Publishes a release of AL2023 whose amd64 machines go wrong so, and returns the edit that selects it.
+    pub fn release_ami(&self, version: &str, boot: Option<Boot>) -> Value {
+        let alias = format!("al2023@{version}");
+        self.aws(|aws| {
+            let [amd64, _] = aws.publish(&alias);
+            boot.into_iter().for_each(|boot| aws.fail(&amd64, boot));
+        });
+        json!({"amiSelectorTerms": [{"alias": alias}]})
+    }
+
+    pub fn claims_of(&self, class: &str) -> Vec<Value> {
+        self.claims().into_iter().filter(|claim| claim["spec"]["nodeClassRef"]["name"] == class).collect()
+    }
+
+    /// The names of the class's claims that are initialized, not drifted and not being deleted.
+    pub fn current(&self, class: &str) -> Vec<String> {
+        let is_current =
+            |claim: &&Value| is_true(claim, "Initialized") && !is_true(claim, "Drifted") && !is_deleted(claim);
+        self.claims_of(class).iter().filter(is_current).map(|claim| name(claim).into()).collect()
+    }
+
+    /// Deletes every claim but `nodes`, as a person must delete those that are stuck after a way back. Karpenter may
+    /// answer with a spare node, for as long as it has not given up the replacement, so that goes too.
+    #[track_caller]
+    pub fn shrink_to(&self, nodes: &[String]) {
+        let unsettled = || {
+            let (kept, others): (Vec<_>, Vec<_>) =
+                self.claims().into_iter().partition(|claim| nodes.iter().any(|node| node == name(claim)));
+            for claim in &others {
+                let _ = self.api.delete(&Api::url(claim));
+            }
+            others.len() + kept.iter().filter(|claim| is_true(claim, "DisruptionReason")).count()
+        };
+        until(unsettled, |count| *count == 0);
+        self.established(nodes.len());
+    }
+
+    /// The classes and claims of the pre-flights for `class`.
+    pub fn scratch(&self, class: &str) -> Vec<Value> {
+        let labelled = |url: String| self.api.list(&format!("{url}?labelSelector={PREFLIGHT_LABEL}%3D{class}"));
+        [self.classes(), self.nodes("nodeclaims")].into_iter().flat_map(labelled).collect()
+    }
+
+    /// Waits for a scratch claim of `class` that has this condition, and returns it.
+    #[track_caller]
+    pub fn scratch_claim(&self, class: &str, type_: &str) -> Value {
+        let find = || self.scratch(class).into_iter().find(|object| is_true(object, type_) && !is_deleted(object));
+        until(find, Option::is_some).unwrap()
+    }
+
+    /// Merges into `spec.rollout`. A test shortens a time limit this way once it has seen the state that is to outlast
+    /// it, so that a slow machine never passes for a bad one.
+    pub fn set_rollout(&self, class: &str, rollout: Value) {
+        self.api.merge("git", &self.dnc_url(class), &json!({"spec": {"rollout": rollout}})).unwrap();
+    }
+}
+
+pub fn created(object: &Value) -> Timestamp {
+    object["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap()
+}
