@@ -11,7 +11,8 @@ spec:
     spec:
       role: KarpenterNodeRole-prod
       amiSelectorTerms:
-        - alias: al2023@v20250915
+        # Use one that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
+        - alias: al2023@v20240807
       subnetSelectorTerms:
         - tags:
             karpenter.sh/discovery: prod

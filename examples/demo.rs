@@ -1,5 +1,5 @@
-//! `cargo run --example demo` shows the lost field and its cure on a real API server.
-//! With `-- --keep` the cluster stays up for your own manifests.
+//! `cargo run --example demo` shows two things on a real API server: a lost field and its cure, and a bad AMI that is
+//! stopped at pre-flight. With `-- --keep` the first cluster stays up for your own manifests.
 
 #[path = "../tests/harness/mod.rs"]
 mod harness;
@@ -7,9 +7,9 @@ mod harness;
 use std::process::ExitCode;
 
 use clap::Parser;
-use harness::{Release, Value, World, assets, json, until};
+use harness::{Boot, Fleet, Operator, Release, Value, World, assets, condition, json, until};
 
-/// Shows kubelet.clusterDNS being lost, and nodeclass-keeper ending that
+/// Shows nodeclass-keeper ending the loss of kubelet.clusterDNS, and stopping a bad AMI
 #[derive(Parser)]
 struct Options {
     /// Keep the cluster and the operator running afterwards, and print a KUBECONFIG
@@ -24,6 +24,29 @@ fn main() -> ExitCode {
     }
     let options = Options::parse();
 
+    let (world, operator) = a_lost_field();
+    a_bad_ami();
+
+    if !options.keep {
+        println!("\nTo try your own manifests: cargo run --example demo -- --keep");
+        return ExitCode::SUCCESS;
+    }
+    world.karpenter().node_pool("default", "default", json!({}));
+    ["one", "two"].iter().for_each(|name| drop(world.karpenter().launch(name, "default", "default")));
+    println!("\nIn the first cluster, the class `default` now has two NodeClaims, which stay until you delete them.");
+    println!("The cluster runs until Ctrl-C. In another terminal:\n");
+    println!("   export KUBECONFIG={}", world.admin_kubeconfig().display());
+    println!("   export PATH=\"$PATH:{}\"", assets::binary("kubectl").parent().unwrap().display());
+    println!("   kubectl apply -f examples/gpu.yaml && kubectl get dnc");
+    println!("   cargo run -q -- plan -f examples/default.yaml");
+    println!("   curl -s http://{}/metrics", operator.address);
+    loop {
+        world.karpenter().tend();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+}
+
+fn a_lost_field() -> (World, Operator) {
     println!("Starting etcd and kube-apiserver on loopback. They and the operator are real.");
     println!("Karpenter and AWS are not running. Standing in for Karpenter 1.0 are its CRDs (small copies, unless");
     println!("KARPENTER_CRDS is set), a conversion webhook that loses `kubelet` as Karpenter's does, and its stamps.");
@@ -64,22 +87,37 @@ fn main() -> ExitCode {
     {
         println!("   Metric  {line}");
     }
+    (world, operator)
+}
 
-    if !options.keep {
-        println!("\nTo try your own manifests: cargo run --example demo -- --keep");
-        return ExitCode::SUCCESS;
-    }
-    world.karpenter().node_pool("default", "default", json!({}));
-    ["one", "two"].iter().for_each(|name| drop(world.karpenter().launch(name, "default", "default")));
-    println!("\nThe class `default` now has two NodeClaims, which stay until you delete them.");
-    println!("The cluster runs until Ctrl-C. In another terminal:\n");
-    println!("   export KUBECONFIG={}", world.admin_kubeconfig().display());
-    println!("   export PATH=\"$PATH:{}\"", assets::binary("kubectl").parent().unwrap().display());
-    println!("   kubectl apply -f examples/gpu.yaml && kubectl get dnc");
-    println!("   cargo run -q -- plan -f examples/default.yaml");
-    println!("   curl -s http://{}/metrics", operator.address);
-    loop {
-        world.karpenter().tend();
-        std::thread::sleep(std::time::Duration::from_millis(500));
-    }
+fn a_bad_ami() {
+    println!("\nA second cluster. Karpenter 1.14, EC2 and the kubelets are stand-ins that launch and replace nodes.");
+    let fleet = Fleet::stand_in();
+    fleet.apply_file("deploy/preflight/rbac.yaml");
+    let _operator = fleet.operator();
+    let options = json!({"rollout": {"preflight": {"check": "Node"}}});
+    let describe = || {
+        let class = fleet.class("web");
+        let (alias, generation) = (&class["spec"]["amiSelectorTerms"][0]["alias"], &class["metadata"]["generation"]);
+        let nodes = fleet.current("web");
+        println!("   class: {alias}, generation {generation}; {} nodes are ready and not drifted", nodes.len());
+        (class["spec"].clone(), nodes)
+    };
+
+    println!("\n4. The class `web` has five nodes, and rollout.preflight.check: Node.");
+    fleet.populate("web", options.clone(), 5, "100%");
+    fleet.steady(5);
+    let before = describe();
+
+    println!("\n5. The template moves to an AMI whose nodes never join. joinTimeout is cut from 10m to 5s.");
+    fleet.declare("web", fleet.release_ami("v20251001", Some(Boot::NeverRegisters)), options);
+    let claim = fleet.scratch_claim("web", "Launched");
+    println!("   scratch NodeClaim {} boots {}", claim["metadata"]["name"], claim["status"]["imageID"]);
+    fleet.set_rollout("web", json!({"joinTimeout": "5s"}));
+    let dnc = fleet.synced("web", "PreflightFailed");
+    println!("   PreflightFailed: {}", condition(&dnc, "Synced")["message"].as_str().unwrap());
+
+    println!("\n6. The scratch class and its node are gone, and the fleet is untouched.");
+    until(|| fleet.scratch("web"), Vec::is_empty);
+    assert_eq!(describe(), before);
 }

@@ -13,6 +13,7 @@ spec:
     spec:
       role: KarpenterNodeRole-prod
       amiSelectorTerms:
+        # Use one that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
         - alias: bottlerocket@v1.47.0
       subnetSelectorTerms:
         - tags:

@@ -8,13 +8,18 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
 mod api;
+mod checks;
 mod cli;
 mod cluster;
 mod controller;
 mod decide;
+#[cfg(all(test, feature = "rig-tests"))]
+#[path = "../tests/harness/mod.rs"]
+mod harness;
 mod karpenter;
 mod ownership;
 mod spec;
+mod sync;
 mod telemetry;
 mod text;
 

@@ -33,7 +33,27 @@ pub fn clip(text: &str, bytes: usize) -> String {
 
 /// `text` with control characters spelled out, so that it can neither break a line nor drive a terminal.
 pub fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let shown =
+        |c: char| if c.is_control() || is_deceptive(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(shown).collect()
+}
+
+/// Whether `c` cannot be seen, yet reorders, breaks or hides in the text around it. With U+202E a reviewer reads
+/// another value than the one that is applied.
+pub fn is_deceptive(c: char) -> bool {
+    matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+/// The same JSON, with the characters escaped that JSON allows raw and that a terminal would act on.
+pub fn visible_json(json: &str) -> String {
+    let mut visible = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_deceptive(c) || ('\u{7f}'..='\u{9f}').contains(&c) {
+            true => visible.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => visible.push(c),
+        }
+    }
+    visible
 }
 
 #[cfg(test)]
@@ -46,5 +66,11 @@ mod tests {
         assert_eq!(list(1..=10), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
         assert_eq!(clip("ééééé", 8), "éé…");
         assert_eq!(one_line("a\n\u{1b}[0m"), "a\\n\\u{1b}[0m");
+    }
+
+    #[test]
+    fn text_direction_controls_are_spelled_out() {
+        assert_eq!(one_line("a\u{202e}b\u{2066}é"), "a\\u{202e}b\\u{2066}é");
+        assert_eq!(visible_json("\"a\u{202e}\u{7f}é\""), "\"a\\u202e\\u007fé\"");
     }
 }

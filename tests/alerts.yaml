@@ -61,7 +61,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: a, severity: warning}
             exp_annotations:
-              summary: EC2NodeClass a differs from its template, and mode Observe does not repair it.
+              summary: EC2NodeClass a differs from its template, and is not repaired while it is paused.
               runbook: docs/runbook.md#nodeclassdiverged
   - name: ClassTerminating fires once it has lasted
     interval: 1m
@@ -134,3 +134,184 @@ tests:
             exp_annotations:
               summary: No nodeclass-keeper replica leads, so no EC2NodeClass is being repaired.
               runbook: docs/runbook.md#nodeclasskeepernoleader
+  - name: An operator that was never scraped is no leader
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - alertname: NodeClassKeeperNoLeader
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No nodeclass-keeper replica leads, so no EC2NodeClass is being repaired.
+              runbook: docs/runbook.md#nodeclasskeepernoleader
+  - name: Nodes that do not join page at once, and hide no other problem
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_nodes_healthy{nodeclass="a"}', values: 1x4 0x30}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="a"}', values: 0x4 1x30}
+      - {series: 'nodeclass_keeper_synced{nodeclass="a"}', values: 1x35}
+      - {series: 'nodeclass_keeper_nodes_healthy{nodeclass="invalid"}', values: 0x35}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="invalid"}', values: 1x35}
+      - {series: 'nodeclass_keeper_synced{nodeclass="invalid"}', values: 0x35}
+    alert_rule_test:
+      - alertname: NodeClassNodesNotJoining
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {nodeclass: invalid, severity: critical}
+            exp_annotations:
+              summary: New nodes of EC2NodeClass invalid do not join the cluster.
+              runbook: docs/runbook.md#nodeclassnodesnotjoining
+      - alertname: NodeClassNodesNotJoining
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {nodeclass: a, severity: critical}
+            exp_annotations:
+              summary: New nodes of EC2NodeClass a do not join the cluster.
+              runbook: docs/runbook.md#nodeclassnodesnotjoining
+          - exp_labels: {nodeclass: invalid, severity: critical}
+            exp_annotations:
+              summary: New nodes of EC2NodeClass invalid do not join the cluster.
+              runbook: docs/runbook.md#nodeclassnodesnotjoining
+      - alertname: NodeClassStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {nodeclass: invalid, severity: warning}
+            exp_annotations:
+              summary: DesiredNodeClass invalid needs a person. Its Ready condition says why.
+              runbook: docs/runbook.md#nodeclassstalled
+  - name: A class that is not ready pages only if it is in use and stays so
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_class_ready{nodeclass="pooled"}', values: 0x20}
+      - {series: 'nodeclass_keeper_node_pools{nodeclass="pooled"}', values: 1x20}
+      - {series: 'nodeclass_keeper_nodes{nodeclass="pooled"}', values: 0x20}
+      - {series: 'nodeclass_keeper_class_ready{nodeclass="standalone"}', values: 0x20}
+      - {series: 'nodeclass_keeper_node_pools{nodeclass="standalone"}', values: 0x20}
+      - {series: 'nodeclass_keeper_nodes{nodeclass="standalone"}', values: 1x20}
+      - {series: 'nodeclass_keeper_class_ready{nodeclass="unused"}', values: 0x20}
+      - {series: 'nodeclass_keeper_node_pools{nodeclass="unused"}', values: 0x20}
+      - {series: 'nodeclass_keeper_nodes{nodeclass="unused"}', values: 0x20}
+      - {series: 'nodeclass_keeper_class_ready{nodeclass="passing"}', values: 0x1 1x19}
+      - {series: 'nodeclass_keeper_node_pools{nodeclass="passing"}', values: 1x20}
+      - {series: 'nodeclass_keeper_nodes{nodeclass="passing"}', values: 5x20}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="pooled"}', values: 1x20}
+      - {series: 'nodeclass_keeper_synced{nodeclass="pooled"}', values: 1x20}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="unused"}', values: 1x20}
+      - {series: 'nodeclass_keeper_synced{nodeclass="unused"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: NodeClassNotReady, eval_time: 2m, exp_alerts: []}
+      - alertname: NodeClassNotReady
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {nodeclass: pooled, severity: critical}
+            exp_annotations:
+              summary: Karpenter does not call EC2NodeClass pooled ready, so it launches no nodes.
+              runbook: docs/runbook.md#nodeclassnotready
+          - exp_labels: {nodeclass: standalone, severity: critical}
+            exp_annotations:
+              summary: Karpenter does not call EC2NodeClass standalone ready, so it launches no nodes.
+              runbook: docs/runbook.md#nodeclassnotready
+      - alertname: NodeClassStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {nodeclass: unused, severity: warning}
+            exp_annotations:
+              summary: DesiredNodeClass unused needs a person. Its Ready condition says why.
+              runbook: docs/runbook.md#nodeclassstalled
+  - name: An abort pages at once, also behind a graver reason
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_held{nodeclass="a", reason="Aborted"}', values: 1x20}
+      - {series: 'nodeclass_keeper_sync_state{nodeclass="a", reason="Aborted"}', values: 1x20}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="a"}', values: 1x20}
+      - {series: 'nodeclass_keeper_held{nodeclass="b", reason="Aborted"}', values: 1x20}
+      - {series: 'nodeclass_keeper_sync_state{nodeclass="b", reason="Contested"}', values: 1x20}
+      - {series: 'nodeclass_keeper_held{nodeclass="c", reason="Preflight"}', values: 1x20}
+    alert_rule_test:
+      - alertname: NodeClassChangeAborted
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {nodeclass: a, severity: critical}
+            exp_annotations:
+              summary: A change to EC2NodeClass a was aborted, and its template still asks for it.
+              runbook: docs/runbook.md#nodeclasschangeaborted
+          - exp_labels: {nodeclass: b, severity: critical}
+            exp_annotations:
+              summary: A change to EC2NodeClass b was aborted, and its template still asks for it.
+              runbook: docs/runbook.md#nodeclasschangeaborted
+      - {alertname: NodeClassStalled, eval_time: 20m, exp_alerts: []}
+  - name: A change that awaits approval over a weekend raises nothing
+    interval: 4m
+    input_series:
+      - {series: 'nodeclass_keeper_held{nodeclass="a", reason="AwaitingApproval"}', values: 1x1500}
+      - {series: 'nodeclass_keeper_sync_state{nodeclass="a", reason="AwaitingApproval"}', values: 1x1500}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="a"}', values: 1x1500}
+      - {series: 'nodeclass_keeper_synced{nodeclass="a"}', values: 0x1500}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="a"}', values: 0x1500}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="a"}', values: 0x1500}
+    alert_rule_test:
+      - {alertname: NodeClassStalled, eval_time: 3d, exp_alerts: []}
+      - {alertname: NodeClassRolloutStuck, eval_time: 3d, exp_alerts: []}
+      - {alertname: NodeClassAwaitingApproval, eval_time: 3d, exp_alerts: []}
+      - alertname: NodeClassAwaitingApproval
+        eval_time: 4d
+        exp_alerts:
+          - exp_labels: {nodeclass: a, severity: info}
+            exp_annotations:
+              summary: A change to EC2NodeClass a has awaited approval for four days.
+              runbook: docs/runbook.md#nodeclassawaitingapproval
+  - name: Waiting for a budget's window is not being stuck
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="waiting"}', values: 0x180}
+      - {series: 'nodeclass_keeper_synced{nodeclass="waiting"}', values: 1x180}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="waiting"}', values: 5x180}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="waiting"}', values: 5x180}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="partly"}', values: 0x180}
+      - {series: 'nodeclass_keeper_synced{nodeclass="partly"}', values: 1x180}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="partly"}', values: 5x180}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="partly"}', values: 3x180}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="unnoticed"}', values: 0x180}
+      - {series: 'nodeclass_keeper_synced{nodeclass="unnoticed"}', values: 1x180}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="unnoticed"}', values: 0x180}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="unnoticed"}', values: 0x180}
+    alert_rule_test:
+      - alertname: NodeClassRolloutStuck
+        eval_time: 170m
+        exp_alerts:
+          - exp_labels: {nodeclass: partly, severity: warning}
+            exp_annotations:
+              summary: Stale nodes of EC2NodeClass partly are not being replaced.
+              runbook: docs/runbook.md#nodeclassrolloutstuck
+          - exp_labels: {nodeclass: unnoticed, severity: warning}
+            exp_annotations:
+              summary: Stale nodes of EC2NodeClass unnoticed are not being replaced.
+              runbook: docs/runbook.md#nodeclassrolloutstuck
+  - name: A window of one hour in which no node goes is being stuck
+    # The change comes after 4 h, and the window opens after 10 h and 34 h.
+    interval: 4m
+    input_series:
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="stuck"}', values: 1x59 0x600}
+      - {series: 'nodeclass_keeper_synced{nodeclass="stuck"}', values: 1x660}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="stuck"}', values: 0x59 5x600}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="stuck"}', values: 0x59 5x89 0x14 5x344 0x14 5x135}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="slow"}', values: 1x59 0x600}
+      - {series: 'nodeclass_keeper_synced{nodeclass="slow"}', values: 1x660}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="slow"}', values: 0x59 5x94 4x364 3x140}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="slow"}', values: 0x59 5x89 0x14 4x344 0x14 3x135}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="weekly"}', values: 1x59 0x600}
+      - {series: 'nodeclass_keeper_synced{nodeclass="weekly"}', values: 1x660}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="weekly"}', values: 0x59 5x600}
+      - {series: 'nodeclass_keeper_nodes_awaiting_window{nodeclass="weekly"}', values: 0x59 5x600}
+    alert_rule_test:
+      - {alertname: NodeClassRolloutStuck, eval_time: 29h, exp_alerts: []}
+      - alertname: NodeClassRolloutStuck
+        eval_time: 31h
+        exp_alerts: &stuck
+          - exp_labels: {nodeclass: stuck, severity: warning}
+            exp_annotations:
+              summary: Stale nodes of EC2NodeClass stuck are not being replaced.
+              runbook: docs/runbook.md#nodeclassrolloutstuck
+      - {alertname: NodeClassRolloutStuck, eval_time: 34h36m, exp_alerts: *stuck}
+      - {alertname: NodeClassRolloutStuck, eval_time: 43h, exp_alerts: *stuck}

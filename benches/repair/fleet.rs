@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::harness::{Operator, Process, Recording, Release, Value, World, condition, json, merged, within};
-use crate::{SAMPLES, quantiles};
 
 pub const LONG: Duration = Duration::from_secs(1200);
 
@@ -19,7 +18,7 @@ pub enum Contender {
 pub struct Fleet {
     pub world: World,
     pub classes: usize,
-    claims: usize,
+    pub claims: usize,
     contender: Contender,
     next: AtomicUsize,
 }
@@ -40,22 +39,22 @@ pub fn spread(indexes: std::ops::Range<usize>, job: impl Fn(usize) + Sync) {
 
 impl Fleet {
     pub fn new(contender: Contender, classes: usize, claims: usize) -> Self {
-        let mut fleet = Self { world: World::new(Release::V1_14), classes: 0, claims: 0, contender, next: 0.into() };
-        fleet.grow(classes, claims);
+        let fleet = Self { world: World::new(Release::V1_14), classes, claims, contender, next: 0.into() };
+        fleet.fill();
         fleet
     }
 
-    /// Adds classes and NodeClaims up to these numbers, and leaves every class kept and stamped.
-    pub fn grow(&mut self, classes: usize, claims: usize) {
-        let world = &self.world;
+    /// Leaves every class kept and stamped.
+    fn fill(&self) {
+        let Self { ref world, classes, claims, .. } = *self;
         let contender = self.spawn();
-        spread(self.classes..classes, |index| self.declare(&name(index)));
+        spread(0..classes, |index| self.declare(&name(index)));
         spread(0..classes, |index| {
             within(LONG, || world.class(&name(index)).is_object().then_some(()).ok_or("no class".into()));
             world.karpenter().stamp(&name(index));
         });
         drop(contender);
-        spread(self.claims..claims, |index| self.launch(index, &world.class(&name(index % classes))));
+        spread(0..claims, |index| self.launch(index, &world.class(&name(index % classes))));
         if self.contender == Contender::Keeper {
             let _keeper = self.spawn();
             let settled = |dnc: &Value| condition(dnc, "Ready")["status"] == "True";
@@ -66,7 +65,6 @@ impl Fleet {
                 (all.iter().all(settled) && nodes == claims as u64).then_some(()).ok_or("not ready".into())
             });
         }
-        (self.classes, self.claims) = (classes, claims);
     }
 
     pub fn declare(&self, name: &str) {
@@ -92,7 +90,7 @@ impl Fleet {
         self.set_drifted(index, false);
     }
 
-    fn set_drifted(&self, index: usize, drifted: bool) {
+    pub fn set_drifted(&self, index: usize, drifted: bool) {
         let types = ["Launched", "Registered", "Initialized", "ConsistentStateFound", "Ready", "Drifted"];
         let condition = |type_| json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
         let room = json!({"cpu": "16", "memory": "62Gi", "ephemeral-storage": "50Gi", "pods": "234"});
@@ -165,47 +163,5 @@ impl Fleet {
                 .map(|repaired| *repaired - arrivals[&generation])
                 .ok_or("not repaired".into())
         })
-    }
-
-    /// The median time that the API server took over the latest writes to classes, by its audit log.
-    pub fn time_in_server(&self) -> Duration {
-        let requests = self.world.read_audit(|entry| entry).into_iter().rev();
-        let writes = requests.filter(|r| r["verb"] == "patch" && r["objectRef"]["resource"] == "ec2nodeclasses");
-        let time = |stamp: &Value| stamp.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-        let took = |r: Value| time(&r["stageTimestamp"]).duration_since(time(&r["requestReceivedTimestamp"]));
-        quantiles(writes.take(SAMPLES).map(|r| took(r).unsigned_abs()).collect())[0]
-    }
-
-    /// Runs `measure` during 50 NodeClaim updates a second, with 10 invalid templates and one fight.
-    pub fn under_load<T>(&self, measure: impl FnOnce() -> T) -> T {
-        let world = &self.world;
-        (0..10).for_each(|n| world.declare(&format!("invalid-{n}"), json!({"kubelet": {"clusterDns": []}}), json!({})));
-        self.declare("fought");
-        within(LONG, || world.class("fought").is_object().then_some(()).ok_or("no class".into()));
-        let done = AtomicBool::new(false);
-        let every = |period: Duration, job: &dyn Fn(usize)| {
-            let start = Instant::now();
-            for tick in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
-                job(tick);
-                std::thread::sleep((period * (tick as u32 + 1)).saturating_sub(start.elapsed()));
-            }
-        };
-        let result = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                every(Duration::from_millis(20), &|tick| {
-                    self.set_drifted(tick % self.claims, (tick / self.claims).is_multiple_of(2))
-                })
-            });
-            scope.spawn(|| {
-                every(Duration::from_millis(200), &|_| drop(world.damage("fought", json!({"tags": {"team": "rival"}}))))
-            });
-            let result = measure();
-            done.store(true, Ordering::Relaxed);
-            result
-        });
-        for name in (0..10).map(|n| format!("invalid-{n}")).chain(["fought".into()]) {
-            world.api.delete(&world.dnc_url(&name)).unwrap();
-        }
-        result
     }
 }

@@ -1,19 +1,31 @@
-//! `cargo bench` measures the operator beside a bare loop, on real API servers. It takes about a quarter of an hour.
-//! `cargo bench -- small` runs only the part with 100 classes. It reads memory from /proc, and so needs Linux.
+//! `cargo bench` measures the operator beside a bare loop, on real API servers. It takes about twenty minutes.
+//! `-- small` or `-- large` runs the part with 100 or 1,000 classes, and `-- status` or `-- plan` measures that command.
+//! It reads memory from /proc, and so needs Linux.
 
 mod baseline;
+mod figures;
 mod fleet;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+mod load;
+mod plan;
+mod profile;
+mod status;
 
 use std::time::{Duration, Instant};
 
+use figures::{SAMPLES, compare, quantiles};
 use fleet::{Contender, Fleet, LONG, name, spread};
 use harness::{Operator, Process, json, within};
+use load::Load;
+use profile::Profile;
 
 /// Far enough apart that no class is repaired five times in a minute, which would be a fight.
 const PAUSE: Duration = Duration::from_millis(60);
-const SAMPLES: usize = 500;
+/// The operator writes status and an Event 100 ms after a repair. That must not fall into the baseline's sample.
+const AFTERMATH: Duration = Duration::from_millis(130);
+/// Under load the contenders take turns of this many samples, since two loads at once would measure the machine.
+const TURN: usize = 50;
 
 fn main() {
     let has = |word: &str| std::env::args().any(|argument| argument == word);
@@ -21,21 +33,22 @@ fn main() {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         return runtime.block_on(async { baseline::run(kube::Client::try_default().await.unwrap()).await });
     }
-    let (mut ours, theirs) = (Fleet::new(Contender::Keeper, 100, 1000), Fleet::new(Contender::Baseline, 100, 1000));
-    println!("Kubernetes {}", ours.world.api.get("/version")["gitVersion"]);
-    let small = small(&ours, &theirs);
-    drop(theirs);
+    if has("plan") {
+        return plan::run();
+    }
+    if has("status") {
+        return status::run();
+    }
+    if !has("large") {
+        small(&Fleet::new(Contender::Keeper, 100, 1000), &Fleet::new(Contender::Baseline, 100, 1000));
+    }
     if !has("small") {
-        ours.grow(500, 5000);
-        println!("500 classes, 5,000 NodeClaims\n  start-up {:.2?}", ours.start_keeper().1);
-        ours.grow(1000, 10_000);
-        large(&ours, small);
+        large(&Fleet::new(Contender::Keeper, 1000, 10_000));
     }
 }
 
-/// Returns the operator's median.
-fn small(ours: &Fleet, theirs: &Fleet) -> Duration {
-    println!("100 classes, 1,000 NodeClaims");
+fn small(ours: &Fleet, theirs: &Fleet) {
+    println!("100 classes, 1,000 NodeClaims; Kubernetes {}", ours.world.api.get("/version")["gitVersion"]);
     let bare = theirs.start_baseline();
     let before = ours.world.audit().len();
     let (operator, start_up) = ours.start_keeper();
@@ -44,38 +57,44 @@ fn small(ours: &Fleet, theirs: &Fleet) -> Duration {
     println!("  start-up {start_up:.2?}; writes in the 35 s after it: {writes}");
 
     // In turns, so that both meet the same noise.
-    let before = ours.world.audit().len();
     let watches = [ours, theirs].map(|fleet| fleet.world.api.record(&fleet.world.classes()));
-    let turn = |_| (sample(ours, &watches[0], PAUSE), sample(theirs, &watches[1], PAUSE));
+    let profile =
+        || [("operator", Profile::start(ours, &operator.process)), ("baseline", Profile::start(theirs, &bare))];
+    let turn = |_| {
+        let first = sample(ours, &watches[0]);
+        std::thread::sleep(AFTERMATH);
+        (first, sample(theirs, &watches[1]))
+    };
+    let profiles = profile();
     let (quiet, bare_quiet): (Vec<_>, Vec<_>) = (0..SAMPLES).map(turn).unzip();
-    let to_classes = |request: &&String| request.contains("/ec2nodeclasses/") || request.starts_with("get ");
-    let requests = ours.world.audit()[before..].iter().filter(to_classes).count();
-    println!("  requests for each repair, status and Event aside: {:.2}", requests as f64 / SAMPLES as f64);
-    let median = compare("quiet", quiet, bare_quiet);
-    let [ours_inside, theirs_inside] = [ours, theirs].map(Fleet::time_in_server);
-    println!("  of that, inside the API server: {ours_inside:.2?}; baseline {theirs_inside:.2?}");
+    compare("quiet", quiet, bare_quiet);
+    profiles.into_iter().for_each(|(label, profile)| profile.print(label));
 
-    let loaded =
-        |fleet: &Fleet, watch| fleet.under_load(|| (0..SAMPLES).map(|_| sample(fleet, watch, 2 * PAUSE)).collect());
-    compare("under load", loaded(ours, &watches[0]), loaded(theirs, &watches[1]));
+    let loads = [ours, theirs].map(Load::on);
+    let turn = |fleet: &Fleet, side: usize| -> Vec<_> {
+        loads[side].during(|| (0..TURN).map(|_| sample(fleet, &watches[side])).collect())
+    };
+    let profiles = profile();
+    let (loaded, bare_loaded): (Vec<_>, Vec<_>) = (0..SAMPLES / TURN).map(|_| (turn(ours, 0), turn(theirs, 1))).unzip();
+    compare("under load", loaded.concat(), bare_loaded.concat());
+    profiles.into_iter().for_each(|(label, profile)| profile.print(label));
     operator.metrics();
     println!("  peak memory {:.1} MiB; baseline {:.1} MiB", memory(&operator.process, "VmHWM"), memory(&bare, "VmHWM"));
-    median
 }
 
-fn large(fleet: &Fleet, small_median: Duration) {
+fn large(fleet: &Fleet) {
     println!("1,000 classes, 10,000 NodeClaims");
     let (operator, start_up) = fleet.start_keeper();
     println!("  start-up {start_up:.2?}");
     let watch = fleet.world.api.record(&fleet.world.classes());
-    let [median, p99] = quantiles((0..SAMPLES).map(|_| sample(fleet, &watch, 2 * PAUSE)).collect());
-    println!(
-        "  median {median:.2?} ({:.2} times that of 100 classes), p99 {p99:.2?}",
-        median.div_duration_f64(small_median)
-    );
+    let [median, p99] = quantiles((0..SAMPLES / 2).map(|_| sample(fleet, &watch)).collect());
+    println!("  median {median:.2?}, p99 {p99:.2?}");
     operator.metrics();
     println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
     drop(watch);
+    let [median, longest] = quantiles(load::time_to_show_failures(fleet));
+    println!("  a failed NodeClaim shows in status, under churn: median {median:.2?}, longest {longest:.2?}");
+    println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
     soak(fleet, &operator);
 }
 
@@ -106,29 +125,20 @@ fn soak(fleet: &Fleet, operator: &Operator) {
     println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
 }
 
-fn sample(fleet: &Fleet, watch: &harness::Recording, pause: Duration) -> Duration {
+fn sample(fleet: &Fleet, watch: &harness::Recording) -> Duration {
     // Uneven, so that samples do not fall in step with any timer.
-    std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64()));
+    std::thread::sleep(PAUSE.mul_f64(0.5 + fastrand::f64()));
     fleet.damage_one(watch)
-}
-
-fn compare(label: &str, ours: Vec<Duration>, theirs: Vec<Duration>) -> Duration {
-    let (ours, theirs) = (quantiles(ours), quantiles(theirs));
-    for ((what, ours), theirs) in ["median", "p99"].into_iter().zip(ours).zip(theirs) {
-        println!("  {label}, {what}: {ours:.2?}; baseline {theirs:.2?}; ratio {:.2}", ours.div_duration_f64(theirs));
-    }
-    ours[0]
-}
-
-/// The median and the 99th percentile.
-fn quantiles(mut times: Vec<Duration>) -> [Duration; 2] {
-    times.sort();
-    [50, 99].map(|percent| times[times.len() * percent / 100])
 }
 
 /// A line of /proc/PID/status, in MiB.
 fn memory(process: &Process, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    try_memory(process, field).unwrap()
+}
+
+/// None once the process has ended.
+fn try_memory(process: &Process, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

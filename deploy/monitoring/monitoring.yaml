@@ -113,11 +113,46 @@ data:
           ]
         },
         {
-          "id": 5,
+          "id": 11,
           "type": "timeseries",
-          "title": "Re-assertions",
+          "title": "Drift by NodePool and cause",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
           "gridPos": {"x": 0, "y": 4, "w": 12, "h": 8},
+          "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "max by (nodepool, reason) (nodeclass_keeper_drift{nodeclass=~\"$nodeclass\"})",
+              "legendFormat": "{{nodepool}} {{reason}}"
+            }
+          ]
+        },
+        {
+          "id": 12,
+          "type": "timeseries",
+          "title": "New nodes",
+          "datasource": {"type": "prometheus", "uid": "${datasource}"},
+          "gridPos": {"x": 12, "y": 4, "w": 12, "h": 8},
+          "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "max by (nodeclass) (nodeclass_keeper_nodes_joining{nodeclass=~\"$nodeclass\"})",
+              "legendFormat": "{{nodeclass}} joining"
+            },
+            {
+              "refId": "B",
+              "expr": "max by (nodeclass) (nodeclass_keeper_nodes_failed{nodeclass=~\"$nodeclass\"})",
+              "legendFormat": "{{nodeclass}} failed"
+            }
+          ]
+        },
+        {
+          "id": 5,
+          "type": "timeseries",
+          "title": "Repairs",
+          "datasource": {"type": "prometheus", "uid": "${datasource}"},
+          "gridPos": {"x": 0, "y": 12, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
           "targets": [
             {
@@ -132,7 +167,7 @@ data:
           "type": "timeseries",
           "title": "Classes by sync state",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 12, "y": 4, "w": 12, "h": 8},
+          "gridPos": {"x": 12, "y": 12, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
           "targets": [
             {
@@ -147,7 +182,7 @@ data:
           "type": "timeseries",
           "title": "Rollouts",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 0, "y": 12, "w": 12, "h": 8},
+          "gridPos": {"x": 0, "y": 20, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
           "targets": [
             {
@@ -159,6 +194,11 @@ data:
               "refId": "B",
               "expr": "max by (nodeclass) (nodeclass_keeper_nodes_drifted{nodeclass=~\"$nodeclass\"})",
               "legendFormat": "{{nodeclass}} drifted"
+            },
+            {
+              "refId": "C",
+              "expr": "max by (nodeclass) (nodeclass_keeper_nodes_awaiting_window{nodeclass=~\"$nodeclass\"})",
+              "legendFormat": "{{nodeclass}} awaiting a window"
             }
           ]
         },
@@ -167,7 +207,7 @@ data:
           "type": "timeseries",
           "title": "Warnings",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 12, "y": 12, "w": 12, "h": 8},
+          "gridPos": {"x": 12, "y": 20, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "none"}, "overrides": []},
           "targets": [
             {
@@ -182,7 +222,7 @@ data:
           "type": "timeseries",
           "title": "Errors",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 0, "y": 20, "w": 12, "h": 8},
+          "gridPos": {"x": 0, "y": 28, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "ops"}, "overrides": []},
           "targets": [
             {
@@ -197,7 +237,7 @@ data:
           "type": "timeseries",
           "title": "Pass duration",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 12, "y": 20, "w": 12, "h": 8},
+          "gridPos": {"x": 12, "y": 28, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "s"}, "overrides": []},
           "targets": [
             {
@@ -227,6 +267,42 @@ spec:
   groups:
   - name: nodeclass-keeper
     rules:
+    - alert: NodeClassNodesNotJoining
+      annotations:
+        runbook: docs/runbook.md#nodeclassnodesnotjoining
+        summary: New nodes of EC2NodeClass {{ $labels.nodeclass }} do not join the cluster.
+      expr: max by (nodeclass) (nodeclass_keeper_nodes_healthy) == 0
+      labels:
+        severity: critical
+    - alert: NodeClassNotReady
+      annotations:
+        runbook: docs/runbook.md#nodeclassnotready
+        summary: Karpenter does not call EC2NodeClass {{ $labels.nodeclass }} ready,
+          so it launches no nodes.
+      expr: |
+        max by (nodeclass) (nodeclass_keeper_class_ready) == 0
+        and on (nodeclass) (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
+      for: 3m
+      labels:
+        severity: critical
+    - alert: NodeClassChangeAborted
+      annotations:
+        runbook: docs/runbook.md#nodeclasschangeaborted
+        summary: A change to EC2NodeClass {{ $labels.nodeclass }} was aborted, and its
+          template still asks for it.
+      expr: max by (nodeclass) (nodeclass_keeper_held{reason="Aborted"}) == 1
+      labels:
+        severity: critical
+    - alert: NodeClassAwaitingApproval
+      annotations:
+        runbook: docs/runbook.md#nodeclassawaitingapproval
+        summary: A change to EC2NodeClass {{ $labels.nodeclass }} has awaited approval
+          for four days.
+      expr: max by (nodeclass) (nodeclass_keeper_held{reason="AwaitingApproval"}) ==
+        1
+      for: 4d
+      labels:
+        severity: info
     - alert: NodeClassFieldReasserted
       annotations:
         runbook: docs/runbook.md#nodeclassfieldreasserted
@@ -273,8 +349,13 @@ spec:
           nodeclass_keeper_stalled == 1
           or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
         )
-        unless on (nodeclass)
-        nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating"}
+        unless on (nodeclass) (
+          nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
+          or (
+            nodeclass_keeper_nodes_healthy == 0
+            or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
+          ) and nodeclass_keeper_synced == 1
+        )
       for: 15m
       labels:
         severity: warning
@@ -282,7 +363,7 @@ spec:
       annotations:
         runbook: docs/runbook.md#nodeclassdiverged
         summary: EC2NodeClass {{ $labels.nodeclass }} differs from its template, and
-          mode Observe does not repair it.
+          is not repaired while it is paused.
       expr: max by (nodeclass) (nodeclass_keeper_sync_state{reason="Diverged"}) == 1
       for: 5m
       labels:
@@ -305,7 +386,13 @@ spec:
         max by (nodeclass) (
           nodeclass_keeper_rolled_out == 0
           and nodeclass_keeper_synced == 1
-          and nodeclass_keeper_nodes_drifted >= max_over_time(nodeclass_keeper_nodes_drifted[10m])
+          and (
+            nodeclass_keeper_nodes_drifted >= max_over_time(nodeclass_keeper_nodes_drifted[10m])
+            unless (nodeclass_keeper_nodes_awaiting_window > 0) >= nodeclass_keeper_nodes_drifted
+            or
+            changes(nodeclass_keeper_nodes_drifted[1d]) == 0
+            and min_over_time(nodeclass_keeper_nodes_awaiting_window[1d]) < nodeclass_keeper_nodes_drifted offset 1d
+          )
         ) == 0
       for: 2h
       labels:
@@ -314,7 +401,9 @@ spec:
       annotations:
         runbook: docs/runbook.md#nodeclasskeepernoleader
         summary: No nodeclass-keeper replica leads, so no EC2NodeClass is being repaired.
-      expr: absent(nodeclass_keeper_leader == 1)
+      expr: |
+        group by () (last_over_time(nodeclass_keeper_leader[1d])) unless on () nodeclass_keeper_leader == 1
+        or absent_over_time(nodeclass_keeper_leader[1d])
       for: 2m
       labels:
         severity: critical

@@ -1,5 +1,5 @@
-# The rights that `nodeclass-keeper plan` needs.
-# Kubernetes has no right for dry runs alone, so this role can also write classes: keep it from untrusted pull requests.
+# The rights that `nodeclass-keeper plan --dry-run client` needs. They write nothing, but they do read userData.
+# A dry run on the server also takes create and patch on ec2nodeclasses and nodepools, which are the rights of a write.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -11,13 +11,13 @@ rules:
     verbs: [get]
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
-    verbs: [get, create, patch]
+    verbs: [get, list]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims, nodepools]
     verbs: [list]
   - apiGroups: [nodeclass-keeper.dev]
     resources: [desirednodeclasses]
-    verbs: [get]
+    verbs: [get, list]
 ---
 apiVersion: v1
 kind: ServiceAccount

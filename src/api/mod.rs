@@ -3,7 +3,9 @@
 mod status;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use jiff::SignedDuration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
@@ -14,14 +16,22 @@ use serde_json::{Value, json};
 
 pub use status::*;
 
+use crate::spec::duration;
+
 /// The prefix of every annotation, tag and finalizer that the operator writes.
 pub const PREFIX: &str = "nodeclass-keeper.dev/";
 /// Holds a `DesiredNodeClass` with `deletionPolicy: Delete` until its class has been deleted.
 pub const FINALIZER: &str = "nodeclass-keeper.dev/delete-class";
+/// On every object of a pre-flight, and so on its Node. The value is the name of the class.
+pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
+/// With any value, this annotation has the effect of `mode: Observe`. Unlike that field, it is not Git's to set back.
+pub const PAUSED: &str = "nodeclass-keeper.dev/paused";
 /// The most pointers that `ignore` may hold.
 pub const MAX_IGNORED: usize = 64;
 /// The longest pointer in `ignore`.
 pub const MAX_POINTER_CHARS: usize = 256;
+/// The durations that the CRD accepts: whole hours, minutes and seconds, too few to overflow.
+pub const DURATION_PATTERN: &str = "^([0-9]{1,5}[hms])+$";
 
 /// What the EC2NodeClass of the same name must be, and how to keep it so.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +43,7 @@ pub const MAX_POINTER_CHARS: usize = 256;
     shortname = "dnc",
     category = "karpenter",
     status = "Status",
+    derive = "PartialEq",
     doc = "Declares the Karpenter EC2NodeClass of the same name. nodeclass-keeper keeps that class exactly so.",
     printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".spec.mode"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
@@ -40,15 +51,18 @@ pub const MAX_POINTER_CHARS: usize = 256;
     printcolumn = r#"{"name":"RolledOut","type":"string","jsonPath":".status.conditions[?(@.type==\"RolledOut\")].status"}"#,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes.total"}"#,
     printcolumn = r#"{"name":"Drifted","type":"integer","jsonPath":".status.nodes.drifted"}"#,
+    printcolumn = r#"{"name":"Joining","type":"integer","jsonPath":".status.nodes.joining"}"#,
+    printcolumn = r#"{"name":"Failed","type":"integer","jsonPath":".status.nodes.failed"}"#,
     printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Hash","type":"string","priority":1,"jsonPath":".status.driftHash"}"#,
+    printcolumn = r#"{"name":"Change","type":"string","priority":1,"jsonPath":".status.change.hash"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The EC2NodeClass to keep.
-    pub template: Template,
+    pub template: Arc<Template>,
     /// Enforce keeps the class as declared. Observe reports differences and never writes to the class: use it for
     /// a trial, or as the pause switch.
     #[serde(default)]
@@ -76,7 +90,7 @@ pub struct Spec {
     pub rollout: Rollout,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Template {
     /// The version that spec is written for. It must be the storage version of the EC2NodeClass CRD:
@@ -94,7 +108,7 @@ pub struct Template {
     pub spec: Value,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Metadata {
     /// Labels of the class.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -153,17 +167,94 @@ pub struct Rollout {
     /// Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it.
     /// Turning this on or off replaces no node.
     pub force_drift: bool,
+    /// A NodeClaim that is not Initialized by then has failed.
+    #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
+    pub join_timeout: String,
+    /// What to do when a change breaks nodes during its rollout. Report says so. Abort also goes back to the
+    /// previous spec.
+    pub on_failure: OnFailure,
+    /// Tries a change that may replace nodes before it reaches the class.
+    pub preflight: Preflight,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    #[default]
+    Report,
+    Abort,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Preflight {
+    /// With Class, Karpenter must call a copy of the class ready. With Node, a node must also boot from it, which
+    /// needs the chart value preflight.enabled.
+    pub check: PreflightCheck,
+    /// How long that node and its DaemonSet pods must stay ready.
+    #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
+    pub soak: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
+pub enum PreflightCheck {
+    #[default]
+    None,
+    Class,
+    Node,
 }
 
 impl Default for Rollout {
     fn default() -> Self {
-        Self { approval: Approval::Automatic, approved_hash: String::new(), force_drift: true }
+        Self {
+            approval: Approval::Automatic,
+            approved_hash: String::new(),
+            force_drift: true,
+            join_timeout: "10m".into(),
+            on_failure: OnFailure::Report,
+            preflight: Preflight::default(),
+        }
+    }
+}
+
+impl Rollout {
+    pub fn join_timeout(&self) -> SignedDuration {
+        duration::parse(&self.join_timeout).unwrap_or(SignedDuration::from_mins(10))
+    }
+}
+
+impl Default for Preflight {
+    fn default() -> Self {
+        Self { check: PreflightCheck::None, soak: "2m".into() }
+    }
+}
+
+impl Preflight {
+    pub fn soak(&self) -> SignedDuration {
+        duration::parse(&self.soak).unwrap_or(SignedDuration::from_mins(2))
     }
 }
 
 impl DesiredNodeClass {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Who last wrote the template. Of managedFields, only that entry is read.
+    pub fn template_manager(&self) -> Option<&str> {
+        self.metadata.managed_fields.as_ref()?.first()?.manager.as_deref()
+    }
+
+    /// Whether the class is only observed.
+    pub fn is_paused(&self) -> bool {
+        self.spec.mode == Mode::Observe || self.annotation(PAUSED).is_some()
     }
 
     pub fn is_deleting(&self) -> bool {

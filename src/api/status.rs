@@ -2,6 +2,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PreflightCheck;
+use crate::spec::Cause;
+
 /// What the operator last saw and did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -9,10 +12,13 @@ pub struct Status {
     /// The generation that this status describes, or -1 before the operator has seen the resource.
     #[serde(default = "never_observed")]
     pub observed_generation: i64,
-    /// Ready, Synced, RolledOut, Reconciling and Stalled. Stalled means that a person must act.
+    /// Ready, Synced, RolledOut, NodesHealthy, Reconciling and Stalled. Stalled means that a person must act.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// Why the template is not in force, as a reason of Synced. That condition may have a graver one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     /// The drift hash of the template being enforced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift_hash: Option<String>,
@@ -27,14 +33,20 @@ pub struct Status {
     pub change: Option<Change>,
     /// The NodeClaims that use the class. Absent while they cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub nodes: Option<NodeCounts>,
+    pub nodes: Option<Nodes>,
+    /// The last ten changes of the class's spec, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastChange>,
     /// Ways in which the class is right, yet it or its nodes will not be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
-    /// The operator's encoded copy of the last good template, from which it restores a deleted class. It is as
-    /// sensitive as userData. Not for other programs to read.
+    /// The operator's encoded record of the spec in force and of the one before it. It is as sensitive as userData.
+    /// Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<String>,
+    /// The operator's record of the pre-flight of the held change. Not for other programs to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preflight_record: Option<String>,
 }
 
 fn never_observed() -> i64 {
@@ -63,26 +75,6 @@ pub struct OpenDifference {
     pub desired: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Cause {
-    Lost,
-    Changed,
-    Added,
-    Deleted,
-}
-
-impl Cause {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Lost => "lost",
-            Self::Changed => "changed",
-            Self::Added => "added",
-            Self::Deleted => "deleted",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reassertion {
     /// When the class was repaired.
@@ -105,11 +97,57 @@ pub struct Change {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
     /// Why each path has its impact.
-    pub reasons: Vec<Effect>,
+    pub reasons: Vec<PathImpact>,
+    /// How the pre-flight of the change stands, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<PreflightStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Effect {
+pub struct PreflightStatus {
+    /// What is being tried, or was tried last: the Class or a Node.
+    pub check: PreflightCheck,
+    /// Inconclusive is tried again, and never lets the change through.
+    pub state: PreflightState,
+    /// What it waits for, or why it ended so.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum PreflightState {
+    Running,
+    Passed,
+    Failed,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PastChange {
+    /// When it was let through.
+    pub time: Time,
+    /// The hash of the change.
+    pub hash: String,
+    /// The field manager that wrote the template or asked for the abort, or unknown.
+    pub manager: String,
+    /// What it did to running nodes.
+    pub impact: Impact,
+    /// What changed. At most 10 are listed.
+    pub paths: Vec<String>,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    RollingOut,
+    RolledOut,
+    Superseded,
+    Reverted,
+    Aborted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PathImpact {
     /// What changes.
     pub path: String,
     /// What that does to running nodes.
@@ -125,12 +163,49 @@ pub enum Impact {
     Replace,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NodeCounts {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Nodes {
     /// All of them.
     pub total: u32,
-    /// Those that Karpenter has marked Drifted, or whose hash is not the class's.
+    /// Those that Karpenter will replace: it has marked them Drifted, or their hash is not the class's.
     pub drifted: u32,
+    /// Those of the current spec that are not Initialized yet.
+    #[serde(default)]
+    pub joining: u32,
+    /// Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout.
+    /// One that Karpenter has deleted counts until a newer one joins.
+    #[serde(default)]
+    pub failed: u32,
+    /// Why nodes are drifted, the commonest cause first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<DriftCause>,
+    /// The newest ten that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<NodeFailure>,
+    /// When the newest NodeClaim of the current spec that joined was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_joined: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DriftCause {
+    /// Karpenter's reason, such as AMIDrift.
+    pub reason: String,
+    /// How many NodeClaims have it.
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeFailure {
+    /// The NodeClaim, which may have gone since.
+    pub name: String,
+    /// When it was created.
+    pub created: Time,
+    /// Karpenter's reason, such as NodeNotFound.
+    pub reason: String,
+    /// Karpenter's message.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,12 +3,14 @@ use std::path::PathBuf;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{Connection, Failure, diagnose, failure, input, print, yaml};
+use super::input::{self, Input, Manifest};
+use super::{Connection, Failure, diagnose, failure, print, yaml};
 use crate::api::{DesiredNodeClass, Metadata, PREFIX, Spec, Template};
+use crate::checks::ALLOW;
 use crate::cluster::Kind;
 use crate::karpenter::{self, Class, GROUP, KIND, tag};
 use crate::ownership::tracking;
-use crate::spec::{Path, normalize, schema};
+use crate::spec::normalize;
 use crate::{decide, text};
 
 /// Print DesiredNodeClasses for live classes, or for EC2NodeClass manifests
@@ -42,11 +44,19 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
         return Err(format!("nothing to do: the cluster has no {KIND}"));
     }
 
+    let is_blank = |class: &Class| class.spec.as_object().is_none_or(|spec| spec.is_empty());
+    if let Some((_, class)) = classes.iter().find(|(_, class)| is_blank(class)) {
+        return Err(format!(
+            "the {KIND} {} has no spec, so there is nothing to keep. Name the other classes",
+            class.name
+        ));
+    }
+
     let mut documents = Vec::new();
     for (api_version, class) in &classes {
-        let spec = Spec { template: template(api_version, class), ..Spec::default() };
+        let spec = Spec { template: template(api_version, class).into(), ..Spec::default() };
         let refusal = decide::validate(&spec, None).err().map(|problem| problem.message);
-        for warning in lost_kubelet(api_version, class).into_iter().chain(refusal) {
+        for warning in [lost_kubelet(api_version, class), lost_settings(class), refusal].into_iter().flatten() {
             diagnose("warning", &format!("{}: {warning}", class.name));
         }
         documents.push(yaml::write(&json!({
@@ -56,6 +66,11 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
             "spec": {"template": spec.template},
         })));
     }
+    let secret = classes.iter().filter(|(_, class)| class.spec.get("userData").is_some());
+    let secret = text::list(secret.map(|(_, class)| &class.name));
+    if !secret.is_empty() {
+        diagnose("warning", &format!("the output has the userData of {secret}. Look for secrets before you commit it"));
+    }
     print(&documents.join("---\n"))
 }
 
@@ -64,6 +79,8 @@ async fn live(names: &[String], connection: &Connection) -> Result<Vec<(String, 
     let mut classes = Vec::new();
     if names.is_empty() {
         classes = cluster.list(Kind::CLASS.at(&version)).await.map_err(failure(&cluster))?;
+        // A pre-flight's copy has a spec that is only on trial.
+        classes.retain(|class: &Class| class.preflight_of.is_none());
     }
     for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
         classes.extend(cluster.class(&version, name).await.map_err(failure(&cluster))?);
@@ -72,30 +89,36 @@ async fn live(names: &[String], connection: &Connection) -> Result<Vec<(String, 
 }
 
 fn from_files(paths: &[PathBuf]) -> Result<Vec<(String, Class)>, Failure> {
-    let strings = json!({"type": "object", "additionalProperties": {"type": "string"}});
-    let metadata = json!({"properties": {"labels": strings, "annotations": strings}, "additionalProperties": {}});
-    let fields = json!({"apiVersion": {}, "kind": {}, "metadata": metadata, "spec": {"type": "object"}, "status": {}});
-    let shape = json!({"properties": fields, "required": ["spec"]});
-    let read = |input::Manifest { origin, name, object }| {
-        // A key beside `spec` is one that belongs inside it, and would be left out without a word.
-        if let Some(misfit) = schema::misfits(&shape, &object, &Path::new([])).first() {
-            return Err(format!("{origin}: {misfit}"));
-        }
+    let input = Input::read(paths, &[input::CLASS])?;
+    if input.is_empty() {
+        return Err(input.nothing_to_do(KIND));
+    }
+    let read = |manifest: &Manifest| {
+        manifest.check_envelope()?;
+        let Manifest { origin, name, object } = manifest;
         let [labels, annotations] = ["/metadata/labels", "/metadata/annotations"].map(|map| object.pointer(map));
         let entries = object.pointer("/metadata/managedFields");
         let metadata = json!({"name": name, "labels": labels, "annotations": annotations, "managedFields": entries});
         let class = serde_json::from_value(normalize(json!({"metadata": metadata, "spec": object.get("spec")})));
-        let class = class.map_err(|error| format!("{origin}: {error}"))?;
-        Ok((object.get("apiVersion").and_then(Value::as_str).unwrap_or_default().to_owned(), class))
+        Ok((manifest.api_version().to_owned(), class.map_err(|error| format!("{origin}: {error}"))?))
     };
-    input::manifests(paths, GROUP, KIND)?.into_iter().map(read).collect()
+    let classes = input.of(input::CLASS).map(read).collect::<Result<_, Failure>>()?;
+    // People write the output over the file that it came from.
+    if !input.others.is_empty() {
+        let others = text::list(input.others.iter().map(|other| format!("{} {}", other.kind(), other.name)));
+        diagnose("warning", &format!("the output leaves out {others}. Keep those manifests"));
+    }
+    if !input.commented.is_empty() {
+        diagnose("warning", &format!("the output leaves out the comments in {}", text::list(&input.commented)));
+    }
+    Ok(classes)
 }
 
 /// Server defaults stay: left out, they would follow a later CRD's, which could replace nodes.
 fn template(api_version: &str, class: &Class) -> Template {
     let Metadata { mut labels, mut annotations } = class.metadata.clone();
     for map in [&mut labels, &mut annotations] {
-        map.retain(|key, _| !(key.starts_with(PREFIX) || karpenter::is_mark(key) || tracking::is_mark(key)));
+        map.retain(|key, _| !(key.starts_with(PREFIX) || karpenter::is_own_key(key) || tracking::is_tool_key(key)));
     }
     let mut spec = class.spec.clone();
     tag::write(&mut spec, None);
@@ -117,4 +140,11 @@ fn lost_kubelet(api_version: &str, class: &Class) -> Option<String> {
     class.spec.get("kubelet").is_none().then(|| {
         format!("may already have lost spec.kubelet: it has none, and {evidence}. Compare the output with your own manifest.")
     })
+}
+
+/// Applied over the resource that keeps the class, the output would turn off its approval and protection.
+fn lost_settings(class: &Class) -> Option<String> {
+    let message = "a DesiredNodeClass has kept it, and the output has none of that one's settings, such as rollout, \
+                   protect and ignore. If it is still in Git, replace only its spec.template.";
+    class.metadata.annotations.keys().any(|key| key.starts_with(PREFIX) && key != ALLOW).then(|| message.into())
 }

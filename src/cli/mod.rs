@@ -3,8 +3,10 @@
 mod doctor;
 mod import;
 mod input;
+mod order;
 mod plan;
 mod run;
+mod status;
 mod yaml;
 
 use std::io::{ErrorKind, Write};
@@ -18,7 +20,7 @@ use crate::cluster::{self, Cluster, Kind};
 use crate::karpenter::Crd;
 use crate::{NAME, api, text};
 
-/// Keeps Karpenter's EC2NodeClasses exactly as declared
+/// Keeps Karpenter's EC2NodeClasses as declared, and bad changes away from their nodes
 #[derive(Parser)]
 #[command(name = NAME, version, max_term_width = 100)]
 #[command(after_help = "Example:\n  nodeclass-keeper doctor\n  nodeclass-keeper import default > default.yaml\n  \
@@ -36,6 +38,9 @@ enum Command {
     Plan(plan::Options),
     Import(import::Options),
     Doctor(doctor::Options),
+    Status(status::Options),
+    #[command(flatten)]
+    Order(order::Command),
     /// Print the DesiredNodeClass CRD
     #[command(after_help = "Example:\n  nodeclass-keeper crd | kubectl apply --server-side -f -")]
     Crd,
@@ -106,9 +111,8 @@ fn print(text: &str) -> Result<(), Failure> {
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
-    // The only raw control characters in JSON are these, and they would be dropped as terminal codes.
-    let json = serde_json::to_string_pretty(value).map_err(|error| error.to_string())?.replace('\u{7f}', "\\u007f");
-    print(&(json + "\n"))
+    let json = serde_json::to_string_pretty(value).map_err(|error| error.to_string())?;
+    print(&(text::visible_json(&json) + "\n"))
 }
 
 fn diagnose(level: &str, message: &str) {
@@ -146,6 +150,8 @@ async fn dispatch(Cli { command, connection }: Cli) -> Result<u8, Failure> {
         Command::Plan(options) => plan::run(options, &connection).await,
         Command::Import(options) => import::run(options, &connection).await.map(|()| 0),
         Command::Doctor(options) => doctor::run(options, &connection).await,
+        Command::Status(options) => status::run(options, &connection).await,
+        Command::Order(command) => order::run(command, &connection).await,
         Command::Crd => print(&yaml::write(&serde_json::json!(api::crd()))).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -57,9 +57,9 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| crate::NAME.into());
     let identity = format!("{host}_{:x}", jiff::Timestamp::now().as_nanosecond());
     let metrics = Metrics::new().map_err(|error| format!("cannot set up metrics: {error}"))?;
-    let (operator, writer) = Operator::new(cluster, identity, metrics);
+    let operator = std::sync::Arc::new(Operator::new(cluster, identity, metrics));
     tokio::select! {
         served = telemetry::serve(listener, operator.clone()) => served.map_err(unusable),
-        () = operator.run(writer, options.leader_elect.then_some(&namespace), stop) => Ok(()),
+        () = operator.run(options.leader_elect.then_some(&namespace), stop) => Ok(()),
     }
 }

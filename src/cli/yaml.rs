@@ -35,9 +35,9 @@ fn entries(out: &mut String, value: &Value, indent: usize, inline: bool) {
     }
 }
 
-/// Whether YAML takes `c` as it is inside a line.
+/// Whether YAML takes `c` as it is inside a line, and a reader sees that it is there.
 fn is_printable(c: char) -> bool {
-    !c.is_control() && !matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    !c.is_control() && !crate::text::is_deceptive(c) && !matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
 fn block(text: &str, indent: usize) -> Option<String> {

@@ -1,23 +1,24 @@
 //! Every request to the API server. Each has a deadline, and none is retried here.
 
-mod error;
+mod connect;
+mod inventory;
+mod list;
 mod objects;
 mod resource;
+mod scratch;
 mod watch;
 
-use std::path::Path;
 use std::time::Duration;
 
-use http::{Method, Request, header::CONTENT_TYPE};
-use kube::client::ClientBuilder;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request};
+use kube::Client;
+use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tower::timeout::TimeoutLayer;
 
-pub use error::Error;
-pub use objects::Manner;
+pub use crate::decide::Error;
+pub use objects::PatchMode;
 pub use resource::{Kind, Object, Resource};
 pub use watch::Update;
 
@@ -29,32 +30,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Finds the cluster as kubectl does.
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>, deadline: Duration) -> Result<Self, String> {
-        let options = KubeConfigOptions { context: context.map(String::from), ..KubeConfigOptions::default() };
-        let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let config = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-            Ok(file) => Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string()),
-            // Only when none was named: a mistyped path must not send writes to the cluster around the pod.
-            Err(error) if kubeconfig.is_none() && context.is_none() && !named => {
-                Config::incluster().map_err(|_| error.to_string())
-            }
-            Err(error) => Err(error.to_string()),
-        };
-        // A parse error goes on to quote the file, credentials included.
-        let first_line = |error: &str| error.lines().next().unwrap_or_default().to_owned();
-        let mut config = config.map_err(|error| {
-            format!("no cluster to talk to: {}. Set KUBECONFIG, or pass --kubeconfig or --context", first_line(&error))
-        })?;
-        config.default_retry = false;
-        let url = config.cluster_url.to_string();
-        let builder = ClientBuilder::try_from(config)
-            .map_err(|error| format!("cannot use the cluster at {url}: {}", first_line(&error.to_string())))?;
-        // For the start of a watch, which kube would retry in silence. Other requests meet their own deadline first.
-        let client = builder.with_layer(&TimeoutLayer::new(deadline.saturating_add(Duration::from_secs(1)))).build();
-        Ok(Self { client, deadline, url })
-    }
-
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -72,15 +47,37 @@ impl Cluster {
         specs: &[&Value],
     ) -> Result<T, Error> {
         let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type);
-        let request = request.body(body.into_bytes()).map_err(|error| Error::Refused(format!("{url}: {error}")))?;
-        let response = tokio::time::timeout(self.deadline, self.client.request_text(request)).await;
-        let text = response.map_err(|_| self.timed_out())?.map_err(|error| Error::new(error, specs))?;
+        let request =
+            request.body(body.into_bytes().into()).map_err(|error| Error::Refused(format!("{url}: {error}")))?;
+        // Not kube's own `request`, which drops the headers of a refusal.
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok((head, body.collect_bytes().await?))
+        };
+        let response = tokio::time::timeout(self.deadline, exchange).await.map_err(|_| self.timed_out())?;
+        let (head, body) = response.map_err(|error| interpret(error, specs))?;
+        if !head.status.is_success() {
+            // A proxy in front of the server answers in plain text.
+            let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "");
+            let status = serde_json::from_slice(&body).unwrap_or_else(plain).with_code(head.status.as_u16());
+            let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            return Err(Error::from_status(&status, seconds.map(Duration::from_secs), specs));
+        }
         // Not the parser's own message, which quotes values.
-        serde_json::from_str(&text)
+        serde_json::from_slice(&body)
             .map_err(|_| Error::Unavailable(format!("the answer to {url} is not what was asked for")))
     }
 
     fn timed_out(&self) -> Error {
         Error::Unavailable(format!("the API server did not answer within {} s", self.deadline.as_secs()))
     }
+}
+
+fn interpret(error: kube::Error, specs: &[&Value]) -> Error {
+    let kube::Error::Api(status) = &error else {
+        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        return Error::unreachable(&chain.last().map(ToString::to_string).unwrap_or_default(), specs);
+    };
+    let seconds = status.details.as_ref().map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+    Error::from_status(status, seconds.map(|seconds| Duration::from_secs(seconds.into())), specs)
 }

@@ -4,57 +4,47 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
+use http::header::CONTENT_TYPE;
+use json_patch::PatchOperation;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::events::v1::Event;
-use kube::core::{Request, params::ListParams};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::Event;
+use kube::core::Request;
+use kube::core::params::{Patch, PatchParams, ValidationDirective};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::resource::{Desired, Wire};
-use super::watch::PAGE_SIZE;
+use super::resource::Desired;
 use super::{Cluster, Error, Kind, Resource};
 use crate::NAME;
 use crate::api::{DesiredNodeClass, FINALIZER, Status};
+use crate::decide::write::{guarded, set};
 use crate::decide::{Question, Write};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, Usage};
 
-const JSON: &str = "application/json";
-const JSON_PATCH: &str = "application/json-patch+json";
-const APPLY: &str = "application/apply-patch+yaml";
+pub(super) const JSON: &str = "application/json";
+/// Argo CD and Flux leave alone the fields of a manager that is neither theirs nor kubectl's.
+const COMMANDS_MANAGER: &str = "nodeclass-keeper-cli";
 
 #[derive(Clone, Copy)]
-pub enum Manner {
+pub enum PatchMode {
     Store,
     DryRun,
     LenientDryRun,
 }
 
 impl Cluster {
-    async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>, Error> {
+    pub(super) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>, Error> {
         match self.send(Method::GET, url, (JSON, String::new()), &[]).await {
             Err(Error::NotFound) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, resource: Resource<'_>) -> Result<Vec<T>, Error> {
-        #[derive(Deserialize)]
-        #[serde(bound = "T: DeserializeOwned")]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Vec<Wire<T>>,
-        }
-        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            let request = Request::new(resource.url()).list(&params).map_err(|e| Error::Refused(e.to_string()))?;
-            let page: Page<T> = self.get(&request.uri().to_string()).await?.ok_or(Error::NotFound)?;
-            all.extend(page.items.into_iter().filter_map(Wire::read).map(|object| object.value));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
+    /// The 34 of Kubernetes 1.34. Every client may read it.
+    pub async fn kubernetes_minor(&self) -> Result<Option<u32>, Error> {
+        let version: Option<Value> = self.get("/version").await?;
+        // EKS says "34+".
+        Ok(version.and_then(|version| version.get("minor")?.as_str()?.trim_end_matches('+').parse().ok()))
     }
 
     pub async fn crd<T: DeserializeOwned>(&self, kind: Kind) -> Result<Option<T>, Error> {
@@ -86,13 +76,24 @@ impl Cluster {
     }
 
     /// What the server would store. It stores nothing.
-    pub async fn dry_run(&self, version: &str, question: &Question, live: Option<&Class>) -> Result<Class, Error> {
-        let specs = [&question.target.spec, live.map_or(&Value::Null, |class| &class.spec)];
-        let ask = |manner| self.patch(Kind::CLASS.at(version), &question.target.name, &question.write, manner, &specs);
-        match ask(Manner::DryRun).await {
+    pub async fn dry_run(&self, version: &str, question: &Question, quotable: &[&Value]) -> Result<Class, Error> {
+        let specs = [quotable, &[&question.target.spec]].concat();
+        self.try_write(Kind::CLASS.at(version), &question.target.name, &question.write, &specs).await
+    }
+
+    /// The same for any write to a class or a NodePool.
+    pub async fn try_write<T: DeserializeOwned>(
+        &self,
+        resource: Resource<'_>,
+        name: &str,
+        write: &Write,
+        specs: &[&Value],
+    ) -> Result<T, Error> {
+        let ask = |mode| self.write::<T>(resource, name, write, mode, specs);
+        match ask(PatchMode::DryRun).await {
             // The server stops at unknown fields, and the keys of a map where a list belongs count as such.
             Err(Error::Refused(unknown)) if unknown.starts_with("unknown field") => {
-                match ask(Manner::LenientDryRun).await {
+                match ask(PatchMode::LenientDryRun).await {
                     Err(Error::Refused(rest)) => Err(Error::Refused(format!("{rest}; {unknown}"))),
                     _ => Err(Error::Refused(unknown)),
                 }
@@ -107,65 +108,99 @@ impl Cluster {
         resource: Resource<'_>,
         name: &str,
         write: &Write,
-        manner: Manner,
+        mode: PatchMode,
         specs: &[&Value],
     ) -> Result<Class, Error> {
-        let (body, force) = match write {
-            Write::Apply(object) => ((APPLY, yaml_safe(object)), "&force=true"),
-            Write::Rewrite(patch) => ((JSON_PATCH, patch.to_string()), ""),
+        self.write(resource, name, write, mode, specs).await
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        resource: Resource<'_>,
+        name: &str,
+        write: &Write,
+        mode: PatchMode,
+        specs: &[&Value],
+    ) -> Result<T, Error> {
+        // Without Strict, a patch with a misplaced key is accepted and the key dropped. What is stored has passed a
+        // strict dry run, and must get through even if the CRD has lost a field since; its answer is checked.
+        let validation = match mode {
+            PatchMode::DryRun => ValidationDirective::Strict,
+            PatchMode::Store | PatchMode::LenientDryRun => ValidationDirective::Ignore,
         };
-        // Without Strict, a patch with a misplaced key is accepted and the key dropped.
-        let manner = match manner {
-            // An apply refuses unknown keys by itself, and Strict would only have the server parse a repair twice.
-            Manner::Store if matches!(write, Write::Apply(_)) => "fieldValidation=Ignore",
-            Manner::Store => "fieldValidation=Strict",
-            Manner::DryRun => "fieldValidation=Strict&dryRun=All",
-            Manner::LenientDryRun => "fieldValidation=Ignore&dryRun=All",
+        let dry_run = !matches!(mode, PatchMode::Store);
+        let params = PatchParams { dry_run, field_validation: Some(validation), ..PatchParams::apply(NAME) };
+        let request = match write {
+            Write::Apply(object) => Request::new(resource.url()).patch(name, &params.force(), &Patch::Apply(object)),
+            Write::Rewrite(patch) => {
+                Request::new(resource.url()).patch(name, &params, &Patch::<()>::Json(patch.clone()))
+            }
         };
-        let url = format!("{}/{name}?fieldManager={NAME}{force}&{manner}", resource.url());
-        self.send(Method::PATCH, &url, body, specs).await
+        self.send_patch(request, specs).await
+    }
+
+    async fn send_patch<T: DeserializeOwned>(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+        specs: &[&Value],
+    ) -> Result<T, Error> {
+        let (head, body) = request.map_err(|error| Error::Refused(error.to_string()))?.into_parts();
+        let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or(JSON);
+        let body = yaml_safe(&String::from_utf8_lossy(&body));
+        self.send(Method::PATCH, &head.uri.to_string(), (content_type, body), specs).await
     }
 
     /// Deletes the class only if it is still as it was read.
-    pub async fn delete_class(&self, version: &str, class: &Class) -> Result<(), Error> {
+    pub async fn delete_class(&self, version: &str, class: &Class, specs: &[&Value]) -> Result<(), Error> {
         let options = json!({"preconditions": {"uid": class.uid, "resourceVersion": class.resource_version}});
         let url = class_url(version, &class.name);
-        self.send::<IgnoredAny>(Method::DELETE, &url, (JSON, options.to_string()), &[&class.spec]).await.map(drop)
+        self.send::<IgnoredAny>(Method::DELETE, &url, (JSON, options.to_string()), specs).await.map(drop)
     }
 
     pub async fn desired(&self, name: &str) -> Result<Option<DesiredNodeClass>, Error> {
         Ok(self.get(&format!("{}/{name}", Resource::DESIRED.url())).await?.map(|Desired(desired)| desired))
     }
 
-    pub async fn write_status(&self, desired: &DesiredNodeClass, status: &Status) -> Result<(), Error> {
-        self.patch_desired(desired, "/status", "/status", json!(status)).await
+    pub async fn all_desired(&self) -> Result<Vec<DesiredNodeClass>, Error> {
+        Ok(self.list(Resource::DESIRED).await?.into_iter().map(|Desired(desired)| desired).collect())
     }
 
-    pub async fn set_finalizer(&self, desired: &DesiredNodeClass, present: bool) -> Result<(), Error> {
-        let others = desired.metadata.finalizers.iter().flatten().map(String::as_str).filter(|f| *f != FINALIZER);
-        self.patch_desired(desired, "", "/metadata/finalizers", others.chain(present.then_some(FINALIZER)).collect())
-            .await
-    }
-
-    async fn patch_desired(
+    pub async fn write_status(
         &self,
         desired: &DesiredNodeClass,
-        subresource: &str,
-        path: &str,
-        value: Value,
-    ) -> Result<(), Error> {
-        let patch = json!([
-            {"op": "add", "path": "/metadata/resourceVersion", "value": desired.metadata.resource_version},
-            {"op": "add", "path": path, "value": value},
-        ]);
-        let url = format!("{}/{}{subresource}?fieldManager={NAME}", Resource::DESIRED.url(), desired.name());
-        let specs = [&desired.spec.template.spec];
-        self.send::<IgnoredAny>(Method::PATCH, &url, (JSON_PATCH, patch.to_string()), &specs).await.map(drop)
+        status: &Status,
+        specs: &[&Value],
+    ) -> Result<DesiredNodeClass, Error> {
+        let (params, patch) = (PatchParams::apply(NAME), unless_changed(desired, set(&["status"], json!(status))));
+        let request =
+            Request::new(Resource::DESIRED.url()).patch_subresource("status", desired.name(), &params, &patch);
+        self.send_patch(request, specs).await.map(|Desired(stored)| stored)
+    }
+
+    pub async fn set_finalizer(
+        &self,
+        desired: &DesiredNodeClass,
+        present: bool,
+        specs: &[&Value],
+    ) -> Result<DesiredNodeClass, Error> {
+        let others = desired.metadata.finalizers.iter().flatten().map(String::as_str).filter(|f| *f != FINALIZER);
+        let finalizers = set(&["metadata", "finalizers"], others.chain(present.then_some(FINALIZER)).collect());
+        let (params, patch) = (PatchParams::apply(NAME), unless_changed(desired, finalizers));
+        let request = Request::new(Resource::DESIRED.url()).patch(desired.name(), &params, &patch);
+        self.send_patch(request, specs).await.map(|Desired(stored)| stored)
+    }
+
+    /// Sets or removes an annotation in a person's name, unless the resource has been replaced since it was read.
+    pub async fn annotate(&self, desired: &DesiredNodeClass, key: &str, value: Option<&str>) -> Result<(), Error> {
+        let patch = json!({"metadata": {"uid": desired.uid(), "annotations": {key: value}}});
+        let params = PatchParams::apply(COMMANDS_MANAGER);
+        let request = Request::new(Resource::DESIRED.url()).patch(desired.name(), &params, &Patch::Merge(patch));
+        self.send_patch::<IgnoredAny>(request, &[&desired.spec.template.spec]).await.map(drop)
     }
 
     /// Events about cluster-scoped objects live in the namespace `default`.
     pub async fn create_event(&self, event: &Event) -> Result<(), Error> {
-        let url = "/apis/events.k8s.io/v1/namespaces/default/events";
+        let url = "/api/v1/namespaces/default/events";
         self.send::<IgnoredAny>(Method::POST, url, (JSON, json!(event).to_string()), &[]).await.map(drop)
     }
 
@@ -183,6 +218,10 @@ impl Cluster {
     }
 }
 
+fn unless_changed(desired: &DesiredNodeClass, operation: PatchOperation) -> Patch<()> {
+    Patch::Json(guarded(desired.metadata.resource_version.as_deref().unwrap_or_default(), [operation]))
+}
+
 fn class_url(version: &str, name: &str) -> String {
     format!("{}/{name}", Kind::CLASS.at(version).url())
 }
@@ -193,9 +232,9 @@ fn leases_url(namespace: &str) -> String {
 
 /// JSON that means the same as YAML. The server parses an apply as YAML, which refuses some raw characters and
 /// takes others for line breaks.
-fn yaml_safe(object: &Value) -> String {
-    let mut safe = String::new();
-    for c in object.to_string().chars() {
+fn yaml_safe(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
         match c {
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
                 safe.push_str(&format!("\\u{:04x}", u32::from(c)));

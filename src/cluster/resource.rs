@@ -1,14 +1,15 @@
 //! Where objects live, and how they are read without one bad object failing a whole list or watch.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
 use kube::core::{ApiResource, DynamicResourceScope};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::api::{DesiredNodeClass, Mode, Spec, Status};
+use crate::api::{DesiredNodeClass, Mode, PREFIX, Spec, Status};
 
 /// A kind whose version has to be looked up in its CRD.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +44,12 @@ impl Resource<'_> {
     pub const POLICY: Resource<'static> = Self::v1("admissionregistration.k8s.io", "validatingadmissionpolicies");
     pub const BINDING: Resource<'static> =
         Self::v1("admissionregistration.k8s.io", "validatingadmissionpolicybindings");
+    pub const MUTATING_WEBHOOKS: Resource<'static> =
+        Self::v1("admissionregistration.k8s.io", "mutatingwebhookconfigurations");
+    pub const POD: Resource<'static> = Self::v1("", "pods");
+    pub const NODE: Resource<'static> = Self::v1("", "nodes");
+    pub const EVENT: Resource<'static> = Self::v1("", "events");
+    pub const DISRUPTION_BUDGET: Resource<'static> = Self::v1("policy", "poddisruptionbudgets");
 
     const fn v1(group: &'static str, plural: &'static str) -> Resource<'static> {
         Kind { group, plural }.at("v1")
@@ -57,7 +64,10 @@ impl Resource<'_> {
     }
 
     pub(super) fn url(self) -> String {
-        format!("/apis/{}/{}", self.api_version(), self.kind.plural)
+        match self.kind.group {
+            "" => format!("/api/{}/{}", self.version, self.kind.plural),
+            _ => format!("/apis/{}/{}", self.api_version(), self.kind.plural),
+        }
     }
 
     pub(super) fn dynamic(self) -> ApiResource {
@@ -161,9 +171,49 @@ pub(super) struct Desired(pub DesiredNodeClass);
 
 #[derive(Deserialize)]
 struct DesiredParts {
-    metadata: Metadata,
+    metadata: DesiredMetadata,
     spec: Option<Box<RawValue>>,
     status: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DesiredMetadata {
+    name: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    deletion_timestamp: Option<Time>,
+    finalizers: Option<Vec<String>>,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    managed_fields: Vec<Entry>,
+}
+
+/// An entry of managedFields, with its fields left as text.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    manager: Option<String>,
+    time: Option<Time>,
+    fields_v1: Option<Box<RawValue>>,
+}
+
+/// Keeps only the operator's own annotations, and the name of whoever last wrote the template.
+impl From<DesiredMetadata> for ObjectMeta {
+    fn from(metadata: DesiredMetadata) -> Self {
+        let DesiredMetadata { name, uid, resource_version, generation, deletion_timestamp, finalizers, .. } = metadata;
+        let annotations: BTreeMap<_, _> =
+            metadata.annotations.into_iter().filter(|(key, _)| key.starts_with(PREFIX)).collect();
+        let owns_template =
+            |entry: &Entry| entry.fields_v1.as_ref().is_some_and(|it| it.get().contains("\"f:template\""));
+        let author = metadata.managed_fields.into_iter().filter(owns_template).max_by_key(|entry| entry.time.clone());
+        let managed_fields =
+            author.map(|entry| vec![ManagedFieldsEntry { manager: entry.manager, ..Default::default() }]);
+        let identity = Metadata { name, uid, resource_version, generation, deletion_timestamp, finalizers };
+        Self { annotations: Some(annotations), managed_fields, ..identity.into() }
+    }
 }
 
 impl From<DesiredParts> for Desired {

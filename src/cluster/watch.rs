@@ -1,7 +1,9 @@
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use jiff::Timestamp;
 use kube::Api;
 use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeOwned;
@@ -10,13 +12,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::resource::{Desired, Wire};
 use super::{Cluster, Error, Object, Resource};
 use crate::api::DesiredNodeClass;
+use crate::decide::backoff::Backoff;
 
 /// The server ends each watch after this long, which is what lets a dead connection be told from a quiet one.
 const WATCH_SECONDS: u32 = 30;
 /// Pages are held in memory whole.
-pub(super) const PAGE_SIZE: u32 = 100;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const PAGE_SIZE: u32 = 50;
 
 #[derive(Debug)]
 pub enum Update<T> {
@@ -34,7 +35,7 @@ struct Watch<T> {
     config: watcher::Config,
     events: BoxStream<'static, watcher::Result<Event<Wire<T>>>>,
     started: Instant,
-    retry: Duration,
+    failures: u32,
     /// The objects so far, while a list is under way.
     listing: Option<Vec<Object<T>>>,
 }
@@ -50,12 +51,12 @@ impl Cluster {
         let api = Api::all_with(self.client.clone(), &resource.dynamic());
         let events = watcher::watcher(api.clone(), config.clone()).boxed();
         let (cluster, started) = (self.clone(), Instant::now());
-        let watch = Watch { cluster, api, config, events, started, retry: Duration::ZERO, listing: None };
+        let watch = Watch { cluster, api, config, events, started, failures: 0, listing: None };
         stream::unfold(watch, |mut watch| async { Some((watch.next().await, watch)) }).boxed()
     }
 
-    pub fn watch_desired(&self) -> impl stream::Stream<Item = Update<DesiredNodeClass>> + use<> {
-        let unwrap = |Object { name, version, value: Desired(value) }| Object { name, version, value };
+    pub fn watch_desired(&self) -> impl stream::Stream<Item = Update<Arc<DesiredNodeClass>>> + use<> {
+        let unwrap = |Object { name, version, value: Desired(value) }| Object { name, version, value: Arc::new(value) };
         self.watch(Resource::DESIRED, None).map(move |update| match update {
             Update::Listed(all) => Update::Listed(all.into_iter().map(unwrap).collect()),
             Update::Changed(object) => Update::Changed(unwrap(object)),
@@ -95,12 +96,14 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static> Watch<T> {
 
     /// Starts again from a list. A resumed watch says nothing until the next change, so nobody would know it is well.
     fn restart(&mut self, error: Error) -> Update<T> {
-        let lasted = self.started.elapsed() > 2 * LONGEST_RETRY;
-        self.retry = if lasted { FIRST_RETRY } else { (self.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY) };
-        self.started = Instant::now() + self.retry;
+        let has_lasted = self.started.elapsed() > 2 * Backoff::PASSING.longest;
+        self.failures = if has_lasted { 0 } else { self.failures.saturating_add(1) };
+        let asked_for = if let Error::Throttled { wait, .. } = error { wait } else { Duration::ZERO };
+        let wait = Backoff::PASSING.wait(self.failures, Timestamp::now()).max(asked_for);
+        self.started = Instant::now() + wait;
         self.listing = None;
         let events = watcher::watcher(self.api.clone(), self.config.clone());
-        self.events = stream::once(sleep(self.retry)).filter_map(|()| async { None }).chain(events).boxed();
+        self.events = stream::once(sleep(wait)).filter_map(|()| async { None }).chain(events).boxed();
         Update::Failed(error)
     }
 }
@@ -108,8 +111,8 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static> Watch<T> {
 fn failure(error: watcher::Error) -> Error {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Error::new(error, &[]),
-        WatchError(status) => Error::from_status(&status, &[]),
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => super::interpret(error, &[]),
+        WatchError(status) => super::interpret(kube::Error::Api(status), &[]),
         other => Error::Unavailable(other.to_string()),
     }
 }

@@ -1,67 +1,74 @@
-//! The operator's picture of the cluster.
+//! The operator's picture of the cluster: exactly what the watches have delivered.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::cluster::{Error, Object, Update};
-use crate::karpenter::{Class, Crd, NodeClaim, NodePool, Usage};
+use jiff::Timestamp;
+
+use crate::api::DesiredNodeClass;
+use crate::cluster::{Error, Update};
+use crate::decide::{Karpenter, Scratch, Snapshot};
+use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
 
 /// How far a watch can be trusted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Sight {
+pub enum SyncState {
     /// No answer yet.
     #[default]
     Pending,
-    Clear,
-    Faltering(Instant),
-    Lost(Instant, Error),
+    Synced,
+    /// It has been synced, and has failed since then.
+    Stale(Instant),
+    Failed(Instant, Error),
     /// The kind's CRD is not installed.
-    Absent,
+    NotInstalled,
 }
 
-impl Sight {
+impl SyncState {
     pub fn is_usable(&self) -> bool {
-        matches!(self, Self::Clear | Self::Faltering(_))
+        matches!(self, Self::Synced | Self::Stale(_))
     }
 
     /// Takes in an update, and returns whether everything that rests on this watch needs another look.
     pub fn note<T>(&mut self, update: &Update<T>, now: Instant) -> bool {
-        let was_lost = matches!(self, Self::Lost(..));
+        let had_failed = matches!(self, Self::Failed(..));
         *self = match (update, &*self) {
             (Update::Changed(_) | Update::Deleted(_), _) => return false,
-            (Update::Listed(_), _) => Self::Clear,
-            (Update::Failed(_), Self::Clear) => Self::Faltering(now),
-            (Update::Failed(_), Self::Faltering(since)) if now.duration_since(*since) < GRACE => return false,
-            (Update::Failed(error), Self::Faltering(since) | Self::Lost(since, _)) => Self::Lost(*since, error.clone()),
-            (Update::Failed(error), _) => Self::Lost(now, error.clone()),
+            (Update::Listed(_), _) => Self::Synced,
+            (Update::Failed(_), Self::Synced) => Self::Stale(now),
+            (Update::Failed(_), Self::Stale(since)) if now.duration_since(*since) < GRACE => return false,
+            (Update::Failed(error), Self::Stale(since) | Self::Failed(since, _)) => Self::Failed(*since, error.clone()),
+            (Update::Failed(error), _) => Self::Failed(now, error.clone()),
         };
-        *self == Self::Clear || (matches!(self, Self::Lost(..)) && !was_lost)
+        *self == Self::Synced || (matches!(self, Self::Failed(..)) && !had_failed)
     }
 }
 
-/// What a mirrored object has to do with a class.
+/// What a mirrored object has to do with a `DesiredNodeClass`.
 pub trait Concerns {
-    fn class(&self) -> Option<&str>;
-    /// Whether a pass could tell the two apart.
+    /// The name of that resource, whether or not there is one.
+    fn resource(&self) -> Option<&str>;
+    /// Whether a step could tell the two apart.
     fn differs(&self, earlier: &Self) -> bool;
 }
 
-impl Concerns for Class {
-    fn class(&self) -> Option<&str> {
-        Some(&self.name)
+impl Concerns for PackedClass {
+    fn resource(&self) -> Option<&str> {
+        let class = self.without_spec();
+        Some(class.preflight_of.as_ref().map_or(&class.name, |owner| &owner.name))
     }
     fn differs(&self, earlier: &Self) -> bool {
-        self.resource_version != earlier.resource_version
+        self.without_spec().resource_version != earlier.without_spec().resource_version
     }
 }
 
 impl Concerns for NodeClaim {
-    fn class(&self) -> Option<&str> {
-        self.class.as_deref()
+    fn resource(&self) -> Option<&str> {
+        self.preflight_of.as_ref().map(|owner| &*owner.name).or(self.class.as_deref())
     }
     fn differs(&self, earlier: &Self) -> bool {
         self != earlier
@@ -69,7 +76,7 @@ impl Concerns for NodeClaim {
 }
 
 impl Concerns for NodePool {
-    fn class(&self) -> Option<&str> {
+    fn resource(&self) -> Option<&str> {
         self.class.as_deref()
     }
     fn differs(&self, earlier: &Self) -> bool {
@@ -80,154 +87,164 @@ impl Concerns for NodePool {
 /// The objects of one of Karpenter's kinds.
 #[derive(Default)]
 pub struct Mirror<T> {
-    pub crd: Option<Crd>,
-    pub crd_sight: Sight,
-    pub sight: Sight,
-    by_name: HashMap<String, (u64, Arc<T>)>,
-    by_class: HashMap<String, BTreeMap<String, Arc<T>>>,
+    pub crd: Option<Arc<Crd>>,
+    pub crd_sync: SyncState,
+    pub sync: SyncState,
+    by_name: HashMap<Arc<str>, Arc<T>>,
+    by_resource: HashMap<String, BTreeMap<Arc<str>, Arc<T>>>,
     /// The highest version that the watch has delivered.
-    watched: u64,
+    seen_to: u64,
 }
 
 impl<T: Concerns> Mirror<T> {
     /// Forgets every object.
     pub fn clear(&mut self) {
-        (self.by_name, self.by_class, self.watched) = Default::default();
+        self.by_name.clear();
+        self.by_resource.clear();
+        self.seen_to = 0;
     }
 
     /// How far both watches can be trusted. Without the CRD's, the version that is watched may no longer be stored.
-    pub fn overall_sight(&self) -> &Sight {
-        if self.crd_sight == Sight::Clear { &self.sight } else { &self.crd_sight }
+    pub fn overall_sync(&self) -> &SyncState {
+        if self.crd_sync == SyncState::Synced { &self.sync } else { &self.crd_sync }
     }
 
-    /// Returns the classes that the update concerns, unless it concerns all.
-    pub fn apply(&mut self, update: Update<T>) -> Vec<String> {
+    /// Returns the resources that the update concerns, unless it concerns all.
+    pub fn apply(&mut self, update: Update<Arc<T>>) -> Vec<String> {
         match update {
             Update::Listed(all) => {
                 self.clear();
-                self.watched = all.iter().map(|object| object.version).max().unwrap_or(0);
-                all.into_iter()
-                    .for_each(|object| drop(self.set(object.name, object.version, Some(object.value.into()))));
+                self.seen_to = all.iter().map(|object| object.version).max().unwrap_or(0);
+                all.into_iter().for_each(|object| drop(self.set(&object.name, Some(object.value))));
                 Vec::new()
             }
             Update::Changed(object) => {
-                self.watched = object.version;
-                self.set(object.name, object.version, Some(object.value.into()))
+                self.seen_to = object.version;
+                self.set(&object.name, Some(object.value))
             }
             Update::Deleted(object) => {
-                self.watched = object.version;
-                self.set(object.name, object.version, None)
+                self.seen_to = object.version;
+                self.set(&object.name, None)
             }
             Update::Failed(_) => Vec::new(),
         }
     }
 
-    /// Takes in the response to a write ahead of the watch, so that no pass acts on what was there before it.
-    pub fn preview(&mut self, object: Object<Arc<T>>) {
-        if object.version > self.watched {
-            self.set(object.name, object.version, Some(object.value));
-        }
-    }
-
-    fn set(&mut self, name: String, version: u64, new: Option<Arc<T>>) -> Vec<String> {
-        let old = self.by_name.get(&name);
-        let same = |old: &T| new.as_ref().is_some_and(|new| !new.differs(old));
-        if old.is_some_and(|(known, old)| *known > version || same(old)) {
+    fn set(&mut self, name: &str, new: Option<Arc<T>>) -> Vec<String> {
+        if self.by_name.get(name).zip(new.as_ref()).is_some_and(|(old, new)| !new.differs(old)) {
             return Vec::new();
         }
         let mut concerned = Vec::new();
-        if let Some(class) = self.by_name.remove(&name).and_then(|(_, old)| old.class().map(String::from)) {
-            if self.by_class.get_mut(&class).is_some_and(|group| group.remove(&name).is_some() && group.is_empty()) {
-                self.by_class.remove(&class);
+        if let Some(resource) = self.by_name.remove(name).and_then(|old| old.resource().map(String::from)) {
+            if self.by_resource.get_mut(&resource).is_some_and(|all| all.remove(name).is_some() && all.is_empty()) {
+                self.by_resource.remove(&resource);
             }
-            concerned.push(class);
+            concerned.push(resource);
         }
-        if let Some((new, class)) = new.as_ref().and_then(|new| Some((new, new.class()?))) {
-            self.by_class.entry(class.into()).or_default().insert(name.clone(), new.clone());
-            self.by_name.insert(name, (version, new.clone()));
-            concerned.push(class.into());
+        if let Some((new, resource)) = new.as_ref().and_then(|new| Some((new, new.resource()?))) {
+            let name = Arc::<str>::from(name);
+            self.by_resource.entry(resource.into()).or_default().insert(name.clone(), new.clone());
+            self.by_name.insert(name, new.clone());
+            concerned.push(resource.into());
         }
         concerned
     }
 
-    pub fn of_class(&self, class: &str) -> impl Iterator<Item = Arc<T>> {
-        self.by_class.get(class).into_iter().flat_map(BTreeMap::values).cloned()
-    }
-
-    pub fn count(&self, class: &str) -> Option<u32> {
-        let count = self.by_class.get(class).map_or(0, BTreeMap::len);
-        self.sight.is_usable().then(|| count.try_into().unwrap_or(u32::MAX))
+    fn of(&self, resource: &str) -> impl Iterator<Item = Arc<T>> {
+        self.by_resource.get(resource).into_iter().flat_map(BTreeMap::values).cloned()
     }
 }
 
 /// Whether one named object exists.
 #[derive(Default)]
 pub struct Presence {
-    pub sight: Sight,
+    pub sync: SyncState,
     pub exists: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ServerVersion {
+    #[default]
+    Pending,
+    Minor(u32),
+    Undisclosed,
 }
 
 #[derive(Default)]
 pub struct Cache {
-    pub desired: Sight,
-    pub classes: Mirror<Class>,
+    pub desired: HashMap<String, Arc<DesiredNodeClass>>,
+    pub desired_sync: SyncState,
+    pub classes: Mirror<PackedClass>,
     pub claims: Mirror<NodeClaim>,
     pub pools: Mirror<NodePool>,
     pub policy: Presence,
     pub binding: Presence,
+    pub server_version: ServerVersion,
 }
 
 impl Cache {
-    pub fn usage(&self, class: &str) -> Usage {
-        let claims = self.claims.sight.is_usable().then(|| self.claims.of_class(class).collect());
-        Usage { claims, pools: self.pools.of_class(class).collect() }
+    /// None if there is no `DesiredNodeClass` of that name.
+    pub fn snapshot(&self, name: &str, now: Timestamp) -> Option<Snapshot> {
+        let desired = self.desired.get(name)?.clone();
+        let (scratch_classes, mut classes): (_, Vec<_>) =
+            self.classes.of(name).map(unpack).partition(|it| it.preflight_of.is_some());
+        let readable = self.claims.sync.is_usable();
+        let (scratch_claims, claims) =
+            self.claims.of(name).filter(|_| readable).partition(|it| it.preflight_of.is_some());
+        let syncs = [
+            self.classes.overall_sync(),
+            self.claims.overall_sync(),
+            self.pools.overall_sync(),
+            &self.policy.sync,
+            &self.binding.sync,
+        ];
+        Some(Snapshot {
+            desired,
+            desired_is_watched: self.desired_sync == SyncState::Synced,
+            karpenter: match (self.classes.overall_sync(), &self.classes.crd) {
+                (SyncState::Pending | SyncState::Stale(_), _) => Karpenter::Unknown,
+                (SyncState::Failed(_, error), _) => Karpenter::Unreachable(error.clone()),
+                (_, Some(crd)) => Karpenter::Installed(crd.clone()),
+                (_, None) => Karpenter::Missing,
+            },
+            class: classes.pop(),
+            classes_seen_to: self.classes.seen_to,
+            usage: Usage { claims: readable.then_some(claims), pools: self.pools.of(name).collect() },
+            claims_installed: self.claims.sync != SyncState::NotInstalled,
+            scratch: Scratch { classes: scratch_classes, claims: scratch_claims },
+            policy_installed: self.policy.exists && self.binding.exists,
+            kubernetes_minor: if let ServerVersion::Minor(minor) = self.server_version { Some(minor) } else { None },
+            is_complete: !syncs.contains(&&SyncState::Pending) && self.server_version != ServerVersion::Pending,
+            now,
+        })
     }
 
-    /// Until every watch has answered, a status would differ from the stored one for no reason.
-    pub fn is_settled(&self) -> bool {
-        let sights = [
-            self.classes.overall_sight(),
-            self.claims.overall_sight(),
-            self.pools.overall_sight(),
-            &self.policy.sight,
-            &self.binding.sight,
-        ];
-        !sights.contains(&&Sight::Pending)
+    /// The scratch objects whose `DesiredNodeClass` has gone, and that are not being deleted yet.
+    pub fn orphans(&self) -> Scratch {
+        let has_gone = |name: &&String| self.desired_sync == SyncState::Synced && !self.desired.contains_key(*name);
+        let classes = self.classes.by_resource.keys().filter(has_gone).flat_map(|name| self.classes.of(name));
+        let claims = self.claims.by_resource.keys().filter(has_gone).flat_map(|name| self.claims.of(name));
+        let is_left_over = |class: &Class| class.preflight_of.is_some() && class.deleted_at.is_none();
+        Scratch {
+            classes: classes.filter(|class| is_left_over(class.without_spec())).map(unpack).collect(),
+            claims: claims.filter(|claim| claim.preflight_of.is_some() && claim.deleted_at.is_none()).collect(),
+        }
     }
+}
+
+fn unpack(class: Arc<PackedClass>) -> Arc<Class> {
+    Arc::new(Arc::unwrap_or_clone(class).into())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn class(version: u64) -> Object<Class> {
-        let mut value = Class::default();
-        (value.name, value.resource_version) = ("a".into(), version.to_string());
-        Object { name: "a".into(), version, value }
-    }
-
-    fn preview(mirror: &mut Mirror<Class>, version: u64) {
-        mirror.preview(Object { name: "a".into(), version, value: class(version).value.into() });
-    }
-
-    #[test]
-    fn responses_and_watch_events_may_arrive_in_any_order() {
-        let mut mirror = Mirror::default();
-        preview(&mut mirror, 3);
-        for late in [Update::Deleted(class(2)), Update::Changed(class(3))] {
-            assert_eq!(mirror.apply(late), [""; 0]);
-            assert_eq!(mirror.of_class("a").next().unwrap().resource_version, "3");
-        }
-        assert_eq!(mirror.apply(Update::Deleted(class(5))), ["a"]);
-        preview(&mut mirror, 4);
-        assert!(mirror.by_class.is_empty() && mirror.by_name.is_empty());
-    }
-
     #[test]
     fn a_short_outage_does_not_discard_what_was_seen() {
-        let (mut sight, start) = (Sight::Clear, Instant::now());
+        let (mut sync, start) = (SyncState::Synced, Instant::now());
         let failed = Update::<Class>::Failed(Error::NotFound);
-        let mut after = |seconds| (sight.note(&failed, start + Duration::from_secs(seconds)), sight.is_usable());
+        let mut after = |seconds| (sync.note(&failed, start + Duration::from_secs(seconds)), sync.is_usable());
         assert_eq!([0, 4, 5, 9].map(&mut after), [(false, true), (false, true), (true, false), (false, false)]);
     }
 }

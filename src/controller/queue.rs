@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::Notify;
 
-use super::lock;
+use crate::sync::lock;
 
 /// The names that need another look. A set, so that it stays small however long nobody reads it.
 #[derive(Default)]
@@ -18,10 +18,6 @@ impl Queue {
     pub fn push(&self, name: &str) {
         lock(&self.names).insert(name.into());
         self.filled.notify_one();
-    }
-
-    pub fn remove(&self, name: &str) {
-        lock(&self.names).remove(name);
     }
 
     /// Yields each name `window` after the first of a batch arrived. Unlike a debounce, that cannot be put off.

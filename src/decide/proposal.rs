@@ -1,190 +1,169 @@
-//! A new template: what it would store, what that does to nodes, and whether it may go ahead.
+//! A new template: what it would store, and what that does to nodes.
 
-use serde_json::{Map, Value, json};
+use std::sync::Arc;
 
-use super::record::{Missed, Rollout, Stamp};
-use super::trial::Question;
-use super::{MAX_LISTED, Observation, Problem, Reason, Record, Target};
-use crate::api::{Adoption, Approval, Change, Impact};
-use crate::karpenter::{self, Prediction, Release, tag};
-use crate::spec::{self, Path};
-use crate::text;
+use serde_json::{Value, json};
+
+use super::baseline::{Baseline, Source};
+use super::mark::Mark;
+use super::record::{Keeping, Previous, Record, Stage};
+use super::revision::Revision;
+use super::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, progress, validate};
+use crate::api::{Change, Impact, PathImpact, Spec};
+use crate::karpenter::{self, Prediction};
+use crate::{spec, text};
 
 /// A template that the server would store whole.
-pub(super) struct Proposal {
-    pub record: Record,
+#[derive(Debug)]
+pub struct Proposal {
+    pub revision: Arc<Revision>,
     pub target: Target,
-    /// None if the stored spec stays as it is, or is created.
-    pub change: Option<Change>,
+    /// From the baseline.
+    pub prediction: Prediction,
+    pub reach: Reach,
+    /// The value for `approvedHash`.
+    pub hash: String,
+    /// It restores, byte for byte, the spec from before a change that is still rolling out.
+    pub is_way_back: bool,
 }
 
-pub(super) enum Stop {
+pub enum Stop {
     Ask(Box<Question>),
     Refuse(Problem),
 }
 
-/// Works out the record that would follow `last`.
-pub(super) fn propose(seen: &Observation, last: Option<&Record>, release: &Release) -> Result<Proposal, Stop> {
+pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: &DryRuns) -> Result<Proposal, Stop> {
     let spec = &seen.desired.spec;
-    let live = seen.class.map(|class| &class.spec);
-    let mut record = Record {
-        name: seen.desired.name().into(),
-        revision: last.map_or(0, |last| last.revision).saturating_add(1),
+    if spec.template.api_version != seen.api_version() {
+        let message = format!(
+            "spec.template.apiVersion is {}, but the cluster stores {}, whose fields and defaults differ. Rewrite the \
+             template for that version; `nodeclass-keeper import` prints an existing class in it.",
+            spec.template.api_version,
+            seen.api_version()
+        );
+        return Err(Stop::Refuse(Problem::new(Reason::ApiVersionMismatch, message)));
+    }
+    validate(spec, seen.class().map(|class| &class.spec)).map_err(Stop::Refuse)?;
+
+    let restored = match baseline.source {
+        Source::InForce(keeping) => {
+            reverted_to(keeping, spec).map(|it| (it.revision.restored_after(&keeping.in_force), it.until))
+        }
+        _ => None,
+    };
+    let (previous, left_previous) = restored.unzip();
+    let revision = previous.map_or_else(|| resolve(seen, record, baseline, dry_runs), Ok)?;
+    let revision = Revision { stale_approval: stale_approval(spec), ..revision };
+    let target = Target::new(seen.desired.name(), &revision, seen.class());
+    let prediction = match &baseline.spec {
+        Some(old) => karpenter::predict(seen.release(), old, &target.spec),
+        None => creation(seen),
+    };
+    let resolved = record.preflight.as_ref().and_then(|preflight| preflight.resolved());
+    let reach = Reach::exact(&prediction, &seen.usage, seen.class().zip(resolved));
+    let stage = baseline.stage(seen);
+    let (is_way_back, reach) = match left_previous.or(stage.left(&revision.fingerprint)) {
+        Some(left) => (true, reach.only_since(left, progress::outgoing_hash(stage.rollout(), &prediction, seen))),
+        None => (false, reach),
+    };
+    let hash = hash_to_approve(seen, baseline, &prediction);
+    Ok(Proposal { revision: revision.into(), target, prediction, reach, hash, is_way_back })
+}
+
+/// The revision from before the rollout, if `spec` takes back the commit that began it. That revision is restored as it
+/// was stored: a dry run would give today's additions, and any byte of difference would replace the nodes that a revert
+/// is to spare.
+pub fn reverted_to<'a>(keeping: &'a Keeping, spec: &Spec) -> Option<&'a Previous> {
+    let (Stage::RollingOut { .. }, Some(previous)) = (&keeping.stage, &keeping.previous) else { return None };
+    let (before, now) = (&previous.revision, &keeping.in_force);
+    let taken_back: Vec<_> = before.ignore.iter().filter(|it| !now.ignore.contains(it)).collect();
+    let is_as_before = before.template == spec.template && taken_back.iter().all(|it| spec.ignore.contains(it));
+    let was_a_change = before.template != now.template || !taken_back.is_empty();
+    (is_as_before && was_a_change).then_some(previous)
+}
+
+/// The template, with what the server adds to it and the rollout tag that it needs.
+fn resolve(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: &DryRuns) -> Result<Revision, Stop> {
+    let spec = &seen.desired.spec;
+    let with_additions = |revision: Revision| {
+        let bare = Revision { additions: json!({}), ..revision };
+        let target = Target::new(seen.desired.name(), &bare, seen.class());
+        let verdict = dry_runs.verdict(target, seen.class()).map_err(Stop::Ask)?;
+        Ok(Revision { additions: verdict.clone().map_err(Stop::Refuse)?, ..bare })
+    };
+    let declared = Revision {
+        number: baseline.past.as_ref().map_or(0, |past| past.revision).saturating_add(1),
         template: spec.template.clone(),
         ignore: spec.ignore.clone(),
-        ..last.cloned().unwrap_or_default()
+        tag: baseline.tag.clone(),
+        ..Revision::default()
     };
-    let enforced = last.filter(|last| last.template.api_version == spec.template.api_version);
-    let mut old = enforced.map(|last| Target::new(last, seen.class, &spec.ignore).spec).or_else(|| live.cloned());
-    if let (None, Some(live)) = (last, live) {
-        record.tag = tag::State::inherit(live);
+    let theirs = baseline.spec.clone().unwrap_or_else(|| as_last_seen(&spec.template.spec, record));
+    let mut revision = with_additions(declared.remembering(&theirs))?;
+    if let Some(old) = &baseline.spec {
+        revision.tag = baseline.tag.after(old, &revision.spec(seen.class()), seen.release(), spec.rollout.force_drift);
+        if revision.tag.tag() != baseline.tag.tag() {
+            revision = with_additions(revision)?;
+        }
     }
-    let mut target = resolve(seen, &mut record)?;
+    Ok(revision.sealed())
+}
 
-    // The class was let go and edited: its record is out of date, not its nodes.
-    if let Some(live) = live.filter(|live| seen.own_record.is_none() && old.as_ref() != Some(live))
-        && (same_apart_from_tag(live, &target.spec) || last.is_some_and(|last| disputes(seen, last)))
+/// For a class that is missing: the template's spec, with the ignored values that the record remembers.
+fn as_last_seen(template: &Value, record: &Record) -> Value {
+    let mut spec = template.clone();
+    if let Some(Keeping { in_force, .. }) = record.phase.latest()
+        && let Some(theirs) = &in_force.ignored
     {
-        if tag::read(live) != record.tag.tag().as_deref() {
-            record.tag = tag::State::inherit(live);
-            target = Target::new(&record, seen.class, &[]);
-        }
-        old = Some(live.clone());
+        in_force.pointers().for_each(|pointer| pointer.copy(theirs, &mut spec));
     }
-
-    let mut change = None;
-    if let Some(old) = &old {
-        let hash = approval_hash(seen, last, &record);
-        // An edit made by hand during a pause is replacing nodes already. Moving the tag now would do that a second
-        // time, and waiting for approval of that would revert the edit.
-        let under_way = spec.rollout.approval == Approval::Manual
-            && seen.held != Some(&hash)
-            && live == Some(&target.spec)
-            && karpenter::predict(release, old, &target.spec).impact() != Impact::None;
-        let tag_before = record.tag.tag();
-        record.tag = record.tag.after(old, &target.spec, release, spec.rollout.force_drift && !under_way);
-        if record.tag.tag() != tag_before {
-            target = resolve(seen, &mut record)?;
-        }
-        let prediction = karpenter::predict(release, old, &target.spec);
-        if !prediction.effects.is_empty() {
-            follow(seen, &mut record, &prediction, release, &target.spec);
-            change = Some(describe(hash, prediction, seen.nodes));
-            record.change.clone_from(&change);
-        }
-    }
-    Ok(Proposal { record, target: target.replacing(last), change })
+    spec
 }
 
-/// Whether the class departs from `last` in a way that the current template would not undo in the same way.
-pub(super) fn disputes(seen: &Observation, last: &Record) -> bool {
-    let (Some(class), spec) = (seen.class, &seen.desired.spec) else { return false };
-    let departures =
-        |record| spec::diff(&Path::spec(), &Target::new(record, seen.class, &spec.ignore).spec, &class.spec);
-    // The template as it would be stored, as far as that can be told without the server. It never asks for the tag.
-    let mut current = Record { additions: json!({}), tag: tag::State::inherit(&class.spec), ..last.clone() };
-    current.template.spec = last.additions.clone();
-    json_patch::merge(&mut current.template.spec, &spec.template.spec);
-    let agreed = departures(&current);
-    departures(last).iter().any(|departure| !agreed.contains(departure))
+/// NodeClaims name their class, so they become this one's the moment that it exists.
+fn creation(seen: &Snapshot) -> Prediction {
+    let reason = "NodeClaims use this name already, and the spec that they were launched from is not known";
+    let effect = PathImpact { path: "spec".into(), impact: Impact::MayReplace, reason: reason.into() };
+    Prediction { effects: seen.may_have_nodes().then_some(effect).into_iter().collect(), ..Prediction::default() }
 }
 
-/// Fills in what the server adds to the record's template.
-fn resolve(seen: &Observation, record: &mut Record) -> Result<Target, Stop> {
-    record.additions = json!({});
-    let verdict = seen.trials.verdict(Target::new(record, seen.class, &[]), seen.class).map_err(Stop::Ask)?;
-    record.additions = verdict.clone().map_err(Stop::Refuse)?;
-    Ok(Target::new(record, seen.class, &[]))
+/// The `approvedHash` of another template, which was left in Git while this one was approved by command or needed none.
+fn stale_approval(spec: &Spec) -> Option<String> {
+    let approved = spec.rollout.approved_hash.trim();
+    (!approved.is_empty() && approved != spec::drift_hash(&spec.template.spec)).then(|| text::clip(approved, 32))
 }
 
-fn same_apart_from_tag(live: &Value, spec: &Value) -> bool {
-    let mut spec = spec.clone();
-    tag::write(&mut spec, tag::read(live));
-    spec == *live
-}
-
-/// The template's drift hash, unless that could already stand approved for a different change.
-fn approval_hash(seen: &Observation, last: Option<&Record>, next: &Record) -> String {
+/// An approval stays in Git after its change has landed, so a hash must never stand for two changes. The template's
+/// drift hash names the change that the template itself brings. A change with anything else to it has a hash of its
+/// own: it undoes an edit made by hand, takes back an ignored path, moves to another API version, follows the
+/// server's additions under the same template, creates a class under running nodes, or returns to a template whose
+/// approval has been lying in Git since before the latest change.
+fn hash_to_approve(seen: &Snapshot, baseline: &Baseline, prediction: &Prediction) -> String {
     let spec = &seen.desired.spec;
-    let hash = spec::drift_hash(&spec.template.spec);
-    let ambiguous = last.filter(|last| {
-        last.ignore.iter().any(|pointer| !spec.ignore.contains(pointer))
-            || last.template.api_version != spec.template.api_version
-            || (last.additions != next.additions && spec::drift_hash(&last.template.spec) == hash)
-    });
-    match ambiguous {
-        Some(last) => spec::digest(json!([hash, spec.template.api_version, spec.ignore, last.revision])),
-        None => hash,
-    }
-}
-
-fn describe(hash: String, prediction: Prediction, nodes: Option<u32>) -> Change {
-    let impact = prediction.impact();
-    let reasons: Vec<_> = prediction.effects.into_iter().take(MAX_LISTED).collect();
-    let paths = reasons.iter().map(|effect| effect.path.clone()).collect();
-    Change { hash, impact, paths, nodes: if impact == Impact::None { Some(0) } else { nodes }, reasons }
-}
-
-/// Notes what is needed to tell later whether Karpenter has noticed the change.
-fn follow(seen: &Observation, record: &mut Record, prediction: &Prediction, release: &Release, new: &Value) {
-    if prediction.impact() != Impact::None {
-        let hash = seen.class.and_then(|class| class.metadata.annotation(karpenter::HASH)).map(String::from);
-        // Karpenter may not have noticed the change before this one either.
-        let unnoticed = record.rollout.take().and_then(|rollout| rollout.outdated).filter(|stamp| stamp.hash == hash);
-        // Karpenter's hash is of the spec as it stands, which may hold part of the change already.
-        let live = seen.class.map_or(&Value::Null, |class| &class.spec);
-        let moves_hash = prediction.moves_hash && (live.is_null() || karpenter::predict(release, live, new).moves_hash);
-        let fresh = moves_hash.then(|| Stamp { hash, spec: hashed_part(live) });
-        let outdated = unnoticed.or(fresh).filter(|stamp| stamp.spec != hashed_part(new));
-        record.rollout = Some(Rollout { time: seen.now, outdated, unhashed: !moves_hash });
-    }
-    if prediction.impact() == Impact::Replace {
-        record.missed = None;
-    } else if !prediction.missed.is_empty() {
-        let paths = prediction.missed.iter().take(MAX_LISTED).cloned().collect();
-        record.missed = Some(Missed { time: seen.now, paths });
-    }
-}
-
-/// Identifies a spec whatever its selector terms, of which Karpenter hashes only the AMI family.
-fn hashed_part(spec: &Value) -> String {
-    let fields = spec.as_object().into_iter().flatten().filter(|(field, _)| !field.ends_with("SelectorTerms"));
-    let mut hashed: Map<_, _> = fields.map(|(field, value)| (field.clone(), value.clone())).collect();
-    hashed.insert("amiFamily".into(), karpenter::ami_family(spec).into());
-    spec::drift_hash(&hashed.into())
+    let template = spec::drift_hash(&spec.template.spec);
+    let revision = baseline.past.as_ref().map(|past| past.revision);
+    let mut own = vec![json!(template), json!(spec.template.api_version), json!(spec.ignore), json!(revision)];
+    let is_the_templates = match baseline.source {
+        _ if prediction.impact() == Impact::None => true,
+        Source::Foreign(class) if Mark::on(class).is_none() => true,
+        Source::InForce(_) | Source::Resumed(_) => baseline.past.iter().all(|past| {
+            past.template != template
+                && past.stale_approval.as_ref() != Some(&template)
+                && past.api_version == spec.template.api_version
+                && past.ignore.iter().all(|pointer| spec.ignore.contains(pointer))
+        }),
+        // A class with a copied mark has come from a backup or another cluster, and so may the approval.
+        Source::Foreign(_) | Source::Edited(_) | Source::Missing => {
+            own.push(baseline.spec.clone().unwrap_or(Value::Null));
+            false
+        }
+    };
+    if is_the_templates { template } else { spec::digest(own.into()) }
 }
 
 impl Proposal {
-    /// Why a person must agree first, if one must.
-    pub fn hold(&self, seen: &Observation, last: Option<&Record>) -> Option<Problem> {
-        let spec = &seen.desired.spec;
-        let differences = seen.class.map(|class| spec::diff(&Path::spec(), &self.target.spec, &class.spec));
-        if let (None, Some(differences), Adoption::IfUnchanged) = (last, &differences, spec.adoption)
-            && !differences.is_empty()
-        {
-            let message = format!(
-                "The class exists, and taking it over would change {}. Make the template match \
-                 it, as `nodeclass-keeper import {}` does, or set spec.adoption to Overwrite.",
-                text::list(differences.iter().map(|difference| &difference.path)),
-                self.record.name
-            );
-            return Some(Problem::new(Reason::AdoptionBlocked, message));
-        }
-
-        let change = self.change.as_ref().filter(|change| change.impact != Impact::None && change.nodes != Some(0))?;
-        // Someone made this very edit by hand while the operator was paused. Holding would revert it, and so replace
-        // nodes unasked. Once the change is held, though, the same edit is damage and no way round the approval.
-        let already_live = differences.is_some_and(|d| d.is_empty()) && seen.held != Some(&change.hash);
-        let approved = spec.rollout.approval == Approval::Automatic || spec.rollout.approved_hash.trim() == change.hash;
-        (!approved && !already_live).then(|| {
-            let verb = if change.impact == Impact::Replace { "replaces" } else { "may replace" };
-            let outdated = if spec.rollout.approved_hash.is_empty() { "" } else { ", and is not the approved one" };
-            let message = format!(
-                "The change to {} {verb} nodes{outdated}. To approve it, set spec.rollout.approvedHash to {}",
-                text::list(&change.paths),
-                change.hash
-            );
-            Problem::new(Reason::AwaitingApproval, message)
-        })
+    /// None if the stored spec stays as it is, or is created with no node.
+    pub fn change(&self) -> Option<Change> {
+        self.reach.describe(&self.hash)
     }
 }

@@ -7,7 +7,7 @@ use crate::api::{PREFIX, Spec};
 use crate::karpenter::{self, tag};
 use crate::spec::{self, Pointer};
 
-/// The record holds the template, and all annotations of a class share 256 KiB. EC2 takes 16 KB of user data.
+/// Status holds up to four templates, and an object at most 1.5 MiB. EC2 takes 16 KB of user data.
 const MAX_TEMPLATE_BYTES: usize = 64 * 1024;
 const MAX_DEPTH: usize = 32;
 
@@ -28,18 +28,23 @@ pub fn validate(spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
     if template.spec.get("tags").is_some_and(|tags| tags.get(tag::KEY).is_some()) {
         return refuse(format!("spec.tags[{:?}] is set by the operator. Remove it from the template.", tag::KEY));
     }
-    let reserved = |key: &&String| key.starts_with(PREFIX) || key.starts_with(karpenter::HASH);
-    if let Some(key) = template.metadata.annotations.keys().find(reserved) {
+    if let Some(key) = template.metadata.annotations.keys().find(|key| is_reserved(key)) {
         return refuse(format!(
             "metadata.annotations[{key:?}] is set by the operator or by Karpenter. Remove it from the template."
         ));
     }
-    for (text, pointer) in spec.ignore.iter().filter_map(|text| Some((text, Pointer::parse(text)?))) {
-        if let Some(list) = [Some(&template.spec), live].into_iter().flatten().find_map(|s| pointer.enclosing_list(s)) {
-            return refuse(format!(
-                "spec.ignore: {text:?} points into a list, and a list has one owner. Ignore all of {list:?} instead."
-            ));
-        }
-    }
-    Ok(())
+    spec.ignore.iter().try_for_each(|text| pointer(text, spec, live))
+}
+
+/// Whether an annotation of the class has another writer than the template.
+pub(super) fn is_reserved(key: &str) -> bool {
+    key.starts_with(PREFIX) || key.starts_with(karpenter::HASH)
+}
+
+pub(super) fn pointer(text: &str, spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
+    let enclosing = |within| Pointer::parse(text)?.enclosing_list(within);
+    let Some(list) = [Some(&spec.template.spec), live].into_iter().flatten().find_map(enclosing) else { return Ok(()) };
+    let message =
+        format!("spec.ignore: {text:?} points into a list, and a list has one owner. Ignore all of {list:?} instead.");
+    Err(Problem::new(Reason::InvalidTemplate, message))
 }

@@ -1,12 +1,14 @@
 //! The one request that takes a class to its target. Each is guarded, so that a stale read fails with a conflict.
 
+use json_patch::{AddOperation, Patch, PatchOperation};
+use jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
 use super::Target;
-use crate::api::Cause;
+use crate::api::PREFIX;
 use crate::karpenter::{Class, KIND};
 use crate::ownership::Owners;
-use crate::spec::Difference;
+use crate::spec::{Cause, Difference};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
@@ -14,17 +16,22 @@ pub enum Write {
     Apply(Value),
     /// This JSON patch. It does what apply cannot: remove a field whoever owns it, replace a value that no longer
     /// fits the schema, and mend managedFields in the same write.
-    Rewrite(Value),
+    Rewrite(Patch),
 }
 
 impl Write {
     /// The write that ends `differences` and leaves the operator the owner, or none if both are so already.
-    pub fn plan(target: &Target, class: Option<&Class>, differences: &[Difference], apply_fails: bool) -> Option<Self> {
+    pub(super) fn plan(
+        target: &Target,
+        class: Option<&Class>,
+        differences: &[Difference],
+        apply_fails: bool,
+    ) -> Option<Self> {
         let Some(class) = class else { return Some(Self::create(target)) };
-        let owned = owned(target);
+        let owned = json!({"metadata": target.metadata, "spec": target.owned_spec()});
         let owners = class.owners();
         let mended = owners.migrated(&target.api_version).released_beyond(&owned);
-        if mended == owners && differences.is_empty() && owners.is_applied(&owned) {
+        if mended == owners && differences.is_empty() && owners.is_applied(&without_own_annotations(owned.clone())) {
             return None;
         }
         // With sound entries and nothing to remove, an apply only lays `owned` over the class.
@@ -40,7 +47,7 @@ impl Write {
 
     /// The request to dry-run. It replaces the whole spec, so the answer is the template plus what the server adds,
     /// whatever the class holds now and whoever owns it.
-    pub fn trial(target: &Target, class: Option<&Class>) -> Self {
+    pub(super) fn dry_run(target: &Target, class: Option<&Class>) -> Self {
         let Some(class) = class else { return Self::create(target) };
         let owners = class.owners();
         Self::rewrite(target, class, &owners, &owners.migrated(&target.api_version))
@@ -49,8 +56,8 @@ impl Write {
     /// Moves stale managedFields entries to `api_version` and changes nothing else; none if there are none.
     pub fn migration(class: &Class, api_version: &str) -> Option<Self> {
         let owners = class.owners();
-        let patch = json!([guard(class), set("/metadata/managedFields", json!(owners.migrated(api_version)))]);
-        (!owners.stale(api_version).is_empty()).then_some(Self::Rewrite(patch))
+        let entries = set(&["metadata", "managedFields"], json!(owners.migrated(api_version)));
+        (!owners.stale(api_version).is_empty()).then(|| Self::Rewrite(guarded(&class.resource_version, [entries])))
     }
 
     fn create(target: &Target) -> Self {
@@ -70,25 +77,35 @@ impl Write {
     fn rewrite(target: &Target, class: &Class, owners: &Owners, mended: &Owners) -> Self {
         let metadata = target.metadata_on(class);
         let operations = [
-            Some(guard(class)),
-            Some(set("/spec", target.spec.clone())),
-            (metadata.labels != class.metadata.labels).then(|| set("/metadata/labels", json!(metadata.labels))),
+            Some(set(&["spec"], target.spec.clone())),
+            (metadata.labels != class.metadata.labels).then(|| set(&["metadata", "labels"], json!(metadata.labels))),
             (metadata.annotations != class.metadata.annotations)
-                .then(|| set("/metadata/annotations", json!(metadata.annotations))),
-            (mended != owners).then(|| set("/metadata/managedFields", json!(mended))),
+                .then(|| set(&["metadata", "annotations"], json!(metadata.annotations))),
+            (mended != owners).then(|| set(&["metadata", "managedFields"], json!(mended))),
         ];
-        Self::Rewrite(operations.into_iter().flatten().collect())
+        Self::Rewrite(guarded(&class.resource_version, operations.into_iter().flatten()))
     }
 }
 
-fn owned(target: &Target) -> Value {
-    json!({"metadata": target.metadata, "spec": target.owned_spec()})
+/// No other tool applies these, so how they are owned is not worth a write.
+fn without_own_annotations(mut object: Value) -> Value {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| !key.starts_with(PREFIX));
+        }
+        metadata.retain(|_, map| *map != json!({}));
+    }
+    if let Value::Object(parts) = &mut object {
+        parts.retain(|_, part| *part != json!({}));
+    }
+    object
 }
 
-fn guard(class: &Class) -> Value {
-    set("/metadata/resourceVersion", class.resource_version.as_str().into())
+/// A JSON patch that fails with a conflict unless the object is at `resource_version`.
+pub fn guarded(resource_version: &str, operations: impl IntoIterator<Item = PatchOperation>) -> Patch {
+    Patch([set(&["metadata", "resourceVersion"], resource_version.into())].into_iter().chain(operations).collect())
 }
 
-fn set(path: &str, value: Value) -> Value {
-    json!({"op": "add", "path": path, "value": value})
+pub fn set(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }

@@ -26,15 +26,9 @@ impl BlindSpot {
             // A quantity's digits are private to its Go type, and its unit family is not.
             Self::VolumeSize => disks(spec, |size| size.binary.into()),
             Self::IpPrefixCount => Value::Null,
-            // Entries are hashed as a set by XOR, so order is lost and equal pairs cancel.
             Self::ClusterDnsOrder => {
-                let mut unpaired = BTreeSet::new();
-                for entry in spec::items(spec, "/kubelet/clusterDNS").iter().map(Value::to_string) {
-                    if !unpaired.remove(&entry) {
-                        unpaired.insert(entry);
-                    }
-                }
-                json!([ami_family(spec), spec.pointer("/kubelet/clusterDNS").is_some(), unpaired])
+                let entries = unpaired(spec::items(spec, "/kubelet/clusterDNS").iter().map(Value::to_string));
+                json!([ami_family(spec), spec.pointer("/kubelet/clusterDNS").is_some(), entries])
             }
         }
     }
@@ -47,6 +41,17 @@ impl BlindSpot {
             Self::ClusterDnsOrder => effective_cluster_dns(spec).into(),
         }
     }
+}
+
+/// What Karpenter sees of a list. It combines the items' hashes by XOR, so order is lost and equal pairs cancel.
+pub(super) fn unpaired(items: impl Iterator<Item = String>) -> BTreeSet<String> {
+    let mut unpaired = BTreeSet::new();
+    for item in items {
+        if !unpaired.remove(&item) {
+            unpaired.insert(item);
+        }
+    }
+    unpaired
 }
 
 fn disks(spec: &Value, view: impl Fn(Size) -> Value) -> Value {

@@ -4,12 +4,18 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
+use super::condition::{Condition, Conditions};
+use super::resolved::Resolved;
+use super::wire::Owner;
 use crate::api::Metadata;
 use crate::ownership::Owners;
+use crate::spec::{self, redact};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// What is kept of an `EC2NodeClass`.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Wire")]
+#[serde(from = "PackedClass")]
 pub struct Class {
     pub name: String,
     pub uid: String,
@@ -19,52 +25,78 @@ pub struct Class {
     pub finalizers: Vec<String>,
     pub metadata: Metadata,
     pub spec: Value,
+    /// Karpenter's `Ready`, with the reason and message of the condition that fails.
     pub ready: Option<Condition>,
+    pub resolved: Resolved,
+    /// The DesiredNodeClass whose pre-flight it is part of.
+    pub preflight_of: Option<Box<Owner>>,
+    /// The `userData` in the copy that kubectl has left in an annotation, which may be an older one.
+    applied_secrets: Value,
     /// As text: parsed, it would be most of the operator's memory.
     managed_fields: Option<Box<RawValue>>,
 }
 
 impl Class {
+    /// A class that no server has stored.
+    pub fn of(name: &str, metadata: Metadata, spec: Value) -> Self {
+        Self { name: name.into(), metadata, spec, ..Self::default() }
+    }
+
     pub fn owners(&self) -> Owners {
         self.managed_fields.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    /// Whatever in it holds `userData`, and could be quoted by a refusal.
+    pub fn quotable(&self) -> [&Value; 2] {
+        [&self.spec, &self.applied_secrets]
     }
 
     /// Whether Karpenter says that it has yet to look at this generation. Older releases never say.
     pub fn is_ahead_of_karpenter(&self) -> bool {
         self.ready.as_ref().and_then(|ready| ready.observed_generation).is_some_and(|seen| seen < self.generation)
     }
+
+    /// Karpenter's verdict on this generation, unless it is that the class is ready. Its message is fit to show.
+    pub fn not_ready(&self) -> Option<Condition> {
+        let ready = self.ready.clone().filter(|ready| !ready.is_true() && !self.is_ahead_of_karpenter())?;
+        let reason = if ready.reason.is_empty() { "KarpenterNotReady".into() } else { ready.reason };
+        Some(Condition { reason, message: redact::message(&ready.message, &[&self.spec]), ..ready })
+    }
 }
 
-/// One of Karpenter's conditions.
+/// A class as the operator's cache holds it: with its spec as text, which takes far less memory.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    #[serde(rename = "type")]
-    type_: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-    observed_generation: Option<i64>,
+#[serde(from = "Wire")]
+pub struct PackedClass {
+    without_spec: Class,
+    spec: Option<Box<RawValue>>,
+}
+
+impl PackedClass {
+    pub fn without_spec(&self) -> &Class {
+        &self.without_spec
+    }
+}
+
+impl From<PackedClass> for Class {
+    fn from(PackedClass { without_spec, spec }: PackedClass) -> Self {
+        Self { spec: spec.as_deref().map(spec::parse).unwrap_or_default(), ..without_spec }
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Status {
-    conditions: Vec<Condition>,
-}
-
-impl Status {
-    pub(super) fn condition(self, type_: &str) -> Option<Condition> {
-        self.conditions.into_iter().find(|condition| condition.type_ == type_)
-    }
+struct Status {
+    conditions: Conditions,
+    #[serde(flatten)]
+    resolved: Resolved,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
     metadata: WireMetadata,
-    #[serde(deserialize_with = "crate::spec::deserialize")]
-    spec: Value,
+    spec: Option<Box<RawValue>>,
     status: Status,
 }
 
@@ -80,11 +112,15 @@ struct WireMetadata {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     managed_fields: Option<Box<RawValue>>,
+    owner_references: Vec<Owner>,
 }
 
-impl From<Wire> for Class {
+impl From<Wire> for PackedClass {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
-        Self {
+        let last_applied = metadata.annotations.get(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
+        let without_spec = Class {
+            preflight_of: Owner::of_scratch(&metadata.name, &metadata.labels, metadata.owner_references),
+            applied_secrets: last_applied.map(|object| redact::secrets(&object)).unwrap_or_default(),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
@@ -92,9 +128,11 @@ impl From<Wire> for Class {
             deleted_at: metadata.deletion_timestamp,
             finalizers: metadata.finalizers,
             metadata: Metadata { labels: metadata.labels, annotations: metadata.annotations },
-            spec,
-            ready: status.condition("Ready"),
+            spec: Value::Null,
+            ready: status.conditions.ready_with_cause(),
+            resolved: status.resolved,
             managed_fields: metadata.managed_fields,
-        }
+        };
+        Self { without_spec, spec }
     }
 }

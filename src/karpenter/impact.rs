@@ -1,19 +1,21 @@
 //! Will this change replace nodes? Specs are compared; Karpenter's hash is not ported.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::blind_spot::BlindSpot;
+use super::blind_spot::{BlindSpot, unpaired};
 use super::{Release, ami_family, tag};
-use crate::api::{Effect, Impact};
+use crate::api::{Impact, PathImpact};
 use crate::spec::{self, Difference, Path, Size};
 
 /// The fields that Karpenter is known to hash, by parent. `*` stands for a user's own key.
-const HASHED: [(&str, &str); 10] = [
+const HASHED: [(&str, &str); 11] = [
     (
         "",
         "amiFamily associatePublicIPAddress blockDeviceMappings connectionTracking context cpuOptions \
-         detailedMonitoring instanceProfile instanceStorePolicy kubelet metadataOptions networkInterfaces \
-         placementGroupSelector role tags userData",
+         detailedMonitoring enclaveOptions instanceProfile instanceStorePolicy kubelet metadataOptions \
+         networkInterfaces placementGroupSelector role tags userData",
     ),
     ("tags", "*"),
     (
@@ -32,13 +34,14 @@ const HASHED: [(&str, &str); 10] = [
     ("placementGroupSelector", "id name"),
     ("connectionTracking", "tcpEstablishedTimeout udpStreamTimeout udpTimeout"),
     ("cpuOptions", "nestedVirtualization"),
+    ("enclaveOptions", "enabled"),
 ];
 
 /// What a change does to running nodes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prediction {
     /// Gravest first.
-    pub effects: Vec<Effect>,
+    pub effects: Vec<PathImpact>,
     /// Paths that alter new nodes while running ones stay as they are.
     pub missed: Vec<String>,
     /// Karpenter will stamp a new hash on the class.
@@ -59,6 +62,7 @@ enum Kind {
     Equal,
     Reordered,
     ReorderedWithoutRoot,
+    Repeated,
     Selector,
     Family,
     Unknown,
@@ -89,7 +93,7 @@ pub fn predict(release: &Release, old: &Value, new: &Value) -> Prediction {
         if kind == Kind::Missed && !tag_moves {
             prediction.missed.push(path.to_string());
         }
-        prediction.effects.push(Effect { path: path.to_string(), impact, reason: reason.into() });
+        prediction.effects.push(PathImpact { path: path.to_string(), impact, reason: reason.into() });
     }
     prediction.effects.sort_by_key(|effect| std::cmp::Reverse(effect.impact));
     prediction
@@ -111,6 +115,7 @@ fn explain(kind: Kind, tag_moves: bool) -> (Impact, &'static str) {
             "only the order changes, but with a Custom AMI and no rootVolume the last mapping sets Karpenter's \
              estimate of ephemeral storage",
         ),
+        Kind::Repeated => (Impact::None, "a device is mapped more than once, and Karpenter sees no change"),
         Kind::Selector => (Impact::MayReplace, "nodes are replaced if AWS resolves the terms to other resources"),
         Kind::Family => (Impact::Replace, "the effective AMI family changes"),
         Kind::Unknown => (Impact::MayReplace, "this field is unknown to this version of nodeclass-keeper"),
@@ -150,6 +155,7 @@ fn classify(release: &Release, difference: &Difference, old: &Value, new: &Value
         _ => false,
     };
     let size = |value: &Option<Value>| value.as_ref().and_then(Size::parse_quantity);
+    let duration = |value: &Option<Value>| spec::duration::parse(value.as_ref()?.as_str()?);
     let keys = difference.path.keys();
     let special = match keys.get(1..).unwrap_or_default() {
         ["amiFamily"] if release.resolves_ami_family => Some(if family_changes { Kind::Family } else { Kind::Equal }),
@@ -159,7 +165,11 @@ fn classify(release: &Release, difference: &Difference, old: &Value, new: &Value
         [field, ..] if field.ends_with("SelectorTerms") && spec::is_unordered(field) => Some(Kind::Selector),
         ["ipPrefixCount"] => in_blind_spot(BlindSpot::IpPrefixCount),
         ["kubelet"] if only_zero && !release.sees_empty_kubelet => Some(Kind::Equal),
+        ["kubelet", ..] if release.kubelet_as_text => Some(Kind::Seen),
         ["kubelet", "clusterDNS"] => in_blind_spot(BlindSpot::ClusterDnsOrder),
+        ["kubelet", "evictionSoftGracePeriod", _] => duration(&difference.have)
+            .zip(duration(&difference.want))
+            .and_then(|(a, b)| (a == b).then_some(Kind::Equal)),
         ["blockDeviceMappings", "rootVolume"] if only_zero => Some(Kind::Equal),
         ["blockDeviceMappings", "ebs", "volumeSize"] => {
             size(&difference.have).zip(size(&difference.want)).map(|(a, b)| {
@@ -174,11 +184,33 @@ fn classify(release: &Release, difference: &Difference, old: &Value, new: &Value
         }
         _ => None,
     };
-    special.unwrap_or(match (is_hashed(&keys), only_zero) {
+    let kind = special.unwrap_or(match (is_hashed(&keys), only_zero) {
         (false, _) => Kind::Unknown,
         (true, true) => Kind::SeenButSame,
         (true, false) => Kind::Seen,
-    })
+    });
+    // Changes to repeated mappings can cancel out. They get no rollout tag: no machine boots with a device twice.
+    let is_seen_disk = keys.get(1) == Some(&"blockDeviceMappings") && matches!(kind, Kind::Seen | Kind::SeenButSame);
+    if is_seen_disk && hashed_disks(release, old) == hashed_disks(release, new) { Kind::Repeated } else { kind }
+}
+
+/// What Karpenter's hash keeps of `blockDeviceMappings`.
+fn hashed_disks(release: &Release, spec: &Value) -> Option<BTreeSet<String>> {
+    let hashed = |mapping: &Value| {
+        let mut mapping = mapping.clone();
+        if let Some(fields) = mapping.as_object_mut() {
+            fields.entry("rootVolume").or_insert(false.into());
+        }
+        if let Some(value) = mapping.pointer_mut("/ebs/volumeSize")
+            && let Some(size) = Size::parse_quantity(value)
+        {
+            let bytes = (!release.misses.contains(&BlindSpot::VolumeSize)).then(|| size.bytes.to_string());
+            *value = json!([size.binary, bytes]);
+        }
+        mapping.sort_all_objects();
+        mapping.to_string()
+    };
+    Some(unpaired(spec.get("blockDeviceMappings")?.as_array()?.iter().map(hashed)))
 }
 
 fn is_zero(value: &Value) -> bool {
@@ -202,6 +234,9 @@ fn is_hashed(keys: &[&str]) -> bool {
     true
 }
 
+#[cfg(all(test, feature = "rig-tests"))]
+mod parity;
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -221,6 +256,7 @@ mod tests {
         let bytes = |size: u64| json!({"blockDeviceMappings": [{"deviceName": "a", "ebs": {"volumeSize": size}}]});
         let alias = |alias| json!({"amiSelectorTerms": [{"alias": alias}]});
         let dns = |servers| json!({"kubelet": {"clusterDNS": servers}});
+        let grace = |period| json!({"kubelet": {"evictionSoftGracePeriod": {"memory.available": period}}});
         let (ab, ba) = (disks(&[("a", "1Gi"), ("b", "2Gi")]), disks(&[("b", "2Gi"), ("a", "1Gi")]));
         let with = |mut spec: Value, family: &str| {
             spec["amiFamily"] = family.into();
@@ -236,6 +272,8 @@ mod tests {
             ("v5", size("1024Gi"), size("1Ti"), Equal),
             ("v1", ab.clone(), disks(&[("b", "1Gi"), ("a", "1Gi")]), Missed),
             ("v5", ab.clone(), ba.clone(), Reordered),
+            ("v5", size("1Gi"), disks(&[("a", "1Gi"), ("b", "1Ti"), ("b", "1024Gi")]), Repeated),
+            ("v5", size("1Gi"), disks(&[("a", "1Gi"), ("a", "1Gi")]), Seen),
             ("v5", with(ab, "Custom"), with(ba, "Custom"), ReorderedWithoutRoot),
             (
                 "v5",
@@ -259,6 +297,12 @@ mod tests {
             ("v2", json!({"amiFamily": "AL2"}), json!({"amiFamily": "Ubuntu"}), Seen),
             ("v5", json!({}), json!({"hibernation": true}), Unknown),
             ("v5", json!({}), json!({"kubelet": {"swap": true}}), Unknown),
+            ("v6", json!({}), json!({"kubelet": {"swap": true}}), Seen),
+            ("v6", json!({}), json!({"enclaveOptions": {"enabled": true}}), Seen),
+            ("v3", grace("60s"), grace("1m"), Equal),
+            ("v5", grace("60s"), grace("1m"), Equal),
+            ("v5", grace("60s"), grace("61s"), Seen),
+            ("v6", grace("60s"), grace("1m"), Seen),
         ] {
             let effects = predict(Release::known(version).unwrap(), &old, &new).effects;
             let effects: Vec<_> = effects.iter().map(|effect| (effect.impact, effect.reason.as_str())).collect();

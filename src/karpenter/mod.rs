@@ -1,21 +1,36 @@
 //! Karpenter's objects, and what each release sees and misses in them.
 
 mod blind_spot;
+pub mod budget;
+pub mod claim;
 mod class;
+mod condition;
 mod crd;
+pub mod health;
 mod impact;
-mod nodes;
+mod pool;
+pub mod pool_drift;
+mod pool_hash;
 mod release;
+pub mod requirement;
+pub mod resolved;
+mod schedule;
 pub mod tag;
+mod usage;
 pub mod warnings;
+mod wire;
 
 use serde_json::Value;
 
-pub use class::Class;
+pub use claim::{NodeClaim, Stage};
+pub use class::{Class, PackedClass};
+pub use condition::{Condition, Conditions};
 pub use crd::Crd;
 pub use impact::{Prediction, predict};
-pub use nodes::{NodeClaim, NodePool, Usage};
+pub use pool::NodePool;
 pub use release::Release;
+pub use usage::Usage;
+pub use wire::Owner;
 
 use crate::spec;
 
@@ -25,7 +40,7 @@ pub const HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
 pub const HASH_VERSION: &str = "karpenter.k8s.aws/ec2nodeclass-hash-version";
 
 /// Whether this label or annotation is Karpenter's own.
-pub fn is_mark(key: &str) -> bool {
+pub fn is_own_key(key: &str) -> bool {
     ["karpenter.sh", GROUP].iter().any(|domain| crate::ownership::tracking::is_under(key, domain))
 }
 

@@ -20,6 +20,8 @@ pub struct Release {
     pub(super) kubelet_apart: bool,
     /// `kubelet: {}` hashes differently from no `kubelet`.
     pub(super) sees_empty_kubelet: bool,
+    /// `kubelet` is hashed as JSON text, so every key and spelling counts. Before, it was decoded first.
+    pub(super) kubelet_as_text: bool,
     /// Every one of these releases sets a `Ready` condition, so its absence means "not yet".
     pub reports_ready: bool,
     /// How long Karpenter may take to mark nodes for a change that does not show in the class's hash. Before 1.0
@@ -35,6 +37,7 @@ const V1: Release = Release {
     resolves_ami_family: false,
     kubelet_apart: false,
     sees_empty_kubelet: false,
+    kubelet_as_text: false,
     reports_ready: false,
     notices_within: SignedDuration::from_mins(6),
 };
@@ -47,6 +50,7 @@ const V3: Release = Release {
     resolves_ami_family: true,
     kubelet_apart: true,
     sees_empty_kubelet: false,
+    kubelet_as_text: false,
     reports_ready: true,
     notices_within: SignedDuration::from_mins(1),
 };
@@ -59,8 +63,14 @@ const V4: Release = Release {
     ..V3
 };
 const V5: Release = Release { hash_version: "v5", name: "v1.12 to v1.14", ..V4 };
-const V6: Release =
-    Release { hash_version: "v6", name: "after v1.14", misses: &[IpPrefixCount], sees_empty_kubelet: false, ..V5 };
+const V6: Release = Release {
+    hash_version: "v6",
+    name: "v1.15",
+    misses: &[IpPrefixCount],
+    sees_empty_kubelet: false,
+    kubelet_as_text: true,
+    ..V5
+};
 
 /// Oldest first.
 static RELEASES: [Release; 6] = [V1, V2, V3, V4, V5, V6];
@@ -85,6 +95,13 @@ impl Release {
             None => possible.max_by_key(|release| release.misses.len()),
         };
         found.unwrap_or(newest)
+    }
+
+    /// The later releases that may be running instead, where no stamp on the class tells.
+    pub fn alternatives(&self, class: &Class) -> impl Iterator<Item = &'static Self> {
+        let is_open = class.metadata.annotation(HASH_VERSION).is_none();
+        let later = RELEASES.iter().skip_while(move |release| *release != self).skip(1);
+        later.filter(move |release| is_open && release.storage_version == self.storage_version)
     }
 
     pub(super) fn known(hash_version: &str) -> Option<&'static Self> {

@@ -50,6 +50,21 @@ impl State {
         Self { inherited: read(live).map(String::from), spots: BTreeMap::new() }
     }
 
+    pub fn is_blank(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The state that gives the tag of `earlier` again. What the tags since have meant stays known, since nodes
+    /// may carry them.
+    pub fn returned_to(&self, earlier: &Self) -> Self {
+        let mut back = Self { inherited: earlier.inherited.clone(), spots: earlier.spots.clone() };
+        for (blind, spot) in &self.spots {
+            let variant = earlier.spots.get(blind).map_or(0, |spot| spot.variant);
+            back.spots.insert(*blind, Spot { variant, ..spot.clone() });
+        }
+        back
+    }
+
     pub fn tag(&self) -> Option<String> {
         let variants: BTreeMap<_, _> =
             self.spots.iter().filter(|(_, spot)| spot.variant != 0).map(|(name, spot)| (name, spot.variant)).collect();

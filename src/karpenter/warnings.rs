@@ -1,53 +1,12 @@
-//! The class is right, yet the nodes will be wrong.
+//! Reasons to doubt that the operator is doing what its user takes it to do.
 
 use serde_json::Value;
 
 use super::impact::is_known_field;
-use super::{Class, HASH_VERSION, Release, Usage, ami_family, effective_cluster_dns};
+use super::{Class, HASH_VERSION, Release, Usage};
 use crate::api::Warning;
-use crate::spec::{self, Pointer};
+use crate::spec::Pointer;
 use crate::text;
-
-/// Settings in `spec` that will not reach nodes as written.
-pub fn unreachable_settings(spec: &Value, release: &Release, usage: &Usage) -> Vec<Warning> {
-    let mut warnings = Vec::new();
-    let has_kubelet = spec.get("kubelet").and_then(Value::as_object).is_some_and(|kubelet| !kubelet.is_empty());
-
-    let overriding: Vec<_> = usage.pools.iter().filter(|pool| pool.has_old_kubelet).map(|pool| &pool.name).collect();
-    if has_kubelet && release.kubelet_apart && !overriding.is_empty() {
-        warnings.push(Warning::new(
-            "KubeletOverridden",
-            format!(
-                "Nodes of NodePool {} ignore spec.kubelet, because the NodePool's annotation \
-                 compatibility.karpenter.sh/v1beta1-kubelet-conversion overrides it. Move those settings into the \
-                 class, then remove the annotation.",
-                text::list(overriding)
-            ),
-        ));
-    }
-
-    if has_kubelet && ami_family(spec).as_deref() == Some("custom") {
-        warnings.push(Warning::new(
-            "KubeletNotPassed",
-            "With amiFamily Custom, Karpenter does not pass spec.kubelet to nodes. Set the same values in userData.",
-        ));
-    } else if effective_cluster_dns(spec).len() < spec::items(spec, "/kubelet/clusterDNS").len() {
-        warnings.push(Warning::new(
-            "ClusterDNSTruncated",
-            "AL2, Bottlerocket and Windows nodes use only the first entry of spec.kubelet.clusterDNS, so the others \
-             are no fallback. Keep one entry, or use AL2023.",
-        ));
-    }
-
-    let mut sizes = spec::items(spec, "/blockDeviceMappings").iter().filter_map(|m| m.pointer("/ebs/volumeSize"));
-    if sizes.any(Value::is_number) {
-        warnings.push(Warning::new(
-            "VolumeSizeInBytes",
-            "A volumeSize in spec.blockDeviceMappings has no unit, so it counts bytes. Add a unit, as in 50Gi.",
-        ));
-    }
-    warnings
-}
 
 /// Pointers in `ignore` that are probably misspelled, and so leave enforced what they were meant to free.
 pub fn idle_pointers(ignore: &[String], spec: &Value) -> Option<Warning> {
@@ -74,41 +33,18 @@ pub fn doubts(class: &Class, release: &Release, usage: &Usage) -> Vec<Warning> {
             ),
         ));
     }
-    if usage.claims().any(|claim| claim.hash_version.as_deref().is_some_and(|launched| launched != version)) {
+    if is_upgrading(class, usage) {
         warnings.push(Warning::new(
             "KarpenterUpgrading",
             "Some NodeClaims carry another hash version than the class. Karpenter is about to stamp them as current, \
-             so an edit made now may never reach them. Edit once this warning has gone.",
+             so an edit made now may never reach them. The operator holds one back for up to five minutes.",
         ));
     }
     warnings
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::karpenter::NodePool;
-
-    #[test]
-    fn each_setting_that_cannot_reach_nodes_is_named() {
-        let class =
-            |alias: &str, dns: &[&str]| json!({"amiSelectorTerms": [{"alias": alias}], "kubelet": {"clusterDNS": dns}});
-        for (version, old_pool, spec, expected) in [
-            ("v3", true, class("al2023@v1", &["a"]), "KubeletOverridden"),
-            ("v4", true, class("al2023@v1", &["a"]), ""),
-            ("v3", true, json!({}), ""),
-            ("v5", false, json!({"amiFamily": "Custom", "kubelet": {"maxPods": 1}}), "KubeletNotPassed"),
-            ("v5", false, class("al2@v1", &["a", "b"]), "ClusterDNSTruncated"),
-            ("v5", false, class("bottlerocket@v1", &["a", "b"]), "ClusterDNSTruncated"),
-            ("v5", false, class("windows2022@latest", &["a", "b"]), "ClusterDNSTruncated"),
-            ("v5", false, class("al2023@v1", &["a", "b"]), ""),
-            ("v1", false, json!({"blockDeviceMappings": [{"ebs": {"volumeSize": 50}}]}), "VolumeSizeInBytes"),
-        ] {
-            let pools = vec![NodePool { has_old_kubelet: old_pool, ..NodePool::default() }.into()];
-            let found = unreachable_settings(&spec, Release::known(version).unwrap(), &Usage { claims: None, pools });
-            assert_eq!(text::list(found.iter().map(|warning| &warning.reason)), expected, "{version} {spec}");
-        }
-    }
+/// Whether Karpenter is stamping the class and its NodeClaims with a new hash version.
+pub fn is_upgrading(class: &Class, usage: &Usage) -> bool {
+    let Some(version) = class.metadata.annotation(HASH_VERSION) else { return false };
+    usage.claims().any(|claim| claim.hash_version.as_deref().is_some_and(|launched| launched != version))
 }

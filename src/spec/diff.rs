@@ -1,7 +1,28 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Path, redact};
-use crate::api::Cause;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Lost,
+    Changed,
+    Added,
+    Deleted,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lost => "lost",
+            Self::Changed => "changed",
+            Self::Added => "added",
+            Self::Deleted => "deleted",
+        }
+    }
+}
 
 /// One place where what a class has is not what is wanted.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +101,7 @@ pub fn unpersisted(root: &Path, declared: &Value, stored: &Value) -> Vec<Differe
     found
 }
 
-/// What the server added to `declared`, as a JSON merge patch.
+/// What the server made of `declared`, as a JSON merge patch.
 pub fn additions(declared: &Value, stored: &Value) -> Value {
     let (Value::Object(declared), Value::Object(stored)) = (declared, stored) else {
         return stored.clone();
@@ -90,7 +111,8 @@ pub fn additions(declared: &Value, stored: &Value) -> Value {
         Some(declared) => Some((key.clone(), additions(declared, stored))),
         None => Some((key.clone(), stored.clone())),
     });
-    added.collect()
+    let omitted = declared.keys().filter(|key| !stored.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    added.chain(omitted).collect()
 }
 
 #[cfg(test)]

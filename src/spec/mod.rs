@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub mod arbitrary;
 mod diff;
+pub mod duration;
 mod hash;
 mod path;
 mod pointer;
@@ -13,7 +14,7 @@ mod size;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
-pub use diff::{Difference, additions, diff, unpersisted};
+pub use diff::{Cause, Difference, additions, diff, unpersisted};
 pub use hash::{HASH_VERSION, digest, drift_hash, is_unordered};
 pub use path::Path;
 pub use pointer::Pointer;
@@ -21,9 +22,13 @@ pub use size::Size;
 
 /// Reads a spec as the API server would store it. One that is nested too deeply to parse becomes `null`, so that
 /// it is refused by itself rather than failing the list that it came in.
+pub fn parse(raw: &RawValue) -> Value {
+    serde_json::from_str(raw.get()).map(normalize).unwrap_or_default()
+}
+
+/// [`parse`], for a field.
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
-    let raw = Box::<RawValue>::deserialize(deserializer)?;
-    Ok(serde_json::from_str(raw.get()).map(normalize).unwrap_or_default())
+    Box::<RawValue>::deserialize(deserializer).map(|raw| parse(&raw))
 }
 
 /// Drops nulls, which mean absent, and spells 1.0 as 1, as the server does. Everything else stays as typed.

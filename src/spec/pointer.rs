@@ -6,11 +6,9 @@ pub struct Pointer(Vec<String>);
 
 impl Pointer {
     pub fn parse(text: &str) -> Option<Self> {
-        let key = |token: &str| {
-            let valid = !token.is_empty() && token.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
-            valid.then(|| token.replace("~1", "/").replace("~0", "~"))
-        };
-        text.strip_prefix("/spec/")?.split('/').map(key).collect::<Option<_>>().map(Self)
+        let below_spec = jsonptr::Pointer::parse(text.strip_prefix("/spec")?).ok()?;
+        let keys: Vec<String> = below_spec.tokens().map(|token| token.decoded().into()).collect();
+        (!keys.is_empty() && !keys.contains(&String::new())).then_some(Self(keys))
     }
 
     /// The top-level field of the spec that it leads to or into.
@@ -20,13 +18,13 @@ impl Pointer {
 
     /// The pointer to the list that this one leads into, if it does so in `spec`.
     pub fn enclosing_list(&self, spec: &Value) -> Option<String> {
-        let (mut at, mut text) = (spec, String::from("/spec"));
+        let (mut at, mut text) = (spec, jsonptr::PointerBuf::from_tokens(["spec"]));
         for key in &self.0 {
             if at.is_array() {
-                return Some(text);
+                return Some(text.to_string());
             }
             at = at.get(key)?;
-            text = format!("{text}/{}", key.replace('~', "~0").replace('/', "~1"));
+            text.push_back(key.as_str());
         }
         None
     }

@@ -1,7 +1,10 @@
 //! `userData` holds secrets. Everything that shows a value or quotes the server passes through here.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use regex_lite::Regex;
 use serde_json::Value;
 
 use super::Path;
@@ -32,13 +35,23 @@ pub fn value(path: &Path, value: &Value) -> Value {
     if path.keys().into_iter().any(is_secret) { REDACTED.into() } else { hide(value) }
 }
 
-/// `text` without the secrets in `specs`.
+/// Only the secrets in `object`, in a form that [`message`] knows them by.
+pub fn secrets(object: &Value) -> Value {
+    let mut found = Vec::new();
+    collect(object, false, &mut found);
+    if found.is_empty() { Value::Null } else { Value::from_iter([("userData", found)]) }
+}
+
+/// `text` without the secrets in `specs`, and without anything long in base64.
 ///
 /// The server and its webhooks quote values raw, escaped once or twice, or in part. So only letters and digits are
 /// compared, which read the same in each of those forms.
 pub fn message(text: &str, specs: &[&Value]) -> String {
     let mut secrets = Vec::new();
     specs.iter().for_each(|spec| collect(spec, false, &mut secrets));
+    let encoded: Vec<_> = secrets.iter().map(|secret| BASE64_STANDARD.encode(secret)).collect();
+    secrets.extend(encoded.iter().map(String::as_str));
+    let text = &without_base64(text);
     let (offsets, letters): (Vec<usize>, Vec<char>) = skeleton(text).unzip();
 
     let skeleton_of = |text: &str| skeleton(text).map(|(_, letter)| letter).collect::<Vec<char>>();
@@ -61,6 +74,12 @@ pub fn message(text: &str, specs: &[&Value]) -> String {
         copied = offsets.get(end - 1).zip(letters.get(end - 1)).map_or(text.len(), |(at, last)| at + last.len_utf8());
     }
     result + text.get(copied..).unwrap_or_default()
+}
+
+/// A webhook may quote a whole object, and with it the operator's record, of which no copy need be at hand.
+fn without_base64(text: &str) -> String {
+    static ENCODED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("[A-Za-z0-9+/]{80,}=*").ok());
+    ENCODED.as_ref().map_or(REDACTED.into(), |encoded| encoded.replace_all(text, REDACTED).into_owned())
 }
 
 fn collect<'a>(value: &'a Value, secret: bool, found: &mut Vec<&'a str>) {
@@ -113,6 +132,15 @@ mod tests {
         ] {
             assert_eq!(message(&text, &[&spec]), expected);
         }
+    }
+
+    #[test]
+    fn so_are_they_in_base64_alone_or_inside_a_larger_object() {
+        let spec = json!({"userData": "key=hunter2"});
+        assert_eq!(message(&format!("bad {}!", BASE64_STANDARD.encode("key=hunter2")), &[&spec]), "bad [redacted]=!");
+        let record =
+            BASE64_STANDARD.encode(json!({"name": "gpu", "revision": 1, "template": {"spec": spec}}).to_string());
+        assert_eq!(message(&format!("bad \"v1:{record}\""), &[]), "bad \"v1:[redacted]\"");
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub fn init(format: Format, level: LevelFilter) {
     let coloured = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logs = match format {
         Format::Text => logs.with_ansi(coloured).boxed(),
-        Format::Json => logs.json().flatten_event(true).boxed(),
+        Format::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
     };
     tracing_subscriber::registry().with(logs).with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)).init();
 }

@@ -1,48 +1,41 @@
+//! The series of the process, and those of each class.
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
-use std::sync::Mutex;
+use std::iter::once;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder, exponential_buckets};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::api::{Cause, Status};
-use crate::controller::lock;
-use crate::decide::Reason;
-use crate::spec::{self, Difference, Path};
+use super::gauges::{self, GAUGES, Sample};
+use crate::api::Status;
+use crate::decide::{Reason, Snapshot};
+use crate::spec::{self, Cause, Difference, Path};
+use crate::sync::lock;
 
 const PREFIX: &str = "nodeclass_keeper";
 const CAUSES: [Cause; 3] = [Cause::Lost, Cause::Changed, Cause::Added];
+/// Karpenter's CRD has about forty. From v1.15 on `kubelet` takes any key, and so would give any number.
+const MAX_FIELDS: usize = 100;
 
 pub struct Metrics {
     registry: Registry,
     leader: IntGauge,
     errors: IntCounterVec,
     duration: Histogram,
-    /// Plain numbers, written out at each scrape. In the registry, each of a class's forty series takes most of 1 kB.
-    classes: Mutex<BTreeMap<String, Series>>,
+    /// Plain numbers, made into series at each scrape. In the registry, each of a class's fifty takes most of 1 kB.
+    classes: Mutex<BTreeMap<String, Arc<Series>>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Series {
     /// By field, in the order of [`CAUSES`].
-    reassertions: BTreeMap<String, [u64; 3]>,
-    recreations: u64,
-    /// A gauge's name, its `reason` label if it has one, and its value.
-    gauges: Vec<(&'static str, Option<String>, usize)>,
+    reassertions: Vec<(Box<str>, [u32; 3])>,
+    recreations: u32,
+    gauges: Box<[Sample]>,
 }
-
-const GAUGES: [(&str, &str); 9] = [
-    ("synced", "1 if the class matches its template."),
-    ("sync_state", "1, with the reason of the Synced condition."),
-    ("ready", "1 if the Ready condition is True."),
-    ("stalled", "1 if a person must act."),
-    ("rolled_out", "1 if no NodeClaim is stale, 0 if some are or may be. Absent if that cannot be told."),
-    ("differences", "Open differences between the class and its template."),
-    ("nodes", "NodeClaims that use the class."),
-    ("nodes_drifted", "NodeClaims of the class that are drifted."),
-    ("warning", "1 for each reason in status.warnings."),
-];
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
@@ -56,7 +49,7 @@ impl Metrics {
         for reason in [Reason::ApiError, Reason::InvalidTemplate, Reason::FieldsNotPersisted] {
             errors.with_label_values(&[reason.as_str()]);
         }
-        let duration = HistogramOpts::new("reconcile_duration_seconds", "Time of one pass over one class.");
+        let duration = HistogramOpts::new("reconcile_duration_seconds", "Time of one look at one class.");
         let duration = Histogram::with_opts(duration.buckets(exponential_buckets(0.001, 2.0, 15)?))?;
         registry.register(Box::new(build))?;
         registry.register(Box::new(leader.clone()))?;
@@ -75,14 +68,8 @@ impl Metrics {
         self.errors.with_label_values(&[reason.as_str()]).inc();
     }
 
-    pub fn pass_took(&self, time: Duration) {
+    pub fn step_took(&self, time: Duration) {
         self.duration.observe(time.as_secs_f64());
-    }
-
-    /// Starts a series at 0 for each field of `spec`: `increase()` cannot see a series that is born at 1.
-    pub fn declare(&self, name: &str, spec: &Value) {
-        let fields = spec::diff(&Path::spec(), spec, &json!({})).into_iter().map(|leaf| leaf.path.field());
-        self.update(name, |series| fields.for_each(|field| _ = series.reassertions.entry(field).or_default()));
     }
 
     /// Counts each field once for each cause, however many of its keys one write damaged.
@@ -91,32 +78,23 @@ impl Metrics {
         self.update(name, |series| {
             for (field, cause) in counted {
                 if cause == Cause::Deleted {
-                    series.recreations += 1;
+                    series.recreations = series.recreations.wrapping_add(1);
                     continue;
                 }
-                let counts = series.reassertions.entry(field).or_default().iter_mut().zip(CAUSES);
-                counts.for_each(|(count, of)| *count += u64::from(of == cause));
+                let counts = series.counts(&field).into_iter().flatten().zip(CAUSES);
+                counts.for_each(|(count, of)| *count = count.wrapping_add((of == cause).into()));
             }
         });
     }
 
-    pub fn describe(&self, name: &str, status: &Status) {
-        let conditions =
-            [("synced", "Synced"), ("ready", "Ready"), ("stalled", "Stalled"), ("rolled_out", "RolledOut")];
-        let known = |(gauge, type_)| Some((gauge, status.condition(type_).filter(|c| c.status != "Unknown")?));
-        let mut gauges: Vec<_> = conditions
-            .into_iter()
-            .filter_map(known)
-            .map(|(gauge, c)| (gauge, None, (c.status == "True").into()))
-            .collect();
-        gauges.extend(status.condition("Synced").map(|synced| ("sync_state", Some(synced.reason.clone()), 1)));
-        gauges.push(("differences", None, status.differences.len()));
-        if let Some(nodes) = status.nodes {
-            gauges.extend([("nodes", None, nodes.total as usize), ("nodes_drifted", None, nodes.drifted as usize)]);
-        }
-        let warnings: BTreeSet<_> = status.warnings.iter().map(|warning| &warning.reason).collect();
-        gauges.extend(warnings.into_iter().map(|reason| ("warning", Some(reason.clone()), 1)));
-        self.update(name, |series| series.gauges = gauges);
+    /// Sets the gauges, and starts a counter at 0 for each field of the class: `increase()` cannot see a series that
+    /// is born at 1. The fields are those that the server has stored, since a template may name any.
+    pub fn describe(&self, seen: &Snapshot, status: &Status) {
+        let leaves = seen.class().map(|class| spec::diff(&Path::spec(), &class.spec, &json!({}))).unwrap_or_default();
+        self.update(seen.desired.name(), |series| {
+            leaves.iter().for_each(|leaf| _ = series.counts(&leaf.path.field()));
+            series.gauges = gauges::samples(seen, status).into();
+        });
     }
 
     pub fn forget(&self, name: &str) {
@@ -124,38 +102,91 @@ impl Metrics {
     }
 
     fn update(&self, name: &str, change: impl FnOnce(&mut Series)) {
-        change(lock(&self.classes).entry(name.into()).or_default());
+        change(Arc::make_mut(lock(&self.classes).entry(name.into()).or_default()));
     }
 
-    pub fn render(&self) -> String {
-        let mut text = TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default();
-        // Writing to a string cannot fail.
-        let _ = write_classes(&mut text, &lock(&self.classes));
-        text
+    /// The series as they are now, in small parts. For a thousand classes the whole text is 5 MB.
+    pub fn render(&self) -> impl Iterator<Item = String> + use<> {
+        let process = TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default();
+        let classes: Arc<[_]> = lock(&self.classes).clone().into_iter().collect();
+        let each_class = move || {
+            let classes = classes.clone();
+            (0..).map_while(move |index| classes.get(index).cloned())
+        };
+        let counters = each_class().map(|(name, series)| series.counters(&name));
+        let counters =
+            encode("reassertions_total", "Repairs of a class, by field and cause.", MetricType::COUNTER, counters);
+        let gauges = GAUGES.into_iter().flat_map(move |(gauge, help)| {
+            encode(gauge, help, MetricType::GAUGE, each_class().map(move |(name, series)| series.gauge(gauge, &name)))
+        });
+        once(process).chain(counters).chain(gauges)
     }
 }
 
-/// Names and reasons are identifiers, so only `field` needs escaping.
-fn write_classes(out: &mut String, classes: &BTreeMap<String, Series>) -> std::fmt::Result {
-    let counter = format!("{PREFIX}_reassertions_total");
-    writeln!(out, "# HELP {counter} Repairs of a class, by field and cause.\n# TYPE {counter} counter")?;
-    for (name, series) in classes {
-        writeln!(out, "{counter}{{cause=\"deleted\",field=\"spec\",nodeclass=\"{name}\"}} {}", series.recreations)?;
-        for (field, counts) in &series.reassertions {
-            let field = field.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            for (cause, count) in CAUSES.map(Cause::as_str).into_iter().zip(counts) {
-                writeln!(out, "{counter}{{cause=\"{cause}\",field=\"{field}\",nodeclass=\"{name}\"}} {count}")?;
-            }
+impl Series {
+    /// Fields beyond the limit are counted together, as `spec`.
+    fn counts(&mut self, field: &str) -> Option<&mut [u32; 3]> {
+        let has = |field: &str| self.reassertions.iter().any(|(known, _)| **known == *field);
+        let field = if has(field) || self.reassertions.len() < MAX_FIELDS { field } else { "spec" };
+        if !has(field) {
+            self.reassertions.push((field.into(), [0; 3]));
         }
+        self.reassertions.iter_mut().find(|(known, _)| **known == *field).map(|(_, counts)| counts)
     }
-    for (gauge, help) in GAUGES {
-        writeln!(out, "# HELP {PREFIX}_{gauge} {help}\n# TYPE {PREFIX}_{gauge} gauge")?;
-        for (name, series) in classes {
-            for (_, reason, value) in series.gauges.iter().filter(|(of, ..)| *of == gauge) {
-                let reason = reason.as_ref().map(|reason| format!(",reason=\"{reason}\"")).unwrap_or_default();
-                writeln!(out, "{PREFIX}_{gauge}{{nodeclass=\"{name}\"{reason}}} {value}")?;
-            }
-        }
+
+    fn counters(&self, name: &str) -> Vec<Metric> {
+        let by_field = self
+            .reassertions
+            .iter()
+            .flat_map(|(field, counts)| CAUSES.into_iter().zip(counts).map(|(cause, count)| (&**field, cause, *count)));
+        let counter = |(field, cause, count): (&str, Cause, u32)| {
+            let mut metric = labelled([("cause", cause.as_str()), ("field", field), ("nodeclass", name)]);
+            let mut counter = proto::Counter::default();
+            counter.set_value(count.into());
+            metric.set_counter(counter);
+            metric
+        };
+        [("spec", Cause::Deleted, self.recreations)].into_iter().chain(by_field).map(counter).collect()
     }
-    Ok(())
+
+    fn gauge(&self, gauge: &str, name: &str) -> Vec<Metric> {
+        let series = |sample: &Sample| {
+            let labels = sample.labels.iter().map(|(key, value)| (*key, &**value));
+            let mut metric = labelled([("nodeclass", name)].into_iter().chain(labels));
+            let mut gauge = proto::Gauge::default();
+            gauge.set_value(sample.value.into());
+            metric.set_gauge(gauge);
+            metric
+        };
+        self.gauges.iter().filter(|sample| sample.gauge == gauge).map(series).collect()
+    }
+}
+
+fn labelled<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> Metric {
+    let pair = |(name, value): (&str, &str)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.into());
+        pair.set_value(value.into());
+        pair
+    };
+    Metric::from_label(labels.into_iter().map(pair).collect())
+}
+
+/// Encodes one family a class at a time. The encoder starts each part with the family's comments, and the format allows
+/// those only once.
+fn encode(
+    name: &str,
+    help: &str,
+    type_: MetricType,
+    parts: impl Iterator<Item = Vec<Metric>>,
+) -> impl Iterator<Item = String> {
+    parts.filter(|metrics| !metrics.is_empty()).enumerate().map(move |(index, metrics)| {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("{PREFIX}_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(type_);
+        family.set_metric(metrics);
+        let part = TextEncoder::new().encode_to_string(&[family]).unwrap_or_default();
+        part.split_inclusive('\n').filter(|line| index == 0 || !line.starts_with('#')).collect()
+    })
 }

@@ -12,10 +12,30 @@ pub enum Release {
     V1_0,
     V1_1,
     V1_14,
+    V1_15,
 }
 
 impl Release {
+    /// Those that have fixtures. The CRDs of v1.15 come only from the rig.
     pub const ALL: [Self; 4] = [Self::V0_33, Self::V1_0, Self::V1_1, Self::V1_14];
+
+    /// The release whose real controllers the tests run: `RIG`, or else v1.14.
+    pub fn of_rig() -> Self {
+        match std::env::var("RIG").as_deref() {
+            Ok("v1.14") | Err(_) => Self::V1_14,
+            Ok("v1.15") => Self::V1_15,
+            Ok(other) => panic!("RIG is {other}. Use v1.14 or v1.15"),
+        }
+    }
+
+    /// Its folder in tests/rig, where it has one.
+    pub fn name(self) -> &'static str {
+        ["v0.33", "v1.0", "v1.1", "v1.14", "v1.15"][self as usize]
+    }
+
+    pub fn hash_version(self) -> &'static str {
+        ["v1", "v3", "v4", "v5", "v6"][self as usize]
+    }
 
     pub fn storage_version(self) -> &'static str {
         if self == Self::V0_33 { "v1beta1" } else { "v1" }
@@ -60,7 +80,12 @@ impl Release {
         let [text, integer, flag] = ["string", "integer", "boolean"].map(|name| json!({"type": name}));
         let list = |items: Value| json!({"type": "array", "maxItems": 50, "items": items});
         let map = json!({"type": "object", "additionalProperties": text});
-        let terms = list(object(&[("id", text.clone()), ("alias", text.clone()), ("tags", map.clone())]));
+        let terms = list(object(&[
+            ("id", text.clone()),
+            ("alias", text.clone()),
+            ("name", text.clone()),
+            ("tags", map.clone()),
+        ]));
         let size = json!({"type": "string", "pattern": "^[0-9]+[GT]i?$"});
         let ebs = object(&[
             ("volumeSize", size),

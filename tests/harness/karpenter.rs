@@ -31,7 +31,7 @@ impl Karpenter<'_> {
     }
 
     fn try_stamp(&self, class: &Value) -> Answer {
-        let annotations = merged(self.annotations(&class["spec"]), json!({KUBELET_HASH: null}));
+        let annotations = merged(annotations(self.0.release, &class["spec"]), json!({KUBELET_HASH: null}));
         let metadata = json!({"annotations": annotations, "finalizers": ["karpenter.k8s.aws/termination"]});
         let stamped = self.0.api.merge("karpenter", &Api::url(class), &json!({"metadata": metadata}))?;
         if self.0.release == Release::V0_33 { Ok(stamped) } else { self.try_set_ready(&stamped, "True", "Ready") }
@@ -67,13 +67,19 @@ impl Karpenter<'_> {
             .unwrap()
     }
 
-    /// Launches a NodeClaim from the class as it is now.
+    /// Launches a NodeClaim from the class as it is now. Its node joins at once.
     pub fn launch(&self, name: &str, class: &str, pool: &str) -> Value {
-        self.0.api.apply("karpenter", &self.node_claim(name, &self.0.class(class), pool)).unwrap()
+        let claim = self.0.api.apply("karpenter", &self.node_claim(name, &self.0.class(class), pool)).unwrap();
+        let since = &claim["metadata"]["creationTimestamp"];
+        let conditions = ["Launched", "Registered", "Initialized", "Ready"].map(
+            |type_| json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": since}),
+        );
+        let status = json!({"status": {"conditions": conditions}});
+        self.0.api.merge("karpenter", &(Api::url(&claim) + "/status"), &status).unwrap()
     }
 
     pub fn node_claim(&self, name: &str, class: &Value, pool: &str) -> Value {
-        let metadata = json!({"name": name, "labels": {"karpenter.sh/nodepool": pool}, "annotations": self.annotations(&class["spec"])});
+        let metadata = json!({"name": name, "labels": {"karpenter.sh/nodepool": pool}, "annotations": annotations(self.0.release, &class["spec"])});
         let reference = self.reference(class["metadata"]["name"].as_str().unwrap());
         self.object("NodeClaim", metadata, json!({"nodeClassRef": reference, "requirements": []}))
     }
@@ -81,7 +87,7 @@ impl Karpenter<'_> {
     /// Stamps the class, sets or clears `Drifted` on its NodeClaims, and returns the names of the drifted ones.
     pub fn reconcile(&self, class: &str) -> Vec<String> {
         self.stamp(class);
-        let current = self.annotations(&self.0.class(class)["spec"]);
+        let current = annotations(self.0.release, &self.0.class(class)["spec"]);
         let mut drifted = Vec::new();
         for claim in self
             .0
@@ -93,7 +99,10 @@ impl Karpenter<'_> {
             let is_drifted = claim["metadata"]["annotations"] != current;
             if is_drifted == condition(claim, "Drifted").is_null() {
                 let mark = json!({"type": "Drifted", "status": "True", "reason": "NodeClassDrift", "message": "", "lastTransitionTime": NOW});
-                let status = json!({"status": {"conditions": Vec::from_iter(is_drifted.then_some(mark))}});
+                let mut conditions = claim["status"]["conditions"].as_array().cloned().unwrap_or_default();
+                conditions.retain(|condition| condition["type"] != "Drifted");
+                conditions.extend(is_drifted.then_some(mark));
+                let status = json!({"status": {"conditions": conditions}});
                 self.0.api.merge("karpenter", &(Api::url(claim) + "/status"), &status).unwrap();
             }
             drifted.extend(is_drifted.then(|| claim["metadata"]["name"].as_str().unwrap().to_owned()));
@@ -111,35 +120,40 @@ impl Karpenter<'_> {
             _ => json!({"name": class, "group": "karpenter.k8s.aws", "kind": "EC2NodeClass"}),
         }
     }
+}
 
-    fn annotations(&self, spec: &Value) -> Value {
-        let untagged = json!({"subnetSelectorTerms": null, "securityGroupSelectorTerms": null, "amiSelectorTerms": null, "ipPrefixCount": null});
-        let hashed = merged(spec.clone(), untagged);
-        let hash = |value: &Value| self.hash("", value).to_string();
-        match self.0.release {
-            Release::V0_33 => json!({HASH: hash(&hashed)}),
-            Release::V1_0 => {
-                json!({KUBELET_HASH: hash(&spec["kubelet"]), HASH: hash(&merged(hashed, json!({"kubelet": null}))), HASH_VERSION: "v3"})
-            }
-            Release::V1_1 => json!({HASH: hash(&hashed), HASH_VERSION: "v4"}),
-            Release::V1_14 => json!({HASH: hash(&hashed), HASH_VERSION: "v5"}),
-        }
+/// What Karpenter stamps on a NodeClaim that it launches from this spec.
+pub(super) fn annotations(release: Release, spec: &Value) -> Value {
+    let untagged = json!({"subnetSelectorTerms": null, "securityGroupSelectorTerms": null, "amiSelectorTerms": null, "ipPrefixCount": null});
+    let mut hashed = merged(spec.clone(), untagged);
+    if release >= Release::V1_0 {
+        let family = spec["amiFamily"].as_str().or(spec["amiSelectorTerms"][0]["alias"].as_str());
+        hashed["amiFamily"] = json!(family.and_then(|family| family.split('@').next()).map(str::to_lowercase));
     }
+    let hash = |value: &Value| hash(release, "", value).to_string();
+    match release {
+        Release::V0_33 => json!({HASH: hash(&hashed)}),
+        Release::V1_0 => {
+            json!({KUBELET_HASH: hash(&spec["kubelet"]), HASH: hash(&merged(hashed, json!({"kubelet": null}))), HASH_VERSION: release.hash_version()})
+        }
+        Release::V1_1 | Release::V1_14 => json!({HASH: hash(&hashed), HASH_VERSION: release.hash_version()}),
+        Release::V1_15 => panic!("only the rig plays {release:?}"),
+    }
+}
 
-    /// Structs, maps and slices are all combined by XOR.
-    fn hash(&self, key: &str, value: &Value) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        match value {
-            Value::Object(map) => map.iter().fold(0, |sum, (key, value)| sum ^ self.hash(key, value)).hash(&mut hasher),
-            Value::Array(items) => items.iter().fold(0, |sum, item| sum ^ self.hash("", item)).hash(&mut hasher),
-            // A Quantity exports only its format. Later releases hash its canonical text.
-            Value::String(size) if key == "volumeSize" => {
-                size.ends_with('i').hash(&mut hasher);
-                (self.0.release > Release::V0_33).then(|| size.replace("1024Gi", "1Ti")).hash(&mut hasher);
-            }
-            other => other.to_string().hash(&mut hasher),
+/// Structs, maps and slices are all combined by XOR.
+fn hash(release: Release, key: &str, value: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    match value {
+        Value::Object(map) => map.iter().fold(0, |sum, (key, value)| sum ^ hash(release, key, value)).hash(&mut hasher),
+        Value::Array(items) => items.iter().fold(0, |sum, item| sum ^ hash(release, "", item)).hash(&mut hasher),
+        // A Quantity exports only its format. Later releases hash its canonical text.
+        Value::String(size) if key == "volumeSize" => {
+            size.ends_with('i').hash(&mut hasher);
+            (release > Release::V0_33).then(|| size.replace("1024Gi", "1Ti")).hash(&mut hasher);
         }
-        key.hash(&mut hasher);
-        hasher.finish()
+        other => other.to_string().hash(&mut hasher),
     }
+    key.hash(&mut hasher);
+    hasher.finish()
 }

@@ -2,16 +2,18 @@
 //!
 //! Everything here blocks, so that a test reads from top to bottom, and panics when the set-up fails.
 
-#![allow(dead_code, unused_imports, reason = "each of the three users needs a part of it")]
+#![allow(dead_code, unused_imports, reason = "each of its users needs a part of it")]
 
 mod api;
 pub mod assets;
 mod crds;
+mod fleet;
 mod karpenter;
 mod operator;
 mod plane;
 mod process;
 mod proxy;
+mod rig;
 mod webhook;
 mod world;
 
@@ -21,11 +23,13 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Recording, Refusal};
 pub use crds::Release;
+pub use fleet::{ALIAS, Account, Boot, Fleet, Instance, PREFLIGHT_LABEL, Resource, created};
 pub use karpenter::Karpenter;
 pub use operator::Operator;
 pub use plane::Plane;
 pub use process::{Process, free_port};
 pub use proxy::{Fault, Proxy};
+pub use rig::Rig;
 pub use serde_json::{Value, json};
 pub use webhook::Webhook;
 pub use world::{DNS, World, condition, desired, merged, spec};

@@ -16,6 +16,8 @@ pub enum Fault {
     None,
     /// Ends every watch, and answers every request with this status.
     Answer(u16),
+    /// Answers every request with 429, and with this many seconds to wait.
+    RetryAfter(u32),
     /// Holds every request and every watch event until the fault changes.
     Hang,
     /// Passes writes on, and cuts off their responses.
@@ -98,6 +100,10 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
             shared.strike();
             let code = if let Fault::Answer(code) = fault { code } else { 503 };
             return (StatusCode::from_u16(code).unwrap(), "injected").into_response();
+        }
+        Fault::RetryAfter(seconds) => {
+            shared.strike();
+            return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", seconds.to_string())], "injected").into_response();
         }
         Fault::StopAfter(writes) if is_write => shared.fault.send_modify(|set| set.0 = Fault::StopAfter(writes - 1)),
         _ => {}

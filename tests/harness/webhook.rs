@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio_rustls::rustls::{ServerConfig, crypto::ring, pki_types::PrivatePkcs8KeyDer};
 
-use super::{Plane, RUNTIME, merged};
+use super::{Plane, RUNTIME, Rig, merged};
 
 /// A TLS server on loopback that answers the API server's reviews.
 pub struct Webhook {
@@ -40,6 +40,23 @@ impl Webhook {
             let converted: Vec<_> = request["objects"].as_array().unwrap().iter().map(convert).collect();
             json!({"result": {"status": "Success"}, "convertedObjects": converted})
         })
+    }
+
+    /// Karpenter 1.0's own conversion of classes. It converts no NodePool.
+    pub fn real_conversion(plane: &Plane, rig: Rig) -> Self {
+        Self::start(plane, move |request| {
+            let method = if request["desiredAPIVersion"] == "karpenter.k8s.aws/v1" { "toV1" } else { "toV1beta1" };
+            let objects = request["objects"].as_array().unwrap().iter();
+            match objects.map(|object| rig.call(method, object)).collect::<Result<Vec<_>, _>>() {
+                Ok(converted) => json!({"result": {"status": "Success"}, "convertedObjects": converted}),
+                Err(message) => json!({"result": {"status": "Failure", "message": message}}),
+            }
+        })
+    }
+
+    /// Denies every write with this HTTP status.
+    pub fn denying(plane: &Plane, code: u16) -> Self {
+        Self::start(plane, move |_| json!({"allowed": false, "status": {"code": code, "message": "overloaded"}}))
     }
 
     /// `review` takes the class, and returns a JSON patch or a reason to deny.

@@ -2,7 +2,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{Api, Karpenter, Operator, Plane, Release, Webhook, eventually, read_yaml, repo, until};
+use super::{Api, Karpenter, Operator, Plane, Release, Rig, Webhook, eventually, read_yaml, repo, until};
 
 pub const DNS: &str = "169.254.20.10";
 const DESIRED: &str = "/apis/nodeclass-keeper.dev/v1/desirednodeclasses";
@@ -31,7 +31,12 @@ pub fn spec(release: Release) -> Value {
 pub fn desired(release: Release, name: &str, edit: Value, options: Value) -> Value {
     let api_version = format!("karpenter.k8s.aws/{}", release.storage_version());
     let spec = json!({"template": {"apiVersion": api_version, "spec": merged(spec(release), edit)}});
-    json!({"apiVersion": "nodeclass-keeper.dev/v1", "kind": "DesiredNodeClass", "metadata": {"name": name}, "spec": merged(spec, options)})
+    let mut metadata = json!({"name": name});
+    if release == Release::V0_33 {
+        // That release is older than the tests' Kubernetes, for which there is no AL2 image.
+        metadata["annotations"] = json!({"nodeclass-keeper.dev/allow": "AMIVersionUnsupported"});
+    }
+    json!({"apiVersion": "nodeclass-keeper.dev/v1", "kind": "DesiredNodeClass", "metadata": metadata, "spec": merged(spec, options)})
 }
 
 /// Null if the object has no such condition.
@@ -62,6 +67,16 @@ impl World {
         Self::on(Plane::start(&[]), release).with_keeper().with_karpenter()
     }
 
+    /// Like [`Self::new`], with the CRDs and the conversion of classes that the release itself has. Needs Go.
+    pub fn released(release: Release) -> Self {
+        let rig = Rig::start(release);
+        let crds = rig.crds();
+        let mut world = Self::on(Plane::start(&[]), release).with_keeper();
+        world.conversion = Webhook::real_conversion(&world, rig);
+        world.install(crds);
+        world
+    }
+
     /// With nothing installed.
     pub fn on(plane: Plane, release: Release) -> Self {
         Self { release, conversion: Webhook::lossy_conversion(&plane), operator_token: String::new(), plane }
@@ -87,6 +102,29 @@ impl World {
         self.api.post(&url, &request).unwrap()["status"]["token"].as_str().unwrap().into()
     }
 
+    /// For the ServiceAccount that Karpenter's chart makes, here with every right.
+    pub fn karpenter_token(&self) -> String {
+        let (name, namespace) = ("karpenter", "kube-system");
+        let account =
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}});
+        let binding = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": name},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+        });
+        for object in [account, binding] {
+            eventually(|| self.api.apply("helm", &object).map_err(|refusal| refusal.message));
+        }
+        let token = self.token_of(namespace, name);
+        let api = self.api_as(&token);
+        eventually(|| api.try_get("/api/v1/nodes").map_err(|refusal| refusal.message));
+        token
+    }
+
+    pub fn api_as(&self, token: &str) -> Api {
+        Api::new(&self.url, Some(self.tls.cert.der()), Some(token))
+    }
+
     pub fn apply_file(&self, path: &str) {
         read_yaml(repo(path)).iter().for_each(|object| drop(self.api.apply("git", object).unwrap()));
     }
@@ -94,7 +132,11 @@ impl World {
     /// Installs the CRDs of `release` over whatever is there.
     pub fn upgrade(&mut self, release: Release) {
         self.release = release;
-        let [mut class, claim, mut pool] = release.crds();
+        self.install(release.crds());
+    }
+
+    pub(super) fn install(&self, [mut class, claim, mut pool]: [Value; 3]) {
+        let release = self.release;
         if release == Release::V1_0 {
             let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": self.conversion.client_config});
             class["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});

@@ -37,13 +37,12 @@ fn a_change_waits_for_its_own_hash_while_repairs_go_on() {
         world.damage("a", damage);
         world.restored(&approved);
     }
-    // As Terraform does on each edit, here with the operator down and the class damaged meanwhile.
+    // As Terraform does on each edit. That lifts no hold, and leaves the hash as it was.
     operator.process.kill();
     world.undeclare("a");
-    world.damage("a", lose_dns());
     let _operator = world.operator();
     assert_eq!(held(&world, disk("200Gi"), &Value::Null)["hash"], second["hash"]);
-    world.restored(&approved);
+    assert_eq!(world.class("a")["spec"], approved["spec"]);
 
     let class = world.keep("a", disk("200Gi"), manual(&second["hash"]));
     assert_eq!(class["spec"], merged(approved["spec"].clone(), disk("200Gi")));
@@ -104,6 +103,7 @@ fn a_fix_made_by_hand_while_paused_is_not_reverted_once_git_has_it() {
     world.synced("a", "Diverged");
     let resumed = world.keep("a", fix, manual(&Value::Null));
     assert_eq!(resumed["metadata"]["generation"], fixed["metadata"]["generation"]);
+    assert_has(&world.warns("a", &["ChangeNotRolledOut"]), &["spec.ipPrefixCount"]);
 }
 
 #[test]
@@ -140,4 +140,26 @@ fn an_old_approval_does_not_cover_what_the_server_has_begun_to_add() {
     let change = world.synced("a", "AwaitingApproval")["status"]["change"].take();
     assert_eq!((&change["paths"], &world.class("a")["spec"]), (&json!(["spec.context"]), &kept["spec"]));
     assert_eq!(world.keep("a", none(), labelled(&change["hash"]))["spec"]["context"], "added");
+}
+
+#[test]
+fn an_approval_left_in_git_does_not_cover_a_later_return_to_its_template() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let resource = world.resource("a").manual();
+    resource.keep_with_a_node();
+    let resource = resource.approving(&resource.with(disk("60Gi")).held()["hash"]);
+    resource.with(disk("60Gi")).keep();
+    resource.with(disk("70Gi")).held();
+    run(world.command(Operator::binary()).args(["approve", "a", "--yes"]), "").ok();
+    world.synced("a", "InSync");
+    world.api.delete(&world.nodes("nodeclaims")).unwrap();
+    world.add_node("a");
+    until(|| world.dnc("a")["status"]["history"][0]["outcome"].take(), |outcome| outcome == "RolledOut");
+
+    let again = resource.with(disk("60Gi"));
+    let hash = again.held()["hash"].take();
+    world.undeclare("a");
+    assert_eq!(again.held()["hash"], hash);
+    again.approving(&hash).keep();
 }

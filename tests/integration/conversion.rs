@@ -8,7 +8,16 @@ fn overwrite() -> Value {
 
 #[test]
 fn cluster_dns_survives_thirty_edits_where_a_bare_apply_loses_it() {
-    let world = World::new(V1_0);
+    cluster_dns_survives(&World::new(V1_0));
+}
+
+#[cfg(feature = "rig-tests")]
+#[test]
+fn cluster_dns_survives_karpenters_own_converter_where_a_bare_apply_loses_it() {
+    cluster_dns_survives(&World::released(V1_0));
+}
+
+fn cluster_dns_survives(world: &World) {
     let born = world.born_at_v1beta1("a");
     let edit = |n: usize| json!({"tags": {format!("edit-{}", n % 2): n.to_string()}});
     let bare: Vec<_> =

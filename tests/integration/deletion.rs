@@ -78,6 +78,11 @@ fn a_terminating_class_is_not_ready_and_comes_back_once_it_has_gone() {
     assert_eq!(condition(&world.dnc("a"), "Ready")["status"], "False");
     assert_eq!(world.class("a")["metadata"]["finalizers"], json!(["karpenter.k8s.aws/termination"]));
 
+    world.api.delete(&world.nodes("nodeclaims")).unwrap();
+    until(
+        || world.message("a", "ClassTerminating"),
+        |message| message.contains("finalizer karpenter.k8s.aws/termination"),
+    );
     world.karpenter().finalize("a");
     world.synced("a", "InSync");
     assert_ne!(world.restored(&kept)["metadata"]["uid"], kept["metadata"]["uid"]);

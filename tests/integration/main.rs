@@ -9,6 +9,7 @@ mod assets;
 mod chaos;
 mod cli;
 mod conversion;
+mod declaration;
 mod deletion;
 mod options;
 mod process;

@@ -53,10 +53,7 @@ fn an_ignored_path_is_set_at_creation_and_then_left_to_others() {
     assert_eq!(edited["spec"], merged(theirs["spec"].clone(), disk("60Gi")));
 
     world.api.delete(&world.class_url("a")).unwrap();
-    until(
-        || world.class("a"),
-        |class| class["spec"]["tags"]["a/owner"] == "second" && class["spec"]["kubelet"]["maxPods"] == 10,
-    );
+    world.restored(&edited);
 
     // Karpenter tells `tags: {}` from no tags, so only the template decides which it is.
     for (name, tags, damage) in [("bare", json!(null), json!({"stray": "x"})), ("empty", json!({}), json!(null))] {
@@ -132,6 +129,7 @@ fn protection_refuses_others_and_ends_without_the_operator() {
         json!({"spec": {"context": "x"}}),
         json!({"spec": disk("1Gi")}),
         json!({"metadata": {"annotations": {"nodeclass-keeper.dev/record": "x"}}}),
+        json!({"metadata": {"annotations": {"nodeclass-keeper.dev/mark": "x"}}}),
     ] {
         assert_has(&attempt("a", patch).unwrap_err().message, &["is protected"]);
     }
@@ -147,6 +145,14 @@ fn protection_refuses_others_and_ends_without_the_operator() {
     world.declare("a", disk("60Gi"), merged(protect, json!({"mode": "Observe"})));
     until(|| edit("a"), Result::is_ok).unwrap();
     edit("b").unwrap_err();
+    let pause = |value: Value| {
+        let patch = json!({"metadata": {"annotations": {"nodeclass-keeper.dev/paused": value}}});
+        world.api.merge("admin", &world.dnc_url("b"), &patch).unwrap();
+    };
+    pause(json!(""));
+    until(|| edit("b"), Result::is_ok).unwrap();
+    pause(Value::Null);
+    until(|| edit("b"), Result::is_err).unwrap_err();
     world.undeclare("b");
     until(|| edit("b"), Result::is_ok).unwrap();
 }
@@ -168,4 +174,9 @@ fn ready_relays_karpenters_verdict_on_the_current_generation() {
 
     world.keep("a", disk("60Gi"), none());
     assert_eq!(condition(&world.dnc("a"), "Ready")["reason"], "AwaitingKarpenter");
+
+    world.add_node("a");
+    world.resource("a").manual().with(disk("70Gi")).held();
+    world.karpenter().set_ready("a", "False", "SubnetsNotFound");
+    world.reaches("a", "RolledOut", "ClassNotReady");
 }

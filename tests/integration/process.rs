@@ -93,6 +93,28 @@ fn a_pause_counts_even_if_no_watch_has_delivered_it() {
 }
 
 #[test]
+fn an_edit_made_during_a_pause_counts_even_if_no_watch_has_delivered_it() {
+    let world = World::new(V1_14);
+    let proxy = Proxy::start(&world);
+    let _operator = Operator::start(&world, &proxy.url, &[]);
+    let in_mode = |mode: &str| json!({"mode": mode, "rollout": {"approval": "Manual"}});
+    world.keep("a", none(), in_mode("Enforce"));
+    world.karpenter().stamp("a");
+    world.karpenter().launch("node", "a", "pool");
+    until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |nodes| nodes == 1);
+    world.declare("a", none(), in_mode("Observe"));
+    until(|| world.dnc("a")["status"]["observedGeneration"].take(), |generation| generation == 2);
+
+    proxy.set_for("/ec2nodeclasses?", Fault::Hang);
+    let edited = world.damage("a", json!({"context": "hotfix"}));
+    world.declare("a", none(), in_mode("Enforce"));
+    until(|| world.dnc("a")["status"]["observedGeneration"].take(), |generation| generation == 3);
+    proxy.set(Fault::None);
+    world.synced("a", "AwaitingApproval");
+    assert_eq!(world.class("a")["spec"], edited["spec"]);
+}
+
+#[test]
 fn a_warm_standby_takes_over_after_a_stop_and_after_a_kill() {
     let world = World::new(V1_14);
     let replica = || Operator::start(&world, &world.url, &["--leader-elect"]);

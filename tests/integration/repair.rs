@@ -23,7 +23,7 @@ fn each_kind_of_damage_is_repaired_in_one_request_and_counted() {
             world.damage("a", edit);
             world.restored(&kept);
             world.event("a", &format!("Reasserted: Undid changes to {path} ({cause}); manager: {manager}"));
-            let last = world.dnc("a")["status"]["lastReassertion"].take();
+            let last = until(|| world.dnc("a")["status"]["lastReassertion"].take(), |last| last["paths"][0] == path);
             assert_eq!((&last["paths"], &last["manager"]), (&json!([path]), &json!(manager)));
             assert_eq!(operator.reassertions("a", field, cause), Some(1.0));
             let requests = world.audit().split_off(before);

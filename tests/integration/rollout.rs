@@ -1,4 +1,4 @@
-//! Nodes are replaced when they should be, and never otherwise.
+//! A write of the operator's replaces nodes when it should, and only then.
 
 use crate::support::*;
 
@@ -127,7 +127,7 @@ fn rolled_out_is_never_true_before_karpenter_has_noticed() {
         world.reaches("a", "RolledOut", "AwaitingKarpenter");
         karpenter.reconcile("a");
         let drifted = world.reaches("a", "RolledOut", "NodesDrifted");
-        assert_eq!(drifted["status"]["nodes"], json!({"total": 1, "drifted": 1}));
+        assert_eq!(drifted["status"]["nodes"]["causes"], json!([{"reason": "NodeClassDrift", "count": 1}]));
         assert_eq!(operator.metric(r#"nodes_drifted{nodeclass="a"}"#), Some(1.0));
         for version in statuses.through(&drifted) {
             let rolled_out = condition(&version, "RolledOut");
@@ -149,6 +149,8 @@ fn an_edit_reverted_before_karpenter_noticed_is_rolled_out() {
     world.keep("a", disk("100Gi"), none());
     world.reaches("a", "RolledOut", "AwaitingKarpenter");
     world.keep("a", none(), none());
+    // Its hash stays as it was all along.
+    world.karpenter().stamp("a");
     world.reaches("a", "RolledOut", "NodesCurrent");
 }
 
@@ -163,6 +165,7 @@ fn repairs_need_no_node_claim_crd() {
     world.damage("a", lose_dns());
     world.restored(&kept);
     world.api.apply("helm", &claims).unwrap();
+    world.karpenter().stamp("a");
     world.reaches("a", "RolledOut", "NodesCurrent");
 }
 
@@ -177,9 +180,10 @@ fn settings_that_cannot_reach_nodes_are_warned_of() {
     assert_has(&world.warns("a", &["KubeletOverridden"]), &["NodePool old"]);
     world.api.delete(&Api::url(&pool)).unwrap();
 
-    world.keep("a", json!({"amiFamily": "Custom"}), none());
+    let registers = "#!/bin/bash\nkubelet --register-with-taints=karpenter.sh/unregistered:NoExecute\n";
+    world.keep("a", json!({"amiFamily": "Custom", "userData": registers}), none());
     world.warns("a", &["KubeletNotPassed"]);
-    let two = json!({"amiSelectorTerms": [{"alias": "al2@latest"}], "kubelet": {"clusterDNS": [DNS, "10.0.0.10"]}});
+    let two = json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "kubelet": {"clusterDNS": [DNS, "10.0.0.10"]}, "blockDeviceMappings": null});
     world.keep("a", two, none());
     world.karpenter().launch("node", "a", "pool");
     let future = json!({"metadata": {"annotations": {"karpenter.k8s.aws/ec2nodeclass-hash-version": "v99"}}});

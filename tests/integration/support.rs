@@ -108,3 +108,22 @@ impl World {
         Api::url(&configuration)
     }
 }
+
+/// Makes two tests of each function of a [`Fleet`]: `NAME::stand_in`, and `NAME::real` with the feature `rig-tests`.
+macro_rules! on_both {
+    ($($scenario:ident),+ $(,)?) => {$(
+        mod $scenario {
+            #[test]
+            fn stand_in() {
+                super::$scenario(&crate::harness::Fleet::stand_in());
+            }
+
+            #[cfg(feature = "rig-tests")]
+            #[test]
+            fn real() {
+                super::$scenario(&crate::harness::Fleet::real());
+            }
+        }
+    )+};
+}
+pub(crate) use on_both;

@@ -84,7 +84,9 @@ fn an_invalid_template_is_explained_and_the_last_good_one_stays_in_force() {
 fn the_last_good_template_restores_a_class_deleted_while_the_operator_was_down() {
     let world = World::new(V1_14);
     let mut operator = world.operator();
-    let kept = world.keep("a", json!({"userData": "x".repeat(64_000)}), none());
+    // The largest template there may be.
+    let large = json!({"template": {"metadata": {"annotations": {"note": "x".repeat(64_000)}}}});
+    let kept = world.keep("a", none(), large);
     operator.process.kill();
     world.declare("a", json!({"kubelet": {"clusterDns": []}}), none());
     world.api.delete(&world.class_url("a")).unwrap();

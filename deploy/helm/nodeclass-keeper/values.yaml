@@ -54,6 +54,12 @@ crd:
 protectionPolicy:
   # The ValidatingAdmissionPolicy behind `protect: true`. It is left out before Kubernetes 1.30.
   enabled: true
+  # A regular expression for the user that Karpenter's controller runs as. The policy lets its updates through.
+  karpenterUser: ^system:serviceaccount:[^:]+:([^:]+-)?karpenter$
+
+preflight:
+  # The rights that `rollout.preflight.check: Node` needs: to create and delete NodeClaims, and to read Nodes and Pods.
+  enabled: false
 
 # These two need the Prometheus Operator's CRDs.
 serviceMonitor:
@@ -62,7 +68,14 @@ serviceMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  # On the PrometheusRule itself.
   labels: {}
+  # Where people can open docs/runbook.md. Each alert then links to its section, as `runbook` and `runbook_url`.
+  runbookUrl: ""
+  # Where one Prometheus or ruler sees several clusters: the labels that tell their series apart, such as [cluster].
+  clusterLabels: []
+  # Added to every alert, such as {team: platform}. They do not replace `severity`.
+  alertLabels: {}
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

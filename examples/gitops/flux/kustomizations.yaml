@@ -1,4 +1,4 @@
-# The operator, then the classes, then the NodePools that name them. Each step waits until the one before is healthy.
+# The classes wait for the operator, whose CRD they need.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -26,7 +26,8 @@ spec:
   interval: 10m
   timeout: 5m
   prune: true
-  # Status follows kstatus, so no health expression is needed.
+  # Status follows kstatus, so no health expression is needed. The check fails while Stalled is True: when nodes do
+  # not join, or a change is held for a person. Flux still applies the next commit.
   healthChecks:
     - {apiVersion: nodeclass-keeper.dev/v1, kind: DesiredNodeClass, name: default}
 ---
@@ -36,8 +37,8 @@ metadata:
   name: nodepools
   namespace: flux-system
 spec:
-  dependsOn:
-    - name: nodeclasses
+  # No dependsOn: while a class fails its check, that would keep back the budget of 0 that stops the damage.
+  # Karpenter itself waits for a NodePool's class.
   sourceRef: {kind: GitRepository, name: flux-system}
   path: ./infrastructure/nodepools
   interval: 10m

@@ -19,8 +19,10 @@ locals {
   discovery = [{ tags = { "karpenter.sh/discovery" = "prod" } }]
 }
 
-# Providers before 3.0 may destroy and recreate this resource on an edit. That is harmless under the default
-# deletionPolicy, Orphan: the class stays, and the new resource resumes it. Do not set Delete with them.
+# Providers before 3.0 may destroy and recreate this resource on an edit. Under the default deletionPolicy, Orphan,
+# the class stays, and the new resource takes it over as it stands. Do not set Delete with them.
+#
+# Use an AMI version that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
 resource "kubernetes_manifest" "default" {
   manifest = {
     apiVersion = "nodeclass-keeper.dev/v1"
@@ -30,7 +32,7 @@ resource "kubernetes_manifest" "default" {
       template = {
         spec = {
           role                       = "KarpenterNodeRole-prod"
-          amiSelectorTerms           = [{ alias = "al2023@v20250915" }]
+          amiSelectorTerms           = [{ alias = "al2023@v20240807" }]
           subnetSelectorTerms        = local.discovery
           securityGroupSelectorTerms = local.discovery
           kubelet                    = { clusterDNS = ["169.254.20.10"] }
@@ -43,6 +45,7 @@ resource "kubernetes_manifest" "default" {
     }
   }
 
+  # A held change is not Synced. With manual approval or a pre-flight, allow for that in the timeouts.
   wait {
     condition {
       type   = "Synced"

@@ -1,25 +1,22 @@
 //! `DesiredNodeClass` manifests, checked as the API server would check them if the CRD were installed.
 
-use std::path::PathBuf;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{Failure, Manifest, manifests};
+use super::{DESIRED, Failure, Input, Manifest};
 use crate::api::{self, DesiredNodeClass, MAX_IGNORED, MAX_POINTER_CHARS};
 use crate::spec::{self, Path, Pointer, schema};
 
-pub fn desired_classes(paths: &[PathBuf]) -> Result<Vec<DesiredNodeClass>, Failure> {
+/// Each one with its manifest, or its mistakes, one to a line.
+pub fn desired_classes(input: &Input) -> impl Iterator<Item = (&Manifest, Result<DesiredNodeClass, Failure>)> {
     let schema = schema();
-    let (mut classes, mut mistakes) = (Vec::new(), Vec::new());
-    for manifest in manifests(paths, &DesiredNodeClass::group(&()), &DesiredNodeClass::kind(&()))? {
-        match read(&schema, &manifest) {
-            Ok(desired) => classes.push(desired),
-            Err(found) => mistakes.extend(found.iter().take(20).map(|why| format!("{}: {why}", manifest.origin))),
-        }
-    }
-    if mistakes.is_empty() { Ok(classes) } else { Err(mistakes.join("\n")) }
+    input.of(DESIRED).map(move |manifest| {
+        let lines = |found: Vec<String>| {
+            found.iter().take(20).map(|why| format!("{}: {why}", manifest.origin)).collect::<Vec<_>>().join("\n")
+        };
+        (manifest, read(&schema, manifest).map_err(lines))
+    })
 }
 
 /// The CRD's schema, with the parts that a server knows by itself.
@@ -47,7 +44,12 @@ fn read(schema: &Value, manifest: &Manifest) -> Result<DesiredNodeClass, Vec<Str
         mistakes.push(format!("spec.ignore: {text:?} is not a JSON pointer under /spec, such as /spec/tags/owner"));
     }
     match serde_json::from_str(&object.get("spec").unwrap_or(&Value::Null).to_string()) {
-        Ok(spec) if mistakes.is_empty() => Ok(DesiredNodeClass::new(&manifest.name, spec)),
+        Ok(spec) if mistakes.is_empty() => {
+            let mut desired = DesiredNodeClass::new(&manifest.name, spec);
+            let annotations = object.pointer("/metadata/annotations").cloned();
+            desired.metadata.annotations = annotations.and_then(|map| serde_json::from_value(map).ok());
+            Ok(desired)
+        }
         Err(error) if mistakes.is_empty() => Err(vec![format!("spec: {error}")]),
         _ => Err(mistakes),
     }

@@ -3,23 +3,30 @@
 mod desired;
 mod syntax;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
 pub use desired::desired_classes;
 pub(super) use syntax::parse;
 
 use super::Failure;
-use crate::spec;
+use crate::karpenter;
+use crate::spec::{self, schema};
 
 const MAX_FILE_MIB: u64 = 16;
 
-/// One object of the kind that was asked for, without nulls.
+/// An API group and a kind.
+pub type GroupKind = (&'static str, &'static str);
+pub const DESIRED: GroupKind = ("nodeclass-keeper.dev", "DesiredNodeClass");
+pub const CLASS: GroupKind = (karpenter::GROUP, karpenter::KIND);
+pub const POOL: GroupKind = ("karpenter.sh", "NodePool");
+
+/// One object, without nulls.
 pub struct Manifest {
     /// The file and line.
     pub origin: String,
@@ -27,38 +34,100 @@ pub struct Manifest {
     pub object: Value,
 }
 
-/// Every object of `kind` in `group` under `paths`, in order of name. That there is none is a failure.
-pub fn manifests(paths: &[PathBuf], group: &str, kind: &str) -> Result<Vec<Manifest>, Failure> {
-    let mut found = BTreeMap::<String, Manifest>::new();
-    let mut others = Vec::new();
-    for path in files(paths)? {
-        let shown = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let documents = read(&path).and_then(|text| parse(&text)).map_err(|why| format!("{shown}: {why}"))?;
-        for (origin, object) in documents.into_iter().flat_map(|(line, doc)| unlist(format!("{shown}:{line}"), doc)) {
-            if !is_wanted(&object, group, kind).map_err(|why| format!("{origin}: {why}"))? {
-                others.extend(object.get("kind").and_then(Value::as_str).map(String::from));
-                continue;
+#[derive(Default)]
+pub struct Input {
+    /// The objects that were asked for, by kind and name.
+    wanted: BTreeMap<(&'static str, String), Manifest>,
+    /// Every other object that has a kind.
+    pub others: Vec<Manifest>,
+    /// The files that have both comments and an object that was asked for.
+    pub commented: Vec<String>,
+}
+
+impl Manifest {
+    pub fn kind(&self) -> &str {
+        text_at(&self.object, "/kind")
+    }
+
+    pub fn api_version(&self) -> &str {
+        text_at(&self.object, "/apiVersion")
+    }
+
+    /// Checks what lies around the spec of one of Karpenter's objects.
+    pub fn check_envelope(&self) -> Result<(), Failure> {
+        let strings = json!({"type": "object", "additionalProperties": {"type": "string"}});
+        let metadata = json!({"properties": {"labels": strings, "annotations": strings}, "additionalProperties": {}});
+        let fields =
+            json!({"apiVersion": {}, "kind": {}, "metadata": metadata, "spec": {"type": "object"}, "status": {}});
+        // A key beside `spec` is one that belongs inside it, and would be left out without a word.
+        let misfits =
+            schema::misfits(&json!({"properties": fields, "required": ["spec"]}), &self.object, &spec::Path::new([]));
+        misfits.first().map_or(Ok(()), |misfit| Err(format!("{}: {misfit}", self.origin)))
+    }
+}
+
+impl Input {
+    /// Reads everything under `paths`.
+    pub fn read(paths: &[PathBuf], kinds: &[GroupKind]) -> Result<Self, Failure> {
+        let mut input = Self::default();
+        for path in files(paths)? {
+            let shown = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+            let text = read(&path).map_err(|why| format!("{shown}: {why}"))?;
+            let documents = parse(&text).map_err(|why| format!("{shown}: {why}"))?;
+            // A `#` that is in the text and in no key or value is part of a comment.
+            let in_values: usize = documents.iter().map(|(_, it)| it.to_string().matches('#').count()).sum();
+            let before = input.wanted.len();
+            for (origin, object) in documents.into_iter().flat_map(|(line, doc)| unlist(format!("{shown}:{line}"), doc))
+            {
+                input.add(origin.clone(), object, kinds).map_err(|why| format!("{origin}: {why}"))?;
             }
-            let name = name(&object).map_err(|why| format!("{origin}: metadata.name: {why}"))?;
-            if let Some(first) = found.get(&name) {
-                return Err(format!(
-                    "{origin}: a second {kind} named {name}; the first is at {}. Keep one",
-                    first.origin
-                ));
+            if input.wanted.len() > before && text.matches('#').count() > in_values {
+                input.commented.push(shown);
             }
-            found.insert(name.clone(), Manifest { origin, name, object });
         }
+        Ok(input)
     }
-    if found.is_empty() {
-        others.sort();
-        others.dedup();
-        let importable = others.iter().any(|other| other == crate::karpenter::KIND);
-        let only = if others.is_empty() { String::new() } else { format!(", only {}", crate::text::list(others)) };
-        let advice =
-            if importable { "`nodeclass-keeper import -f` converts those" } else { "Check the paths after -f" };
-        return Err(format!("nothing to do: the input has no {kind}{only}. {advice}"));
+
+    fn add(&mut self, origin: String, object: Value, kinds: &[GroupKind]) -> Result<(), String> {
+        for &(group, kind) in kinds {
+            if is_wanted(&object, (group, kind))? {
+                let name = name(&object).map_err(|why| format!("metadata.name: {why}"))?;
+                return match self.wanted.insert((kind, name.clone()), Manifest { origin, name, object }) {
+                    Some(Manifest { name, origin, .. }) => {
+                        Err(format!("a second {kind} named {name}; the first is at {origin}. Keep one"))
+                    }
+                    None => Ok(()),
+                };
+            }
+        }
+        let other = Manifest { origin, name: text_at(&object, "/metadata/name").into(), object };
+        self.others.extend((!other.kind().is_empty() || !other.api_version().is_empty()).then_some(other));
+        Ok(())
     }
-    Ok(found.into_values().collect())
+
+    /// In order of name.
+    pub fn of(&self, (_, kind): GroupKind) -> impl Iterator<Item = &Manifest> {
+        self.wanted.values().filter(move |manifest| manifest.kind() == kind)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    /// The failure for an input that has none of `wanted`.
+    pub fn nothing_to_do(&self, wanted: &str) -> Failure {
+        let describe = |other: &Manifest| match wanted.split([' ', ',']).any(|kind| kind == other.kind()) {
+            true => format!("a {} of {}", other.kind(), other.api_version()),
+            false => other.kind().to_owned(),
+        };
+        let kinds: BTreeSet<_> = self.others.iter().map(describe).filter(|kind| !kind.is_empty()).collect();
+        let only = if kinds.is_empty() { String::new() } else { format!(", only {}", crate::text::list(kinds)) };
+        format!("nothing to do: the input has no {wanted}{only}. Check the paths after -f")
+    }
+}
+
+fn text_at<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 /// Folders are searched all the way down for .yaml, .yml and .json files, passing over hidden ones.
@@ -111,11 +180,16 @@ fn unlist(origin: String, mut object: Value) -> Vec<(String, Value)> {
 }
 
 /// Half a match is a mistake, and passing over it would make a broken file look like one with no changes.
-fn is_wanted(object: &Value, group: &str, kind: &str) -> Result<bool, String> {
+fn is_wanted(object: &Value, (group, kind): GroupKind) -> Result<bool, String> {
     let field = |key| object.get(key).and_then(Value::as_str).unwrap_or_default();
     let in_group = field("apiVersion").split_once('/').is_some_and(|(prefix, _)| prefix == group);
-    let alike = field("kind").is_empty() || spec::schema::nearest(field("kind"), [kind].into_iter()).is_some();
-    match (in_group, field("kind") == kind) {
+    let alike = field("kind").is_empty() || schema::nearest(field("kind"), [kind].into_iter()).is_some();
+    // Other projects have a NodePool too.
+    let is_foreign = (group, kind) == POOL
+        && field("apiVersion").split_once('/').is_some_and(|(prefix, _)| {
+            !prefix.to_lowercase().contains("karpenter") && schema::nearest(prefix, [group].into_iter()).is_none()
+        });
+    match (in_group, field("kind") == kind && !is_foreign) {
         (true, false) if alike => Err(format!("kind: is {:?}; did you mean {kind}?", field("kind"))),
         (false, true) => Err(format!("apiVersion: is {:?}; did you mean {group}/v1?", field("apiVersion"))),
         (in_group, is_kind) => Ok(in_group && is_kind),

@@ -1,40 +1,81 @@
-mod render;
-mod report;
+//! `plan`: what applying manifests would change, and which nodes that replaces.
+//!
+//! `declared` is what the files ask for, and `before` what they are compared with. The `planner` has each object judged
+//! by `desired`, `plain` or `removal`, which gives an `entry` of the `report`. `text` and `markdown` show that.
 
-use std::path::PathBuf;
+mod apply;
+mod before;
+mod crds;
+mod declared;
+mod desired;
+mod entry;
+mod markdown;
+mod object;
+mod plain;
+mod planner;
+mod removal;
+mod report;
+mod settings;
+mod text;
+
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Connection, Failure, diagnose, failure, input, print, print_json};
-use crate::api::{DesiredNodeClass, Mode, Warning};
+use super::{Connection, Failure, diagnose, failure, print, print_json};
 use crate::cluster::{Cluster, Error};
-use crate::decide::status::Outcome;
-use crate::decide::{self, Observation, Record, Trials};
-use crate::karpenter::Usage;
-use report::{ClassPlan, Report};
+use before::Before;
+use crds::Crds;
+use declared::Declared;
+use planner::Planner;
+use report::Report;
 
-/// Show what applying DesiredNodeClasses would change, and how many nodes it would replace
+/// Show what applying DesiredNodeClasses, EC2NodeClasses and NodePools would change, and how many nodes it would replace
 ///
-/// The API server judges each template in a dry run; nothing is stored. The operator need not be installed.
+/// Nothing is stored, and the operator need not be installed.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   nodeclass-keeper plan -f clusters/prod/
-  kustomize build overlays/prod | nodeclass-keeper plan -f - -o markdown --fail-on replace
+  kustomize build overlays/prod | nodeclass-keeper plan -f - --dry-run client -o markdown --fail-on replace
+  nodeclass-keeper plan -f clusters/prod/ --base ../main/clusters/prod/ --crd crds/
 
-Rights: get on Karpenter's CRDs and desirednodeclasses; list on nodeclaims and nodepools; get, patch and create on \
-ec2nodeclasses, because a dry run needs the rights of a write.
-Exit status: 0 for no change, 1 for changes, 2 for an error or a refused template.")]
+Rights: get on Karpenter's CRDs; get and list on ec2nodeclasses and desirednodeclasses; list on nodeclaims and \
+nodepools. A dry run on the server also needs patch and create on ec2nodeclasses. With --base, no cluster is needed.
+Exit status: 0 for no change, 1 for changes or an object that is not judged, 2 for an error or a refused manifest.")]
 pub struct Options {
-    /// Files, folders or - for standard input. Other kinds in them are passed over
+    /// Files, folders or - for standard input. Kinds that are not Karpenter's are passed over
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
+    /// Compare with these files or folders, and not with a cluster
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with_all = ["dry_run", "field_manager"])]
+    base: Vec<PathBuf>,
+    /// Who validates each change, and adds its defaults
+    #[arg(long, value_name = "WHERE", default_value = "server")]
+    dry_run: DryRun,
+    /// Karpenter's CRDs, for --base or in place of the cluster's for --dry-run client
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    crd: Vec<PathBuf>,
+    /// The tool that applies EC2NodeClasses and NodePools [default: for each, the manager of most of its spec]
+    #[arg(long, value_name = "NAME")]
+    field_manager: Option<String>,
+    /// What the plan calls the cluster [default: its name in the kubeconfig]
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
     /// The format of the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// What makes the exit status 1
     #[arg(long, value_name = "WHAT", default_value = "change")]
     fail_on: FailOn,
+}
+
+#[derive(Clone, PartialEq, clap::ValueEnum)]
+enum DryRun {
+    /// The API server, with its rules and webhooks. That takes the rights of a write
+    Server,
+    /// This command, from the CRD. That takes only the rights to read
+    Client,
 }
 
 #[derive(Clone, clap::ValueEnum)]
@@ -46,88 +87,83 @@ enum Format {
 
 #[derive(Clone, clap::ValueEnum)]
 enum FailOn {
-    /// Any change to a class
+    /// Any change
     Change,
     /// Only a change that replaces nodes, or may
     Replace,
 }
 
 pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failure> {
-    let all = input::desired_classes(&options.files)?;
-    let (cluster, version) = connection.open_with_karpenter().await?;
-    let usage = cluster.usage().await.map_err(failure(&cluster))?;
-    let mut classes = Vec::new();
-    for desired in &all {
-        classes.push(plan(&cluster, &version, desired, &usage(desired.name())).await.map_err(failure(&cluster))?);
+    let paths = [&options.files, &options.base, &options.crd].into_iter().flatten();
+    if paths.filter(|path| *path == Path::new("-")).count() > 1 {
+        return Err("standard input can be read only once. Give - for one path, and files for the others".into());
     }
-    let report = Report::new(classes);
+    let report = match options.base.is_empty() {
+        true => against_cluster(&options, connection).await?,
+        false => against_files(&options).await?,
+    };
     match options.output {
-        Format::Text => print(&render::text(&report))?,
-        Format::Markdown => print(&render::markdown(&report))?,
+        Format::Text => print(&text::render(&report))?,
+        Format::Markdown => print(&markdown::render(&report))?,
         Format::Json => print_json(&report)?,
     }
-    let refused: Vec<_> = report.classes.iter().filter(|class| !class.accepted).map(|class| &class.name).collect();
+    let refused = crate::text::list(report.entries().filter(|entry| !entry.accepted).map(|entry| &entry.name));
     if !refused.is_empty() {
-        diagnose(
-            "error",
-            &format!("the template of {} cannot be applied; the plan says why", crate::text::list(refused)),
-        );
+        diagnose("error", &format!("the manifest of {refused} cannot be applied; the plan says why"));
         return Ok(2);
     }
-    Ok(match options.fail_on {
-        FailOn::Change => report.changes.into(),
-        FailOn::Replace => report.replaces_nodes.into(),
-    })
-}
-
-/// Runs the operator's own decision, answering its questions and carrying out none of it.
-async fn plan(cluster: &Cluster, version: &str, desired: &DesiredNodeClass, usage: &Usage) -> Result<ClassPlan, Error> {
-    let name = desired.name();
-    let installed = match cluster.desired(name).await {
-        // The class carries the record too, and nobody is granted rights on a CRD that is not installed.
-        Err(Error::Denied(_)) => None,
-        other => other?,
+    let fails = match options.fail_on {
+        FailOn::Change => report.changes,
+        FailOn::Replace => report.replaces_nodes,
     };
-    let outcome = Outcome::resumed(installed.as_ref().and_then(|installed| installed.status.as_ref()));
-    let record = outcome.record.as_ref().and_then(|text| Record::decode(name, text));
-    let mut class = cluster.class(version, name).await?;
-    let mut trials = Trials::default();
-    // Two dry runs at most, and room for Karpenter's writes to get in the way.
-    for _ in 0..8 {
-        let seen = Observation {
-            desired,
-            storage_version: Some(version),
-            class: class.as_ref(),
-            own_record: record.as_ref(),
-            nodes: usage.total(),
-            held: outcome.held(),
-            trials: &trials,
-            apply_fails: false,
-            repair_refused: false,
-            now: Timestamp::now(),
-        };
-        let question = match decide::decide(&seen) {
-            Ok(plan) => {
-                let mut plan = ClassPlan::new(&seen, plan, usage);
-                plan.warnings.extend(installed.and_then(|installed| paused(&installed, desired)));
-                return Ok(plan);
-            }
-            Err(question) => question,
-        };
-        match cluster.dry_run(version, &question, class.as_ref()).await {
-            Ok(stored) => trials.answer(&question, Ok(&stored)),
-            Err(error @ Error::Refused(_)) => trials.answer(&question, Err(error.problem())),
-            Err(Error::Conflict | Error::NotFound) => class = cluster.class(version, name).await?,
-            Err(error) => return Err(error),
-        }
-    }
-    Err(Error::Conflict)
+    Ok((fails || !report.not_judged.is_empty()).into())
 }
 
-/// An apply leaves alone a field that the manifest does not name, so it does not undo a pause made with a patch.
-fn paused(installed: &DesiredNodeClass, desired: &DesiredNodeClass) -> Option<Warning> {
-    let message = "In the cluster the mode is Observe. This plan is carried out only once it is set to Enforce; applying a \
-                   manifest that leaves out spec.mode may not do that.";
-    ((installed.spec.mode, desired.spec.mode) == (Mode::Observe, Mode::Enforce))
-        .then(|| Warning::new("Paused", message))
+async fn against_cluster(options: &Options, connection: &Connection) -> Result<Report, Failure> {
+    let asks_server = options.dry_run == DryRun::Server;
+    if asks_server && !options.crd.is_empty() {
+        return Err("the server judges by its own CRDs. Leave out --crd, or add --dry-run client or --base".into());
+    }
+    let mut declared = Declared::read(&options.files)?;
+    declared.require_any()?;
+    let given = Crds::read(&options.crd)?;
+    let cluster = connection.open(5).await?;
+    let crds = Crds::installed(&cluster).await?;
+    let before = Before::in_cluster(&cluster, &crds, &declared).await.map_err(failure(&cluster))?;
+    let crds = crds.with_schemas_of(given)?;
+    declared.set_aside_other_versions(&crds);
+
+    let (server, manager) = (asks_server.then_some(&cluster), options.field_manager.as_deref());
+    let planner = Planner { declared: &declared, before: &before, crds: &crds, server, manager, now: Timestamp::now() };
+    let name = || cluster.name(connection.kubeconfig.as_deref(), connection.context.as_deref());
+    let name = options.cluster_name.clone().unwrap_or_else(name);
+    planner.report(Some(name), Vec::new()).await.map_err(|error| dry_run_failure(&cluster, error))
+}
+
+async fn against_files(options: &Options) -> Result<Report, Failure> {
+    let (mut declared, base) = (Declared::read(&options.files)?, Declared::read_base(&options.base)?);
+    declared.require_any().or_else(|nothing| base.require_any().map_err(|_| nothing))?;
+    let crds = Crds::read(&options.crd)?;
+    let removed = removal::entries(&base, &declared);
+    declared.set_aside_what_base_cannot_tell(&base);
+    declared.set_aside_other_versions(&crds);
+    let before = Before::in_files(&base, &crds);
+    let planner = Planner {
+        declared: &declared,
+        before: &before,
+        crds: &crds,
+        server: None,
+        manager: None,
+        now: Timestamp::now(),
+    };
+    planner.report(options.cluster_name.clone(), removed).await.map_err(|error| error.to_string())
+}
+
+fn dry_run_failure(cluster: &Cluster, error: Error) -> Failure {
+    match error {
+        Error::Denied(_) => {
+            format!("{}: {error}. A dry run takes the rights of a write; --dry-run client needs none", cluster.url())
+        }
+        _ => failure(cluster)(error),
+    }
 }

@@ -15,8 +15,10 @@ pub struct Ledger {
     pub permitted: BTreeMap<String, Vec<(u64, Value)>>,
     /// The run's own writes to classes.
     pub own: BTreeSet<u64>,
-    /// The uids of the classes that the run deleted, each with the drift hash that status gave at the time.
-    pub deleted: BTreeMap<String, Value>,
+    /// The uids of the classes that the run deleted.
+    pub deleted: BTreeSet<String>,
+    /// For each class, the revisions at which it and its resource were restored from a backup.
+    pub restored: BTreeMap<String, BTreeSet<u64>>,
 }
 
 pub fn revision(object: &Value) -> u64 {
@@ -35,8 +37,6 @@ struct History {
     /// Which of the permitted specs the operator last wrote, and with which tag.
     written: usize,
     tag: Option<(Value, Value)>,
-    /// Which of them each drift hash stands for.
-    hashes: BTreeMap<String, usize>,
 }
 
 impl Checker {
@@ -55,6 +55,10 @@ impl Checker {
         for (revision, class) in &self.versions {
             let name = class["metadata"]["name"].as_str().unwrap();
             let history = histories.entry(name).or_default();
+            // A restored resource takes the tag as it finds it, and the run may have damaged that.
+            if ledger.restored.get(name).is_some_and(|restores| restores.contains(revision)) {
+                history.tag = None;
+            }
             if !ledger.own.contains(revision) {
                 let permitted = ledger.permitted.get(name).map_or(&[][..], Vec::as_slice);
                 let faults = history.judge(class, *revision, permitted, &ledger.deleted);
@@ -88,7 +92,7 @@ impl History {
         class: &Value,
         revision: u64,
         permitted: &[(u64, Value)],
-        deleted: &BTreeMap<String, Value>,
+        deleted: &BTreeSet<String>,
     ) -> Vec<String> {
         let mut faults = Vec::new();
         let (before, now) = (&self.previous["metadata"], &class["metadata"]);
@@ -96,16 +100,7 @@ impl History {
             [metadata["finalizers"].clone(), metadata["annotations"]["karpenter.k8s.aws/ec2nodeclass-hash"].clone()]
         };
         match before["uid"].as_str() {
-            Some(uid) if now["uid"] != uid => match deleted.get(uid) {
-                None => faults.push("the uid changed".into()),
-                // A template that status never reported is recorded only on the class, and goes with it.
-                Some(reported) => {
-                    let reported = self.hashes.get(&reported.to_string()).copied().unwrap_or(0);
-                    if reported < self.written {
-                        (self.written, self.tag) = (reported, None);
-                    }
-                }
-            },
+            Some(uid) if now["uid"] != uid => faults.extend((!deleted.contains(uid)).then(|| "the uid changed".into())),
             Some(_) if karpenters(before) != karpenters(now) => faults.push("Karpenter's marks changed".into()),
             _ => {}
         }
@@ -116,7 +111,6 @@ impl History {
             None if permitted.iter().any(is_it) => faults.push(format!("an older template came back: {spec}")),
             None => faults.push(format!("not a whole, permitted template: {spec}")),
         }
-        self.hashes.insert(now["annotations"]["nodeclass-keeper.dev/drift-hash"].to_string(), self.written);
         let tag = class["spec"]["tags"][TAG].clone();
         if self.tag.as_ref().is_some_and(|(old_spec, old_tag)| *old_spec == spec && *old_tag != tag) {
             faults.push("the rollout tag moved without a template change".into());

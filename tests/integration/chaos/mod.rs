@@ -30,26 +30,30 @@ fn a_run_of_faults_breaks_no_invariant() {
     println!("{:?}", run.faults);
 }
 
-/// The interleaving that `SEED=7` met, without the wait for it. Which template is the last good one depends on
-/// whether status caught up before the operator and the class were both lost.
+/// Status is written ahead, so the class is never at a template that a successor would not know.
 #[test]
-fn a_deleted_class_comes_back_as_status_last_reported_it() {
+fn a_template_reaches_the_class_only_once_status_has_it() {
     let world = World::new(V1_14);
     let proxy = Proxy::start(&world);
     let operator = Operator::start(&world, &proxy.url, &[]);
-    world.keep("a", none(), none());
-    let reported = world.keep("a", disk("60Gi"), none());
+    let first = world.resource("a").keep();
     proxy.set_for("/status", Fault::Answer(503));
-    world.declare("a", disk("70Gi"), none());
-    until(|| world.class("a")["spec"].take(), |spec| *spec != reported["spec"]);
+    world.resource("a").with(disk("70Gi")).declare();
+    until(|| proxy.struck(), |requests| *requests >= 3);
+    world.damage("a", lose_dns());
+    world.restored(&first);
 
+    // The write ahead passes, and no status after it.
     drop(operator);
-    world.declare("a", json!({"kubelet": {"clusterDns": []}}), none());
+    proxy.set_for("/status", Fault::StopAfter(1));
+    let operator = Operator::start(&world, &proxy.url, &[]);
+    let second = until(|| world.class("a"), |class| class["spec"] != first["spec"]);
+    drop(operator);
+    world.resource("a").with(json!({"kubelet": {"clusterDns": []}})).declare();
     world.api.delete(&world.class_url("a")).unwrap();
     let _operator = world.operator();
-    let status = world.synced("a", "InvalidTemplate")["status"].take();
-    let class = world.restored(&reported);
-    assert_eq!(status["driftHash"], class["metadata"]["annotations"]["nodeclass-keeper.dev/drift-hash"]);
+    world.synced("a", "InvalidTemplate");
+    world.restored(&second);
 }
 
 #[test]

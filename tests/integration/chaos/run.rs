@@ -20,12 +20,13 @@ pub enum Kind {
     DropResponses,
     WebhookDown,
     RightsRevoked,
+    Restore,
 }
 
 use Kind::*;
 
 /// Each kind of fault once, and the kills, which are cheap and strike anywhere, more often.
-const DECK: [Kind; 16] = [
+const DECK: [Kind; 17] = [
     Kill,
     Kill,
     KillBetweenWrites,
@@ -42,6 +43,7 @@ const DECK: [Kind; 16] = [
     DropResponses,
     WebhookDown,
     RightsRevoked,
+    Restore,
 ];
 
 pub struct Run {
@@ -50,7 +52,7 @@ pub struct Run {
     checker: Checker,
     pub world: World,
     random: fastrand::Rng,
-    deck: [Kind; 16],
+    deck: [Kind; 17],
     ledger: Ledger,
     /// For each class, the `Synced` reason that its latest template calls for.
     expected: BTreeMap<&'static str, &'static str>,
@@ -106,6 +108,10 @@ impl Run {
             ServerError => self.proxy.set(Fault::Answer(500)),
             DropResponses => self.proxy.set(Fault::DropResponses),
             WebhookDown => self.world.conversion.set_down(true),
+            Restore => {
+                let name = self.random.choice(CLASSES).unwrap();
+                self.restore(name);
+            }
             RightsRevoked => drop(self.world.api.delete(binding).unwrap()),
         }
         (0..self.random.u8(2..6)).for_each(|_| self.act());
@@ -141,7 +147,7 @@ impl Run {
             [lose_dns(), disk("1Gi"), json!({"context": "x"}), json!({"tags": null}), json!({"tags": {TAG: "x"}})];
         let (damage, stamp) = (self.random.choice(damage).unwrap(), self.random.u32(..).to_string());
         let karpenters = json!({"finalizers": ["karpenter.k8s.aws/termination"], "annotations": {"karpenter.k8s.aws/ec2nodeclass-hash": stamp}});
-        match self.random.u8(0..16) {
+        match self.random.u8(0..17) {
             0..6 => self.edit(name),
             6..9 => self.write("rival", &url, json!({"spec": damage})),
             9 => self.write(
@@ -155,6 +161,7 @@ impl Run {
                 json!({"metadata": {"labels": {"n": stamp}}}),
             ),
             12..15 => self.write("karpenter", &url, json!({"metadata": karpenters})),
+            15 => self.copy_onto(name),
             _ => self.delete(name),
         }
         std::thread::sleep(Duration::from_millis(self.random.u64(0..60)));
@@ -170,6 +177,7 @@ impl Run {
         let (reason, options) = match self.random.u8(0..4) {
             0 if !first => ("InvalidTemplate", json!({"template": {"spec": {"kubelet": {"clusterDns": []}}}})),
             1 | 2 if !first && name == "manual" => ("AwaitingApproval", json!({"rollout": {"approval": "Manual"}})),
+            _ if first => ("InSync", json!({"adoption": "Overwrite"})),
             _ => ("InSync", none()),
         };
         let dnc = self.world.api.apply("git", &desired(V1_0, name, edit, options)).unwrap();
@@ -195,14 +203,46 @@ impl Run {
 
     fn delete(&mut self, name: &str) {
         let url = self.world.class_url(name);
-        let reported = self.world.dnc(name)["status"]["driftHash"].take();
         let Ok(answer) = self.world.api.delete(&url) else { return };
         let uid = answer["metadata"]["uid"].as_str().or(answer["details"]["uid"].as_str());
-        self.ledger.deleted.entry(uid.unwrap().into()).or_insert(reported);
+        self.ledger.deleted.insert(uid.unwrap().into());
         if answer["metadata"]["deletionTimestamp"].is_string() {
             self.ledger.own.insert(revision(&answer));
             self.world.karpenter().finalize(name);
         }
+    }
+
+    /// Applies a dump of another class over this one, the operator's annotations included.
+    fn copy_onto(&mut self, name: &str) {
+        let Ok(other) = self.world.api.try_get(&self.world.class_url(self.random.choice(CLASSES).unwrap())) else {
+            return;
+        };
+        let dump = json!({"metadata": {"annotations": other["metadata"]["annotations"]}, "spec": other["spec"]});
+        self.write("kubectl", &self.world.class_url(name), dump);
+    }
+
+    /// Both objects come back from a backup with new uids: the class with its mark, and the resource with or without
+    /// its status. Neither counts as kept, so a person then declares what is to be.
+    fn restore(&mut self, name: &'static str) {
+        let (class, dnc) = (until(|| self.world.class(name), Value::is_object), self.world.dnc(name));
+        let anew = json!({"metadata": {"uid": null, "resourceVersion": null, "managedFields": null}});
+        self.world.undeclare(name);
+        self.world.settle();
+        self.delete(name);
+        let restored = self.world.api.create("velero", &merged(class, anew.clone())).unwrap();
+        self.ledger.own.insert(revision(&restored));
+        self.ledger.restored.entry(name.into()).or_default().insert(revision(&restored));
+        self.world.api.apply("git", &merged(merged(dnc.clone(), anew), json!({"status": null}))).unwrap();
+        if self.random.bool() {
+            let status = json!({"status": merged(dnc["status"].clone(), json!({"observedGeneration": -1}))});
+            self.world.api.merge("velero", &(self.world.dnc_url(name) + "/status"), &status).unwrap();
+        }
+        self.world.settle();
+
+        self.expected.remove(name);
+        self.edit(name);
+        let declared = &self.ledger.permitted[name].last().unwrap().1;
+        until(|| as_declared(&self.world.class(name)["spec"]), |spec| spec == declared);
     }
 
     /// Waits until every class is a permitted template, the latest where that can be applied, and status says so.
@@ -217,7 +257,8 @@ impl Run {
             let truthful = dnc["status"]["observedGeneration"] == dnc["metadata"]["generation"]
                 && dnc["status"]["driftHash"] == class["metadata"]["annotations"]["nodeclass-keeper.dev/drift-hash"]
                 // The run's damage is a fight, which by contract is reported until a minute after its last repair.
-                && (reason == expected || (expected == "InSync" && reason == "Contested"))
+                && (reason == expected || reason == "Contested")
+                && dnc["status"]["held"].as_str().unwrap_or("InSync") == expected
                 && (expected != "InSync" || dnc["status"]["differences"].is_null());
             (whole && truthful)
                 .then_some(())

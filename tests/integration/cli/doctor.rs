@@ -12,6 +12,7 @@ fn after_doctor_fix_plain_applies_stop_losing_cluster_dns() {
     let world = World::without_keeper(V1_0);
     assert_eq!(world.cli(&["doctor"], "").ok(), "Examined 0 EC2NodeClasses and 0 NodePools: healthy.\n");
     world.born_at_v1beta1("a");
+    world.karpenter().set_ready("a", "True", "Ready");
     let apply =
         |n: u32| world.api.apply("terraform", &world.manifest("a", json!({"tags": {"n": n.to_string()}}))).unwrap();
     assert!(!has_dns(&apply(0)));
@@ -55,10 +56,12 @@ fn doctor_finds_what_it_cannot_fix() {
     world.api.delete(&world.class_url("stuck")).unwrap();
     let expected = [
         "ec2nodeclasses.karpenter.k8s.aws OldStoredVersion",
+        "custom UserDataWrongFormat",
         "custom KubeletNotPassed",
         "overridden KubeletOverridden",
         "stuck ClassTerminating",
         "nodepools.karpenter.sh OldStoredVersion",
+        "pool KubeletConversionAnnotation",
         "nodeclaims.karpenter.sh OldStoredVersion",
     ];
     assert_eq!(findings(&world, &["--fix"]), (1, expected.map(|finding| format!("{finding} false")).into()));
@@ -70,4 +73,130 @@ fn doctor_finds_what_it_cannot_fix() {
         &world.cli(&["doctor"], "").out,
         &["custom: SchemaMismatch", "spec.size: must be of type string, not integer"],
     );
+}
+
+/// A class that Karpenter has stamped and calls ready.
+fn ready_class(world: &World, name: &str, edit: Value) {
+    world.api.apply("git", &world.manifest(name, edit)).unwrap();
+    world.karpenter().stamp(name);
+}
+
+#[test]
+fn doctor_is_healthy_only_while_every_class_and_pool_can_get_nodes() {
+    let world = World::without_keeper(V1_14);
+    for name in ["fine", "unready", "unjoined"] {
+        ready_class(&world, name, none());
+        world.karpenter().node_pool(name, name, none());
+    }
+    world.karpenter().launch("joined", "fine", "fine");
+    assert_eq!(world.cli(&["doctor"], "").ok(), "Examined 3 EC2NodeClasses and 3 NodePools: healthy.\n");
+
+    let condition = |type_: &str, status: &str, reason: &str, message: &str| json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let set_conditions = |url: String, conditions: Value| {
+        world.api.merge("karpenter", &(url + "/status"), &json!({"status": {"conditions": conditions}})).unwrap()
+    };
+    let unready = json!([
+        condition("SubnetsReady", "False", "SubnetsNotFound", "SubnetSelector did not match any Subnets"),
+        condition("Ready", "False", "UnhealthyDependents", "SubnetsReady=False"),
+    ]);
+    set_conditions(world.class_url("unready"), unready);
+    let claim = world.karpenter().node_claim("refused", &world.class("unjoined"), "unjoined");
+    let claim = world.api.apply("karpenter", &claim).unwrap();
+    set_conditions(
+        Api::url(&claim),
+        json!([condition("Launched", "Unknown", "AMIAuthorizationFailure", "Not authorized")]),
+    );
+    world.karpenter().node_pool("orphan", "gone", none());
+    let dns = format!("[settings.kubernetes]\ncluster-dns-ip = '{SECRET}'\n");
+    let bottlerocket = json!([{"alias": "bottlerocket@latest"}]);
+    ready_class(
+        &world,
+        "dns",
+        json!({"amiSelectorTerms": bottlerocket, "userData": dns, "kubelet": null, "blockDeviceMappings": null}),
+    );
+
+    let found = world.cli(&["doctor"], "");
+    assert_eq!(found.code, 1);
+    insta::assert_snapshot!("doctor_nodes", found.out);
+}
+
+#[test]
+fn doctor_takes_approval_and_allowed_reasons_from_the_resource_and_the_class() {
+    let world = World::new(V1_14);
+    let edit = json!({"amiSelectorTerms": [{"alias": "al2023@latest"}], "userData": "echo no interpreter"});
+    ready_class(&world, "a", edit.clone());
+    world.declare("a", edit, json!({"rollout": {"approval": "Manual"}}));
+    let allow = |url: String, reasons: &str| {
+        world
+            .api
+            .merge("git", &url, &json!({"metadata": {"annotations": {"nodeclass-keeper.dev/allow": reasons}}}))
+            .unwrap()
+    };
+    assert_eq!(findings(&world, &[]).1, ["a UserDataWrongFormat false", "a AMINotPinned false"]);
+    allow(world.class_url("a"), "UserDataWrongFormat");
+    assert_eq!(findings(&world, &[]).1, ["a AMINotPinned false"]);
+    allow(world.dnc_url("a"), "AMINotPinned");
+    assert_eq!(findings(&world, &[]), (0, vec![]));
+}
+
+#[test]
+fn doctor_finds_the_webhook_that_drops_kubelet_or_says_that_it_could_not_look() {
+    let world = World::without_keeper(V1_0);
+    world.api.apply("git", &world.manifest("a", none())).unwrap();
+    let webhook = Webhook::admission(&world, |_| Ok(json!([{"op": "add", "path": "/spec/context", "value": "seen"}])));
+    let register = |version: &str| {
+        let rule = json!({
+            "apiGroups": ["karpenter.k8s.aws"], "apiVersions": [version], "resources": ["ec2nodeclasses"], "operations": ["CREATE", "UPDATE"],
+        });
+        let configuration = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "left-over"},
+            "webhooks": [{
+                "name": "defaults.example.com", "clientConfig": webhook.client_config, "rules": [rule],
+                "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            }],
+        });
+        world.api.apply("git", &configuration).unwrap();
+    };
+    let writes = |keep_dns: bool| {
+        until(|| world.probe(none()).unwrap(), |class| class["spec"]["context"] == "seen" && has_dns(class) == keep_dns)
+    };
+    register("v1");
+    writes(true);
+    assert_eq!(findings(&world, &[]), (0, vec![]));
+    register("v1beta1");
+    writes(false);
+    assert_eq!(findings(&world, &[]), (1, vec!["left-over WebhookDropsKubelet false".into()]));
+
+    // The rights that the first release asked for.
+    let rbac = "rbac.authorization.k8s.io";
+    let rules = json!([
+        {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get"]},
+        {"apiGroups": ["karpenter.k8s.aws", "karpenter.sh"], "resources": ["*"], "verbs": ["list"]},
+    ]);
+    let account = json!({"kind": "ServiceAccount", "name": "reader", "namespace": "default"});
+    for object in [
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "reader", "namespace": "default"}}),
+        json!({"apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": {"name": "reader"}, "rules": rules}),
+        json!({
+            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": "reader"},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "reader"}, "subjects": [account],
+        }),
+    ] {
+        world.api.apply("git", &object).unwrap();
+    }
+    let kubeconfig = world.kubeconfig(&world.url, &world.token_of("default", "reader"), "default");
+    let limited =
+        until(|| world.cli(&["doctor", "--kubeconfig", kubeconfig.to_str().unwrap()], ""), |ran| ran.code != 2);
+    insta::assert_snapshot!("doctor_not_checked", limited.ok());
+}
+
+#[test]
+fn doctor_is_not_healthy_before_any_node_of_a_class_has_joined() {
+    let world = World::without_keeper(V1_14);
+    ready_class(&world, "a", none());
+    world.api.apply("karpenter", &world.karpenter().node_claim("booting", &world.class("a"), "pool")).unwrap();
+    let waiting = world.cli(&["doctor"], "").ok();
+    assert!(waiting.contains("a is waiting for 1 NodeClaim") && !waiting.contains("healthy"), "{waiting}");
+    world.karpenter().launch("joined", "a", "pool");
+    assert_has(&world.cli(&["doctor"], "").ok(), &["healthy"]);
 }

@@ -15,6 +15,9 @@ fn import_prints_a_tidy_template_that_adopts_with_no_change() {
     run(world.kubectl().args(["apply", "-f", "-"]), manifest.to_string()).ok();
     world.karpenter().stamp("a");
     let before = world.class("a");
+    let owner = json!({"apiVersion": "nodeclass-keeper.dev/v1", "kind": "DesiredNodeClass", "name": "b", "uid": "b"});
+    let scratch = json!({"metadata": {"labels": {"nodeclass-keeper.dev/preflight": "b"}, "ownerReferences": [owner]}});
+    world.api.apply("git", &merged(world.manifest("b-preflight-1", none()), scratch)).unwrap();
 
     let imported = world.cli(&["import"], "").ok();
     insta::assert_snapshot!("import", imported);
@@ -45,6 +48,17 @@ fn a_class_that_was_let_go_and_edited_comes_back_as_it_stands() {
 }
 
 #[test]
+fn import_warns_that_it_leaves_out_the_settings_of_a_kept_class() {
+    let import = |key: &str| {
+        let metadata = json!({"name": "a", "annotations": {format!("nodeclass-keeper.dev/{key}"): "x"}});
+        let class = json!({"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass", "metadata": metadata, "spec": spec(V1_14)});
+        run(&mut offline(&["import", "-f", "-"]), class.to_string()).err
+    };
+    assert_has(&import("drift-hash"), &["replace only its spec.template"]);
+    assert_eq!(import("allow"), "");
+}
+
+#[test]
 fn import_warns_of_a_kubelet_that_may_be_lost() {
     let world = World::without_keeper(V1_0);
     world.born_at_v1beta1("old");
@@ -52,6 +66,24 @@ fn import_warns_of_a_kubelet_that_may_be_lost() {
     let ran = world.cli(&["import"], "");
     assert_eq!((ran.code, ran.err.lines().count()), (0, 1));
     assert_has(&ran.err, &["warning: old: may already have lost spec.kubelet"]);
+}
+
+#[test]
+fn import_says_what_it_leaves_out_and_when_it_writes_user_data() {
+    let class = "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata: {name: a}\nspec:\n";
+    let import = |text: String| run(&mut offline(&["import", "-f", "-"]), text);
+    assert_eq!(import(format!("{class}  context: 'a # b'\n")).err, "");
+    let pool = "apiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {name: general}\n";
+    let ran = import(format!("{class}  userData: |  # joins\n    #!/bin/sh \u{202e}\n---\n{pool}"));
+    assert_has(
+        &ran.err,
+        &["leaves out NodePool general", "leaves out the comments in standard input", "userData of a"],
+    );
+    assert_has(&ran.ok(), &["\\u202e"]);
+    for spec in ["", "  {}\n"] {
+        let ran = import(format!("{class}{spec}"));
+        assert_eq!((ran.code, ran.out.as_str()), (2, ""));
+    }
 }
 
 #[test]

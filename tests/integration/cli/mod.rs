@@ -4,6 +4,7 @@ mod doctor;
 mod import;
 mod input;
 mod plan;
+mod status;
 
 use std::process::Command;
 
@@ -36,7 +37,7 @@ fn the_committed_crd_is_what_the_binary_prints() {
 #[test]
 fn every_command_has_help_with_an_example_and_is_completed() {
     let completions = run(&mut offline(&["completions", "bash"]), "").ok();
-    for command in ["run", "crd", "plan", "import", "doctor", "completions"] {
+    for command in ["run", "crd", "plan", "import", "doctor", "status", "completions"] {
         let help = run(&mut offline(&[command, "--help"]), "").ok();
         assert_has(help.split_once("Example").unwrap().1, &[&format!("nodeclass-keeper {command}")]);
         assert_has(&completions, &[command]);
@@ -74,11 +75,28 @@ fn a_cluster_out_of_reach_or_missing_rights_give_one_clear_line() {
         (world.kubeconfig(&world.url, &world.token_of("default", "nobody"), "default"), "cannot get resource"),
         (world.folder().join("missing"), "no cluster to talk to"),
     ] {
-        for command in [&["plan", "-f", "-"][..], &["import"], &["doctor"]] {
+        for command in [&["plan", "-f", "-"][..], &["import"], &["doctor"], &["status"], &["status", "--watch"]] {
             let flags = ["--request-timeout=1", "--kubeconfig", kubeconfig.to_str().unwrap()];
             let ran = world.cli(&[command, &flags].concat(), &desired(V1_14, "a", none(), none()).to_string());
             assert_eq!((ran.code, ran.out.as_str(), ran.err.lines().count()), (2, "", 1), "{ran:?}");
             assert_has(&ran.err, &[expected]);
         }
+    }
+}
+
+#[test]
+fn no_command_passes_over_an_object_that_it_cannot_read() {
+    let world = World::without_keeper(V1_14);
+    world.api.apply("git", &world.manifest("a", none())).unwrap();
+    world.karpenter().stamp("a");
+    let claim = world.karpenter().launch("odd", "a", "pool");
+    // The CRD takes this date, which is past the last one that the commands can hold.
+    let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    world.api.merge("karpenter", &(Api::url(&claim) + "/status"), &json!({"status": {"conditions": [ready]}})).unwrap();
+
+    for command in [&["doctor"][..], &["status"], &["plan", "-f", "-"]] {
+        let ran = world.cli(command, &world.manifest("a", json!({"context": "new"})).to_string());
+        assert_eq!((ran.code, ran.out.as_str()), (2, ""), "{command:?}");
+        assert_has(&ran.err, &["nodeclaims/odd has a form that this version cannot read"]);
     }
 }

@@ -1,4 +1,24 @@
+mod base;
+mod plain;
+
 use crate::support::*;
+
+fn pool(name: &str, class: &str, edit: Value) -> Value {
+    let reference = json!({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": class});
+    let disruption = json!({"consolidateAfter": "1m", "budgets": [{"nodes": "10%"}]});
+    let template = json!({"spec": {"nodeClassRef": reference, "requirements": []}});
+    let spec = merged(json!({"template": template, "disruption": disruption}), edit);
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec})
+}
+
+fn class(name: &str, edit: Value) -> Value {
+    let spec = merged(spec(V1_14), edit);
+    json!({"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass", "metadata": {"name": name}, "spec": spec})
+}
+
+fn tainted() -> Value {
+    json!({"template": {"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}}})
+}
 
 fn lines(documents: &[Value]) -> String {
     documents.iter().map(|document| format!("{document}\n")).collect()
@@ -13,7 +33,7 @@ fn plan_shows_every_kind_of_change_with_nothing_installed_and_stores_nothing() {
     for (node, pool) in [("n1", "p1"), ("n2", "p1"), ("n3", "p2")] {
         world.karpenter().launch(node, "edited", pool);
     }
-    let hostile = "a|b `c` @team <img src=x>\n# \u{1b}[31m";
+    let hostile = "a|b `c` @team <img src=x>\n# \u{1b}[31m\u{202e}";
     let edit = merged(disk("53G"), json!({"userData": user_data(), "tags": {"a|b": hostile}}));
     let input = lines(&[
         desired(V1_14, "same", json!({"userData": "old", "context": "x"}), none()),
@@ -23,9 +43,9 @@ fn plan_shows_every_kind_of_change_with_nothing_installed_and_stores_nothing() {
     ]);
     let before = world.api.list(&world.classes());
     for format in ["text", "markdown", "json"] {
-        let ran = world.cli(&["plan", "-f", "-", "-o", format], &input);
+        let ran = world.cli(&["plan", "-f", "-", "-o", format, "--cluster-name=prod"], &input);
         assert_eq!((ran.code, ran.err.as_str()), (1, ""));
-        assert!(!ran.out.contains(SECRET) && !ran.out.contains('\u{1b}'));
+        assert!(!ran.out.contains(SECRET) && !ran.out.contains(['\u{1b}', '\u{202e}']));
         insta::assert_snapshot!(format, ran.out);
     }
     assert_eq!(world.api.list(&world.classes()), before);
@@ -92,14 +112,101 @@ fn plan_is_right_on_a_stale_class_and_its_hash_approves_the_change() {
 }
 
 #[test]
-fn the_documented_role_is_enough_to_plan() {
-    let world = World::without_keeper(V1_14);
-    world.api.apply("git", &world.manifest("old", disk("1Gi"))).unwrap();
+fn a_revert_counts_only_the_nodes_since_and_a_pause_counts_none() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let plan = |edit, options| {
+        let input = desired(V1_14, "a", edit, options).to_string();
+        world.cli(&["plan", "-f", "-", "--dry-run=client", "-o", "json"], &input).json()
+    };
+    world.keep("a", none(), none());
+    world.karpenter().stamp("a");
+    let launched = ["old-1", "old-2"].map(|name| world.karpenter().launch(name, "a", "pool"));
+    // Creation times are whole seconds.
+    let second = |time: jiff::Timestamp| time.as_second();
+    let last = second(launched[1]["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap());
+    until(|| second(jiff::Timestamp::now()), |now| *now > last);
+    until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| *total == 2);
+    world.keep("a", disk("60Gi"), none());
+    world.karpenter().stamp("a");
+    world.karpenter().launch("new", "a", "pool");
+    assert_eq!([plan(none(), none())["nodes"].take(), plan(disk("70Gi"), none())["nodes"].take()], [1, 3]);
+
+    let observe = json!({"mode": "Observe"});
+    world.keep("a", disk("60Gi"), observe.clone());
+    let by_hand = json!({"amiSelectorTerms": [{"alias": "al2023@v20251001"}]});
+    world.damage("a", by_hand.clone());
+    let matching = plan(merged(disk("60Gi"), by_hand), observe.clone());
+    assert_eq!((&matching["changes"], &matching["classes"][0]["reasons"]), (&json!(false), &json!([])), "{matching}");
+    assert_eq!(plan(disk("70Gi"), observe)["nodes"], 0);
+
+    let pause =
+        json!({"metadata": {"annotations": {"nodeclass-keeper.dev/paused": "now"}}, "spec": {"mode": "Enforce"}});
+    world.api.merge("on-call", &world.dnc_url("a"), &pause).unwrap();
+    assert_has(&plan(disk("70Gi"), none())["classes"][0]["warnings"].to_string(), &["Paused", "resume a"]);
+}
+
+#[test]
+fn read_only_and_offline_plans_give_the_impacts_that_the_server_gives() {
+    compare_with_the_server(V1_14, &["default", "gpu"]);
+    compare_with_the_server(V0_33, &["v1beta1"]);
+}
+
+/// Each example is left as it is and edited, both as a plain class and as a template.
+fn compare_with_the_server(release: Release, examples: &[&str]) {
+    let world = World::without_keeper(release);
     world.apply_file("examples/gitops/plan-role.yaml");
     let kubeconfig = world.kubeconfig(&world.url, &world.token_of("default", "nodeclass-plan"), "default");
-    let input = lines(&["old", "new"].map(|name| desired(V1_14, name, none(), none())));
-    until(
-        || world.cli(&["plan", "-f", "-", "--kubeconfig", kubeconfig.to_str().unwrap()], &input),
-        |ran| ran.code == 1,
-    );
+    let edits = [
+        none(),
+        disk("60Gi"),
+        json!({"metadataOptions": {"httpTokens": "required"}}),
+        json!({"metadataOptions": {"httpPutResponseHopLimit": 2}}),
+        json!({"ipPrefixCount": 1}),
+        json!({"amiSelectorTerms": [{"alias": "al2023@v20251001"}]}),
+        json!({"subnetSelectorTerms": [{"id": "subnet-0123"}]}),
+        json!({"tags": {"team": "ml"}, "kubelet": null}),
+        json!({"userdata": "x"}),
+    ];
+    let with = |name: &str, spec: Value| {
+        let mut plain = world.manifest(name, none());
+        plain["spec"] = spec;
+        plain
+    };
+    let read = |name| read_yaml(repo(&format!("examples/{name}.yaml")))[0]["spec"]["template"]["spec"].take();
+    // The small CRDs of the tests lack some fields of the examples. The released ones must take them all.
+    let fits = |spec: &Value| {
+        std::env::var_os("KARPENTER_CRDS").is_some() || world.api.apply("git", &with("probe", spec.clone())).is_ok()
+    };
+    let specs = examples.iter().map(read).filter(fits);
+    let (mut base, mut new) = (Vec::new(), Vec::new());
+    for (old, edit) in specs.chain([spec(release)]).flat_map(|spec| edits.iter().map(move |edit| (spec.clone(), edit)))
+    {
+        for is_kept in [false, true] {
+            let name = format!("c{}", base.len());
+            base.push(with(&name, old.clone()));
+            world.api.apply("git", &with(&name, old.clone())).unwrap();
+            let mut kept = desired(release, &name, none(), json!({"adoption": "Overwrite"}));
+            kept["spec"]["template"]["spec"] = merged(old.clone(), edit.clone());
+            new.push(if is_kept { kept } else { with(&name, merged(old.clone(), edit.clone())) });
+        }
+    }
+    let (base, crds) = (world.file("base.json", &lines(&base)), world.file("crds.json", &lines(&release.crds())));
+    let [base, crds, kubeconfig] = [&base, &crds, &kubeconfig].map(|path| path.to_str().unwrap());
+    let plan = |flags: &[&str]| world.cli(&[&["plan", "-f", "-", "-o", "json"], flags].concat(), &lines(&new));
+    let impacts = |ran: Ran| -> Vec<Value> {
+        let classes = ran.json()["classes"].as_array().unwrap().clone();
+        let judged = classes.into_iter().filter(|it| it["action"] != "delete");
+        judged.map(|it| json!([it["name"], it["accepted"], it["impact"], it["reasons"], it["differences"]])).collect()
+    };
+
+    let server = impacts(plan(&[]));
+    for impact in ["None", "MayReplace", "Replace"] {
+        assert!(server.iter().any(|it| it[1] == true && it[2] == impact), "{impact}");
+    }
+    let read_only = until(|| plan(&["--kubeconfig", kubeconfig, "--dry-run=client"]), |ran| !ran.out.is_empty());
+    assert_has(&read_only.out, &["did you mean userData?", "admission webhooks"]);
+    assert_eq!(impacts(read_only), server);
+    assert_eq!(impacts(plan(&["--base", base, "--crd", crds])), server);
+    assert_has(&plan(&["--kubeconfig", kubeconfig]).err, &["cannot patch", "--dry-run client"]);
 }

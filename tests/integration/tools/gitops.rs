@@ -13,22 +13,30 @@ fn lua(value: &Value) -> String {
     }
 }
 
-#[test]
-fn the_argo_cd_health_check_reads_real_statuses() {
-    let world = World::new(V1_14);
+/// What Argo CD makes of the resource, `minutes` from now.
+fn argo_health(dnc: &Value, minutes: u32) -> String {
     let script = std::fs::read_to_string(repo("examples/gitops/argocd/health.lua")).unwrap();
-    let health = |dnc: Value| {
-        // Argo CD gives a script none of Lua's libraries but the basic functions.
-        let program = format!(
-            "obj = {}\nstring, table = nil, nil\nlocal h = (function()\n{script}\nend)()\nprint(h.status, h.message)",
-            lua(&dnc)
-        );
-        run(world.command("lua").arg("-"), program).ok()
-    };
+    // Argo CD gives a script no string library, and `os` only through `require`, with only the clock.
+    let clock = format!(
+        "local now = os.time() + {minutes} * 60\npackage.loaded.os = {{date = os.date, time = function() return now end}}"
+    );
+    let program = format!(
+        "obj = {}\n{clock}\nstring, table, os = nil\nlocal h = (function()\n{script}\nend)()\nprint(h.status, h.message)",
+        lua(dnc)
+    );
+    run(std::process::Command::new("lua").arg("-"), program).ok()
+}
+
+#[test]
+fn the_argo_cd_health_check_reads_real_statuses_and_never_waits_for_a_commit() {
+    let world = World::new(V1_14);
+    let health = |dnc: Value| argo_health(&dnc, 0);
     world.declare("a", none(), none());
     assert_has(&health(world.dnc("a")), &["Progressing", "Waiting for nodeclass-keeper"]);
     let mut operator = world.operator();
-    assert_has(&health(world.reaches("a", "Ready", "AwaitingKarpenter")), &["Progressing", "Karpenter"]);
+    let unanswered = world.reaches("a", "Ready", "AwaitingKarpenter");
+    assert_has(&argo_health(&unanswered, 0), &["Progressing", "Karpenter"]);
+    assert_has(&argo_health(&unanswered, 11), &["Degraded", "Karpenter"]);
     world.karpenter().stamp("a");
     world.karpenter().launch("node", "a", "pool");
     until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| total == 1);
@@ -36,7 +44,11 @@ fn the_argo_cd_health_check_reads_real_statuses() {
     world.declare("a", disk("60"), none());
     assert_has(&health(world.synced("a", "InvalidTemplate")), &["Degraded", "volumeSize"]);
     world.declare("a", disk("60Gi"), json!({"rollout": {"approval": "Manual"}}));
-    assert_has(&health(world.synced("a", "AwaitingApproval")), &["Suspended", "approvedHash"]);
+    assert_has(&argo_health(&world.synced("a", "AwaitingApproval"), 3 * 24 * 60), &["Healthy", "approvedHash"]);
+    world.declare("a", disk("60Gi"), json!({"mode": "Observe"}));
+    assert_has(&health(world.synced("a", "Diverged")), &["Healthy", "paused"]);
+    world.declare("absent", none(), json!({"mode": "Observe"}));
+    assert_has(&health(world.synced("absent", "Diverged")), &["Degraded", "does not exist"]);
     world.keep("a", none(), none());
     operator.process.kill();
     world.declare("a", disk("70Gi"), none());
@@ -49,6 +61,73 @@ fn the_argo_cd_health_check_reads_real_statuses() {
     std::fs::write(site.join("kustomization.yaml"), "{resources: [cm.yaml], components: [../argocd]}").unwrap();
     let built = run(world.kubectl().arg("kustomize").arg(site), "").ok();
     assert_has(&built, &["health.nodeclass-keeper.dev_DesiredNodeClass: |", "name: argocd-cm\n"]);
+}
+
+#[test]
+fn argo_cd_and_flux_see_a_failure_when_nodes_do_not_join() {
+    let fleet = Fleet::stand_in();
+    let _operator = fleet.operator();
+    fleet.aws(|aws| aws.fail("# broken", Boot::Refused));
+    let broken = json!({"userData": "#!/bin/sh\n# broken\n"});
+    fleet.keep("a", broken.clone(), none());
+    fleet.node_pool("general", "a", none());
+    fleet.workload("web", 1, none());
+    let dnc = fleet.reaches("a", "NodesHealthy", "NodesNotJoining");
+    assert_has(&argo_health(&dnc, 0), &["Degraded", "AMIAuthorizationFailure"]);
+    // What kstatus, which Flux uses, calls Failed.
+    assert_eq!(["Reconciling", "Stalled"].map(|type_| &condition(&dnc, type_)["status"]), ["False", "True"]);
+
+    // A state that is Healthy by itself must not hide them.
+    fleet.declare("a", merged(broken, disk("60Gi")), json!({"mode": "Observe"}));
+    assert_has(&argo_health(&fleet.synced("a", "Diverged"), 0), &["Degraded", "AMIAuthorizationFailure"]);
+}
+
+#[test]
+fn a_pause_survives_the_applies_of_argo_cd_and_flux() {
+    const PAUSED: &str = "nodeclass-keeper.dev/paused";
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    world.keep("a", none(), none());
+    run(world.command(Operator::binary()).args(["pause", "a"]), "").ok();
+
+    // Flux takes over, and so removes, the fields of each manager whose name starts with one of these.
+    let undone = ["kubectl", "before-first-apply", "kustomize-controller"];
+    let managers = world.dnc("a")["metadata"]["managedFields"].take();
+    let owner = managers.as_array().unwrap().iter().find(|it| it["fieldsV1"].to_string().contains(PAUSED)).unwrap();
+    assert!(!undone.iter().any(|prefix| owner["manager"].as_str().unwrap().starts_with(prefix)), "{owner}");
+
+    let manifest = desired(V1_14, "a", none(), json!({"mode": "Enforce"})).to_string();
+    for flags in [&[][..], &["--server-side", "--force-conflicts", "--field-manager=kustomize-controller"]] {
+        run(world.kubectl().args(["apply", "-f", "-"]).args(flags), &manifest).ok();
+        assert!(world.dnc("a")["metadata"]["annotations"][PAUSED].is_string(), "{flags:?}");
+    }
+}
+
+#[test]
+fn a_class_that_is_a_helm_hook_survives_the_advice_where_a_keep_annotation_does_not_save_it() {
+    let world = World::new(V1_14);
+    let chart = world.folder().join("classes");
+    let template = chart.join("templates/class.yaml");
+    std::fs::create_dir_all(chart.join("templates")).unwrap();
+    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: classes, version: 1.0.0}").unwrap();
+    let annotations = json!({"helm.sh/hook": "post-install,post-upgrade", "helm.sh/resource-policy": "keep"});
+    let hook = merged(world.manifest("a", none()), json!({"metadata": {"annotations": annotations}}));
+    std::fs::write(&template, format!("{hook:#}")).unwrap();
+    let helm = |args: &[&str]| {
+        run(world.command("helm").current_dir(world.folder()).args(args), "").ok();
+        world.class("a")["metadata"]["uid"].as_str().unwrap().to_owned()
+    };
+    let upgrade = ["upgrade", "--install", "classes", "./classes"];
+    let (installed, upgraded) = (helm(&upgrade), helm(&upgrade));
+    assert_ne!(installed, upgraded);
+
+    let _operator = world.operator();
+    world.keep("a", none(), none());
+    assert_has(&world.warns("a", &["OldOwnerMayDelete"]), &["as a hook", "Remove its old manifest"]);
+    std::fs::remove_file(template).unwrap();
+    assert_eq!([helm(&upgrade), helm(&["uninstall", "classes"])], [upgraded.as_str(); 2]);
+    run(world.kubectl().args(["annotate", "ec2nodeclass", "a", "helm.sh/hook-"]), "").ok();
+    world.warns("a", &[]);
 }
 
 #[test]

@@ -1,7 +1,42 @@
 # A plain Prometheus rule file. The chart's PrometheusRule is made from it.
+# The chart adds prometheusRule.clusterLabels to every "by (" and "on (", so spell them just so.
 groups:
   - name: nodeclass-keeper
     rules:
+      - alert: NodeClassNodesNotJoining
+        # The operator has already waited for joinTimeout.
+        expr: max by (nodeclass) (nodeclass_keeper_nodes_healthy) == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: New nodes of EC2NodeClass {{ $labels.nodeclass }} do not join the cluster.
+          runbook: docs/runbook.md#nodeclassnodesnotjoining
+      - alert: NodeClassNotReady
+        expr: |
+          max by (nodeclass) (nodeclass_keeper_class_ready) == 0
+          and on (nodeclass) (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Karpenter does not call EC2NodeClass {{ $labels.nodeclass }} ready, so it launches no nodes.
+          runbook: docs/runbook.md#nodeclassnotready
+      - alert: NodeClassChangeAborted
+        expr: max by (nodeclass) (nodeclass_keeper_held{reason="Aborted"}) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: A change to EC2NodeClass {{ $labels.nodeclass }} was aborted, and its template still asks for it.
+          runbook: docs/runbook.md#nodeclasschangeaborted
+      - alert: NodeClassAwaitingApproval
+        # Longer than a long weekend.
+        expr: max by (nodeclass) (nodeclass_keeper_held{reason="AwaitingApproval"}) == 1
+        for: 4d
+        labels:
+          severity: info
+        annotations:
+          summary: A change to EC2NodeClass {{ $labels.nodeclass }} has awaited approval for four days.
+          runbook: docs/runbook.md#nodeclassawaitingapproval
       - alert: NodeClassFieldReasserted
         # increase() cannot see a series that is born above 0: a field that the class never had, or a repair made
         # before the first scrape. The second arm catches those.
@@ -43,8 +78,13 @@ groups:
             nodeclass_keeper_stalled == 1
             or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
           )
-          unless on (nodeclass)
-          nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating"}
+          unless on (nodeclass) (
+            nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
+            or (
+              nodeclass_keeper_nodes_healthy == 0
+              or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
+            ) and nodeclass_keeper_synced == 1
+          )
         for: 15m
         labels:
           severity: warning
@@ -57,7 +97,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: EC2NodeClass {{ $labels.nodeclass }} differs from its template, and mode Observe does not repair it.
+          summary: EC2NodeClass {{ $labels.nodeclass }} differs from its template, and is not repaired while it is paused.
           runbook: docs/runbook.md#nodeclassdiverged
       - alert: NodeClassTerminating
         expr: max by (nodeclass) (nodeclass_keeper_sync_state{reason="ClassTerminating"}) == 1
@@ -68,12 +108,20 @@ groups:
           summary: EC2NodeClass {{ $labels.nodeclass }} is being deleted and launches no nodes.
           runbook: docs/runbook.md#nodeclassterminating
       - alert: NodeClassRolloutStuck
-        # Stuck means that the number of drifted nodes has not fallen for two hours.
+        # Stuck means that the number of drifted nodes has not fallen for two hours, and not all of them wait for a window.
+        # A shorter window would start that count again each time. So the second arm takes a number that has not moved
+        # for a day in which a window was open.
         expr: |
           max by (nodeclass) (
             nodeclass_keeper_rolled_out == 0
             and nodeclass_keeper_synced == 1
-            and nodeclass_keeper_nodes_drifted >= max_over_time(nodeclass_keeper_nodes_drifted[10m])
+            and (
+              nodeclass_keeper_nodes_drifted >= max_over_time(nodeclass_keeper_nodes_drifted[10m])
+              unless (nodeclass_keeper_nodes_awaiting_window > 0) >= nodeclass_keeper_nodes_drifted
+              or
+              changes(nodeclass_keeper_nodes_drifted[1d]) == 0
+              and min_over_time(nodeclass_keeper_nodes_awaiting_window[1d]) < nodeclass_keeper_nodes_drifted offset 1d
+            )
           ) == 0
         for: 2h
         labels:
@@ -82,7 +130,10 @@ groups:
           summary: Stale nodes of EC2NodeClass {{ $labels.nodeclass }} are not being replaced.
           runbook: docs/runbook.md#nodeclassrolloutstuck
       - alert: NodeClassKeeperNoLeader
-        expr: absent(nodeclass_keeper_leader == 1)
+        # absent() cannot say which cluster has fallen silent. The first arm can, for a day.
+        expr: |
+          group by () (last_over_time(nodeclass_keeper_leader[1d])) unless on () nodeclass_keeper_leader == 1
+          or absent_over_time(nodeclass_keeper_leader[1d])
         for: 2m
         labels:
           severity: critical

@@ -35,6 +35,12 @@ spec:
         - name: Drifted
           jsonPath: ".status.nodes.drifted"
           type: integer
+        - name: Joining
+          jsonPath: ".status.nodes.joining"
+          type: integer
+        - name: Failed
+          jsonPath: ".status.nodes.failed"
+          type: integer
         - name: Warning
           jsonPath: ".status.warnings[0].reason"
           type: string
@@ -43,6 +49,10 @@ spec:
           type: date
         - name: Hash
           jsonPath: ".status.driftHash"
+          priority: 1
+          type: string
+        - name: Change
+          jsonPath: ".status.change.hash"
           priority: 1
           type: string
         - name: Message
@@ -96,6 +106,11 @@ spec:
                     approval: Automatic
                     approvedHash: ""
                     forceDrift: true
+                    joinTimeout: "10m"
+                    onFailure: Report
+                    preflight:
+                      check: None
+                      soak: "2m"
                   properties:
                     approval:
                       description: "Automatic applies each valid change at once. Manual holds a change that may replace nodes until approvedHash equals its hash. Default: Automatic."
@@ -112,6 +127,40 @@ spec:
                       description: "Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it. Turning this on or off replaces no node. Default: true."
                       default: true
                       type: boolean
+                    joinTimeout:
+                      description: "A NodeClaim that is not Initialized by then has failed. Default: 10m."
+                      default: "10m"
+                      maxLength: 32
+                      pattern: "^([0-9]{1,5}[hms])+$"
+                      type: string
+                    onFailure:
+                      description: "What to do when a change breaks nodes during its rollout. Report says so. Abort also goes back to the previous spec. Default: Report."
+                      default: Report
+                      enum:
+                        - Report
+                        - Abort
+                      type: string
+                    preflight:
+                      description: Tries a change that may replace nodes before it reaches the class.
+                      default:
+                        check: None
+                        soak: "2m"
+                      properties:
+                        check:
+                          description: "With Class, Karpenter must call a copy of the class ready. With Node, a node must also boot from it, which needs the chart value preflight.enabled. Default: None."
+                          default: None
+                          enum:
+                            - None
+                            - Class
+                            - Node
+                          type: string
+                        soak:
+                          description: "How long that node and its DaemonSet pods must stay ready. Default: 2m."
+                          default: "2m"
+                          maxLength: 32
+                          pattern: "^([0-9]{1,5}[hms])+$"
+                          type: string
+                      type: object
                   type: object
                 template:
                   description: The EC2NodeClass to keep.
@@ -175,6 +224,33 @@ spec:
                       items:
                         type: string
                       type: array
+                    preflight:
+                      description: How the pre-flight of the change stands, if it has one.
+                      nullable: true
+                      properties:
+                        check:
+                          description: "What is being tried, or was tried last: the Class or a Node."
+                          enum:
+                            - None
+                            - Class
+                            - Node
+                          type: string
+                        message:
+                          description: What it waits for, or why it ended so.
+                          type: string
+                        state:
+                          description: Inconclusive is tried again, and never lets the change through.
+                          enum:
+                            - Running
+                            - Passed
+                            - Failed
+                            - Inconclusive
+                          type: string
+                      required:
+                        - check
+                        - message
+                        - state
+                      type: object
                     reasons:
                       description: Why each path has its impact.
                       items:
@@ -205,7 +281,7 @@ spec:
                     - reasons
                   type: object
                 conditions:
-                  description: Ready, Synced, RolledOut, Reconciling and Stalled. Stalled means that a person must act.
+                  description: Ready, Synced, RolledOut, NodesHealthy, Reconciling and Stalled. Stalled means that a person must act.
                   items:
                     description: Condition contains details for one aspect of the current state of this API Resource.
                     properties:
@@ -276,6 +352,54 @@ spec:
                   description: The drift hash of the template being enforced.
                   nullable: true
                   type: string
+                held:
+                  description: Why the template is not in force, as a reason of Synced. That condition may have a graver one.
+                  nullable: true
+                  type: string
+                history:
+                  description: "The last ten changes of the class's spec, newest first."
+                  items:
+                    properties:
+                      hash:
+                        description: The hash of the change.
+                        type: string
+                      impact:
+                        description: What it did to running nodes.
+                        enum:
+                          - None
+                          - MayReplace
+                          - Replace
+                        type: string
+                      manager:
+                        description: The field manager that wrote the template or asked for the abort, or unknown.
+                        type: string
+                      outcome:
+                        description: How it ended.
+                        enum:
+                          - RollingOut
+                          - RolledOut
+                          - Superseded
+                          - Reverted
+                          - Aborted
+                        type: string
+                      paths:
+                        description: What changed. At most 10 are listed.
+                        items:
+                          type: string
+                        type: array
+                      time:
+                        description: When it was let through.
+                        format: date-time
+                        type: string
+                    required:
+                      - hash
+                      - impact
+                      - manager
+                      - outcome
+                      - paths
+                      - time
+                    type: object
+                  type: array
                 lastReassertion:
                   description: The latest repair.
                   nullable: true
@@ -301,11 +425,69 @@ spec:
                   description: The NodeClaims that use the class. Absent while they cannot be read.
                   nullable: true
                   properties:
+                    causes:
+                      description: Why nodes are drifted, the commonest cause first.
+                      items:
+                        properties:
+                          count:
+                            description: How many NodeClaims have it.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          reason:
+                            description: "Karpenter's reason, such as AMIDrift."
+                            type: string
+                        required:
+                          - count
+                          - reason
+                        type: object
+                      type: array
                     drifted:
-                      description: "Those that Karpenter has marked Drifted, or whose hash is not the class's."
+                      description: "Those that Karpenter will replace: it has marked them Drifted, or their hash is not the class's."
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    failed:
+                      description: Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout. One that Karpenter has deleted counts until a newer one joins.
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    failures:
+                      description: The newest ten that failed.
+                      items:
+                        properties:
+                          name:
+                            description: The NodeClaim, which may have gone since.
+                            type: string
+                          created:
+                            description: When it was created.
+                            format: date-time
+                            type: string
+                          message:
+                            description: "Karpenter's message."
+                            type: string
+                          reason:
+                            description: "Karpenter's reason, such as NodeNotFound."
+                            type: string
+                        required:
+                          - created
+                          - message
+                          - name
+                          - reason
+                        type: object
+                      type: array
+                    joining:
+                      description: Those of the current spec that are not Initialized yet.
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    lastJoined:
+                      description: When the newest NodeClaim of the current spec that joined was created.
+                      format: date-time
+                      nullable: true
+                      type: string
                     total:
                       description: All of them.
                       format: uint32
@@ -320,8 +502,12 @@ spec:
                   default: -1
                   format: int64
                   type: integer
+                preflightRecord:
+                  description: "The operator's record of the pre-flight of the held change. Not for other programs to read."
+                  nullable: true
+                  type: string
                 record:
-                  description: "The operator's encoded copy of the last good template, from which it restores a deleted class. It is as sensitive as userData. Not for other programs to read."
+                  description: "The operator's encoded record of the spec in force and of the one before it. It is as sensitive as userData. Not for other programs to read."
                   nullable: true
                   type: string
                 warnings:

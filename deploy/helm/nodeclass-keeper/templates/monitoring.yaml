@@ -17,7 +17,20 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "keeper.metadata" (list . .Release.Namespace .Values.prometheusRule.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+  {{- $options := .Values.prometheusRule }}
+  {{- $file := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- range $rule := (first $file.groups).rules }}
+    {{- with $options.clusterLabels }}
+      {{- $_ := set $rule "expr" (regexReplaceAll "\\b(by|on) \\(" $rule.expr (printf "${0}%s, " (join ", " .))) }}
+    {{- end }}
+    {{- with $options.runbookUrl }}
+      {{- $link := printf "%s#%s" . (lower $rule.alert) }}
+      {{- $_ := set $rule.annotations "runbook" $link }}
+      {{- $_ := set $rule.annotations "runbook_url" $link }}
+    {{- end }}
+    {{- $_ := merge $rule.labels ($options.alertLabels | default dict) }}
+  {{- end }}
+  {{- toYaml $file | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

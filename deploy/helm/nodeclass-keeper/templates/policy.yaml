@@ -1,4 +1,6 @@
 {{- if and .Values.protectionPolicy.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- /* `helm upgrade --reuse-values` leaves a newer value unset. */}}
+{{- $karpenterUser := .Values.protectionPolicy.karpenterUser | default "^system:serviceaccount:[^:]+:([^:]+-)?karpenter$" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "keeper.clusterMetadata" . }}
@@ -21,6 +23,7 @@ spec:
         params.metadata.name == oldObject.metadata.name
         && params.spec.protect && params.spec.mode == 'Enforce'
         && !has(params.metadata.deletionTimestamp)
+        && !(has(params.metadata.annotations) && 'nodeclass-keeper.dev/paused' in params.metadata.annotations)
         && has(params.status) && has(params.status.record)
         && request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:nodeclass-keeper'
   variables:
@@ -34,27 +37,37 @@ spec:
         (object.spec.filter(k, !(k in oldObject.spec) || object.spec[k] != oldObject.spec[k])
           + oldObject.spec.filter(k, !(k in object.spec)))
         .filter(k, !params.spec.ignore.exists(p, (p + '/').startsWith('/spec/' + k + '/')))
-    - name: record
-      expression: "'nodeclass-keeper.dev/record'"
+    # Karpenter never means to edit a spec, and yet its writes can: a typed update drops `rootVolume: false`, and a
+    # mutating webhook adds to any write. Refused, it could not stamp the class, or let a deleted one go.
+    - name: karpenter
+      expression: >-
+        request.userInfo.username.matches({{ toJson $karpenterUser }})
+    # Under whatever name Karpenter runs, a class that is being deleted must be able to go.
+    - name: finalizing
+      expression: >-
+        request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp) && has(oldObject.metadata.finalizers)
+        && oldObject.metadata.finalizers.exists(f, !has(object.metadata.finalizers) || !(f in object.metadata.finalizers))
+    - name: forged
+      expression: >-
+        request.operation != 'UPDATE' || !has(object.metadata.annotations) ? [] :
+        ['nodeclass-keeper.dev/mark', 'nodeclass-keeper.dev/record'].filter(k, k in object.metadata.annotations
+          && !(has(oldObject.metadata.annotations) && k in oldObject.metadata.annotations
+            && object.metadata.annotations[k] == oldObject.metadata.annotations[k]))
   validations:
     - expression: request.operation != 'DELETE'
       reason: Forbidden
       messageExpression: >-
         'this class is protected; to delete it, first delete DesiredNodeClass ' + params.metadata.name
-    - expression: size(variables.edited) == 0 || variables.planning
+    - expression: size(variables.edited) == 0 || variables.planning || variables.karpenter || variables.finalizing
       reason: Forbidden
       messageExpression: >-
         'spec.' + variables.edited[0] + ' is protected; edit spec.template of DesiredNodeClass '
         + params.metadata.name + ' instead'
-    # A forged record would have the operator make the edit.
-    - expression: >-
-        request.operation != 'UPDATE' || !has(object.metadata.annotations)
-        || !(variables.record in object.metadata.annotations)
-        || (has(oldObject.metadata.annotations) && variables.record in oldObject.metadata.annotations
-          && object.metadata.annotations[variables.record] == oldObject.metadata.annotations[variables.record])
+    # The operator knows its class by these.
+    - expression: size(variables.forged) == 0 || variables.planning
       reason: Forbidden
       messageExpression: >-
-        'the annotation ' + variables.record + ' is protected; edit DesiredNodeClass ' + params.metadata.name + ' instead'
+        'the annotation ' + variables.forged[0] + ' is protected; edit DesiredNodeClass ' + params.metadata.name + ' instead'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

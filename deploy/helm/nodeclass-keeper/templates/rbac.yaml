@@ -13,7 +13,7 @@ rules:
   - apiGroups: [nodeclass-keeper.dev]
     resources: [desirednodeclasses/status]
     verbs: [patch]
-  # delete is for deletionPolicy: Delete.
+  # delete is for deletionPolicy: Delete, and for the scratch class of a pre-flight.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get, list, watch, create, patch, delete]
@@ -51,7 +51,7 @@ rules:
   {{- end }}
   {{- if eq $namespace "default" }}
   # Events about cluster-scoped objects live in this namespace.
-  - apiGroups: [events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   {{- end }}

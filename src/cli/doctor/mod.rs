@@ -1,0 +1,156 @@
+//! `doctor`: reads the cluster, and hands each object to the findings about it.
+
+mod nodes;
+mod report;
+mod stored;
+mod webhooks;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use self::report::{NotChecked, Report, render};
+use super::{Connection, Failure, failure, print, print_json};
+use crate::cluster::{Cluster, Error, Kind, Resource};
+use crate::karpenter::{self, Class, Crd, NodePool, Release};
+
+/// Find what loses fields, stops launches or misleads in EC2NodeClasses and NodePools
+///
+/// Nothing needs to be installed in the cluster, and nothing is written without --fix.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  nodeclass-keeper doctor
+  nodeclass-keeper doctor --fix
+
+Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims; for --fix, patch on the first two.
+Without list on mutatingwebhookconfigurations and desirednodeclasses, it says what it could not check.
+Exit status: 0 if no findings are left, 1 if some are, 2 for an error.")]
+pub struct Options {
+    /// Migrate stale managedFields entries in place. No spec is changed
+    #[arg(long)]
+    fix: bool,
+    /// The format of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failure> {
+    let (cluster, _) = connection.open_with_karpenter().await?;
+    let report = examine(&cluster, options.fix).await.map_err(failure(&cluster))?;
+    match options.output {
+        Format::Text => print(&render(&report))?,
+        Format::Json => print_json(&report)?,
+    }
+    Ok(report.findings.iter().any(|finding| !finding.fixed).into())
+}
+
+/// One of Karpenter's CRDs: whole, and what is kept of it elsewhere.
+struct Installed {
+    definition: Value,
+    crd: Crd,
+}
+
+struct Examination<'a> {
+    cluster: &'a Cluster,
+    fix: bool,
+    report: Report,
+}
+
+async fn examine(cluster: &Cluster, fix: bool) -> Result<Report, Error> {
+    let mut examination = Examination { cluster, fix, report: Report::default() };
+    let classes = examination.classes().await?;
+    examination.pools(&classes).await?;
+    examination.installed(Kind::NODE_CLAIM).await?;
+    Ok(examination.report)
+}
+
+impl Examination<'_> {
+    async fn installed(&mut self, kind: Kind) -> Result<Option<Installed>, Error> {
+        let Some(definition) = self.cluster.crd::<Value>(kind).await? else { return Ok(None) };
+        let crd: Crd = serde_json::from_value(definition.clone()).unwrap_or_default();
+        self.report.findings.extend(stored::old_stored_versions(kind, &crd));
+        Ok(Some(Installed { definition, crd }))
+    }
+
+    async fn classes(&mut self) -> Result<Vec<Class>, Error> {
+        let Some(installed) = self.installed(Kind::CLASS).await? else { return Ok(Vec::new()) };
+        let version = installed.crd.storage_version();
+        if webhooks::can_lose_kubelet(&installed.definition, version) {
+            let loss = "A webhook registered at v1beta1 could be dropping spec.kubelet";
+            let listed = self.cluster.list::<Value>(Resource::MUTATING_WEBHOOKS).await;
+            let configurations = self.optional(listed, Resource::MUTATING_WEBHOOKS, "webhooks", loss);
+            self.report.findings.extend(configurations.iter().filter_map(webhooks::drops_kubelet));
+        }
+        let loss = "If there are any, their allow annotations, approval and record of failed nodes were left out";
+        let declared = self.optional(self.cluster.all_desired().await, Resource::DESIRED, "DesiredNodeClasses", loss);
+        let usage = self.cluster.usage().await?;
+        let kubernetes_minor = self.cluster.kubernetes_minor().await.ok().flatten();
+        if kubernetes_minor.is_none() {
+            let message = "The API server does not give its version, so AMIs were not compared with it.".into();
+            self.report.not_checked.push(NotChecked { what: "Kubernetes version", message });
+        }
+
+        let mut classes: Vec<Class> = self.cluster.list(Kind::CLASS.at(version)).await?;
+        // A pre-flight's copy is there to fail. Its DesiredNodeClass reports on it.
+        classes.retain(|class| class.preflight_of.is_none());
+        for class in &classes {
+            self.storage(Kind::CLASS, karpenter::KIND, class, &installed).await;
+            let desired = declared.iter().find(|desired| desired.name() == class.name);
+            let (release, usage) = (Release::of(Some(class), version), usage(&class.name));
+            let examined = nodes::Examined { class, desired, release, usage: &usage };
+            self.report.findings.extend(examined.findings(kubernetes_minor, Timestamp::now()));
+            self.report.not_checked.extend(examined.not_joined_yet(Timestamp::now()));
+        }
+        self.report.not_checked.extend(nodes::not_judged(&classes, version));
+        self.report.node_classes = classes.len();
+        Ok(classes)
+    }
+
+    async fn pools(&mut self, classes: &[Class]) -> Result<(), Error> {
+        let Some(installed) = self.installed(Kind::NODE_POOL).await? else { return Ok(()) };
+        let resource = Kind::NODE_POOL.at(installed.crd.storage_version());
+        // A NodePool has all that the findings about storage read of a class.
+        for object in &self.cluster.list::<Class>(resource).await? {
+            self.storage(Kind::NODE_POOL, nodes::NODE_POOL, object, &installed).await;
+        }
+        let pools: Vec<NodePool> = self.cluster.list(resource).await?;
+        self.report.findings.extend(pools.iter().flat_map(|pool| nodes::pool_findings(pool, classes)));
+        self.report.node_pools = pools.len();
+        Ok(())
+    }
+
+    async fn storage(&mut self, kind: Kind, noun: &'static str, object: &Class, installed: &Installed) {
+        let version = installed.crd.storage_version();
+        if let Some(mut finding) = stored::stale_entries(noun, object, kind.at(version)) {
+            if self.fix {
+                stored::fix(self.cluster, kind.at(version), object, &mut finding).await;
+            }
+            self.report.findings.push(finding);
+        }
+        self.report.findings.extend(stored::misfits(noun, object, &installed.definition, version));
+    }
+
+    /// Does without a list that a role written for an earlier release has no right to. `loss` says what is unknown then.
+    fn optional<T>(
+        &mut self,
+        listed: Result<Vec<T>, Error>,
+        resource: Resource,
+        what: &'static str,
+        loss: &str,
+    ) -> Vec<T> {
+        let cause = match listed {
+            Ok(objects) => return objects,
+            Err(Error::NotFound) => return Vec::new(),
+            Err(Error::Denied(_)) => format!("Grant list on {} to check that", resource.plural()),
+            Err(other) => format!("They could not be listed: {other}"),
+        };
+        self.report.not_checked.push(NotChecked { what, message: format!("{loss}. {cause}.") });
+        Vec::new()
+    }
+}

@@ -1,0 +1,97 @@
+//! Status, worked out in one place from the record, the last look at the class, and the state of the cluster.
+
+mod conditions;
+mod warnings;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Value;
+
+pub use warnings::about_spec;
+
+use super::progress::{self, Progress};
+use super::record::Record;
+use super::{MAX_LISTED, Problem, Snapshot, target};
+use crate::api::{Change, OpenDifference, Reassertion, Status};
+use crate::karpenter::Class;
+use crate::ownership::Owners;
+use crate::spec::{self, Difference};
+use crate::text;
+
+pub const UNKNOWN_MANAGER: &str = "unknown";
+
+/// How the last look at a class ended.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// Why the current template is not the one in force.
+    pub hold: Option<Problem>,
+    /// Why the class is not as the revision in force has it, or will not stay so.
+    pub trouble: Option<Problem>,
+    /// A change that has not been let through.
+    pub pending: Option<Change>,
+    pub differences: Vec<OpenDifference>,
+    pub last_reassertion: Option<Reassertion>,
+    /// Why the `DesiredNodeClass` cannot go yet.
+    pub deletion_blocked: Option<String>,
+}
+
+/// The status, and when it may next change with no event.
+pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status, Option<Timestamp>) {
+    let keeping = record.phase.landed();
+    let health = progress::health(keeping, seen);
+    let progress = progress::progress(keeping, health.as_ref(), seen);
+    let settles = if let Progress::AwaitingKarpenter(until) = progress { until } else { None };
+    let recheck = health.as_ref().and_then(|health| health.next_deadline).into_iter().chain(settles).min();
+
+    let preflight = record.preflight.as_ref().map(|preflight| preflight.status(seen));
+    let pending = findings.pending.clone().map(|change| Change { preflight, ..change });
+    let stored_reassertion = || seen.desired.status.as_ref()?.last_reassertion.clone();
+    let status = Status {
+        observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
+        conditions: conditions::all(seen, keeping, findings, health.as_ref(), &progress),
+        held: findings.hold.as_ref().map(|hold| hold.reason.as_str().into()),
+        drift_hash: keeping.map(|keeping| spec::drift_hash(&keeping.in_force.template.spec)),
+        differences: findings.differences.clone(),
+        last_reassertion: findings.last_reassertion.clone().or_else(stored_reassertion),
+        change: pending.or_else(|| record.phase.latest()?.change.as_deref().cloned()),
+        nodes: health.map(|health| health.nodes),
+        warnings: warnings::all(seen, keeping),
+        ..Status::default()
+    };
+    (record.stored_in(status), recheck)
+}
+
+/// Whether `new` tells only that nodes have come and gone. Nobody waits for that, unlike for a failure.
+pub fn differs_only_in_counts(old: &Status, new: &Status) -> bool {
+    let news = |status: &Status| {
+        let mut rest = status.clone();
+        rest.conditions.iter_mut().filter(|it| it.type_ == "RolledOut").for_each(|it| it.message.clear());
+        let failures = rest.nodes.take().map(|nodes| (nodes.failures, nodes.last_joined.is_some()));
+        (rest, failures)
+    };
+    news(old) == news(new)
+}
+
+/// The server stores times in whole seconds. A finer one would look like a change at every comparison.
+pub fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+/// Who caused `difference`. Nothing records who removed a value.
+pub fn author<'a>(difference: &Difference, owners: &'a Owners) -> Option<&'a str> {
+    difference.have.as_ref().and_then(|_| owners.author(&difference.path))
+}
+
+pub fn open_differences(differences: &[Difference], class: Option<&Class>) -> Vec<OpenDifference> {
+    let is_owned = differences.iter().any(|difference| difference.have.is_some());
+    let owners = class.filter(|_| is_owned).map(Class::owners).unwrap_or_default();
+    let brief = |value: Value| text::clip(&value.to_string(), 120);
+    let open = |difference: &Difference| OpenDifference {
+        path: difference.path.to_string(),
+        cause: difference.cause(),
+        manager: author(difference, &owners).unwrap_or(UNKNOWN_MANAGER).into(),
+        live: difference.shown_have().map(brief),
+        desired: difference.shown_want().map(brief),
+    };
+    differences.iter().filter(|difference| !target::is_own_annotation(difference)).take(MAX_LISTED).map(open).collect()
+}
