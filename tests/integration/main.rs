@@ -20,3 +20,4 @@ mod support;
 mod templates;
 #[cfg(feature = "tool-tests")]
 mod tools;
+mod upgrade;
