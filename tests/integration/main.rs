@@ -11,6 +11,7 @@ mod cli;
 mod conversion;
 mod declaration;
 mod deletion;
+mod failures;
 mod lifecycle;
 mod options;
 mod process;
