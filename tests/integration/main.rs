@@ -12,6 +12,7 @@ mod conversion;
 mod declaration;
 mod deletion;
 mod failures;
+mod going_back;
 mod lifecycle;
 mod options;
 mod process;
