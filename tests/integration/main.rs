@@ -17,6 +17,7 @@ mod lifecycle;
 mod options;
 mod process;
 mod repair;
+mod reporting;
 mod rollout;
 mod support;
 mod templates;
