@@ -8,6 +8,7 @@ mod approval;
 mod assets;
 mod chaos;
 mod cli;
+mod connections;
 mod conversion;
 mod declaration;
 mod deletion;
