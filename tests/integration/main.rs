@@ -19,6 +19,7 @@ mod options;
 mod process;
 mod repair;
 mod reporting;
+mod rig;
 mod rollout;
 mod support;
 mod templates;

@@ -1,0 +1,15 @@
+//! The operator beside a running Karpenter.
+//!
+//! A scenario is a function of a [`Fleet`]. [`on_both!`] runs it on the stand-in, and with the feature `rig-tests` on
+//! Karpenter's real controllers too, so the stand-in cannot stray in anything that a scenario asserts.
+
+#[cfg(feature = "rig-tests")]
+mod checks;
+mod lifecycle;
+#[cfg(feature = "rig-tests")]
+mod plan;
+mod preflight;
+mod protection;
+mod replacement;
+mod status;
+mod way_back;
