@@ -19,6 +19,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: tests/rig/v1.14/go.mod
+          cache-dependency-path: tests/rig/*/go.sum
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: The tag, the crate and the chart agree on the version
         if: github.ref_type == 'tag'
@@ -38,16 +42,23 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          # Static, so that they run on systems with an older glibc than the runner's.
+          - {runner: ubuntu-24.04, platform: linux-amd64, target: x86_64-unknown-linux-musl}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64, target: aarch64-unknown-linux-musl}
+          - {runner: macos-15, platform: darwin-arm64, target: aarch64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --release --locked
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target ${{ matrix.target }}
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+          echo CC=musl-gcc >>"$GITHUB_ENV"
+      - run: cargo build --release --locked --target ${{ matrix.target }}
       - run: |
-          cp target/release/nodeclass-keeper .
+          cp target/${{ matrix.target }}/release/nodeclass-keeper .
+          ./nodeclass-keeper --version
           tar -czf "nodeclass-keeper-$GITHUB_REF_NAME-${{ matrix.platform }}.tar.gz" nodeclass-keeper LICENSE
       - uses: actions/upload-artifact@v4
         with:
@@ -97,7 +108,9 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx imagetools create --tag "$image:$version" "$image:$version"-{amd64,arm64}
 
-          sed -i -e '/No image is published/d' -e "s|repository: .*|repository: $image|" deploy/helm/nodeclass-keeper/values.yaml
+          runbook=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/runbook.md
+          sed -i -e '/No image is published/d' -e "s|repository: .*|repository: $image|" \
+            -e "s|runbookUrl: .*|runbookUrl: $runbook|" deploy/helm/nodeclass-keeper/values.yaml
           helm package deploy/helm/nodeclass-keeper --destination dist
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm push "dist/nodeclass-keeper-$version.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
