@@ -20,13 +20,13 @@ pub enum Boot {
     DaemonsNeverReady,
 }
 
-/// An image, a subnet or a security group.
+/// An image, a subnet, a security group, a capacity reservation or a placement group.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Resource {
     pub id: String,
     pub name: String,
     pub tags: BTreeMap<String, String>,
-    /// Of a subnet.
+    /// Of a subnet or a reservation.
     pub zone: String,
     /// Of an image: `amd64` or `arm64`.
     pub arch: String,
@@ -67,8 +67,14 @@ pub struct Account {
     /// One for each of the next machines that boot. A launch cannot be refused this way.
     pub next_faults: VecDeque<Boot>,
     pub no_capacity: bool,
-    /// The one that real Karpenter believes in.
+    /// The one that real Karpenter believes in. The stand-in reads neither this nor the fields below.
     pub kubernetes_version: String,
+    /// Each for ten m5.large.
+    pub reservations: Vec<Resource>,
+    pub placement_groups: Vec<Resource>,
+    pub retired_types: Vec<String>,
+    /// Karpenter takes everything for this much older than it is.
+    pub hours_passed: u32,
 }
 
 impl Default for Account {
@@ -98,6 +104,10 @@ impl Default for Account {
             next_faults: VecDeque::new(),
             no_capacity: false,
             kubernetes_version: "1.32".into(),
+            reservations: Vec::new(),
+            placement_groups: Vec::new(),
+            retired_types: Vec::new(),
+            hours_passed: 0,
         };
         for alias in [ALIAS, "al2@v20250915", "bottlerocket@v1.45.0", "windows2022@latest"] {
             account.publish(alias);
@@ -147,6 +157,8 @@ impl Account {
         json!({
             "images": self.images, "subnets": self.subnets, "securityGroups": self.security_groups,
             "refused": refused, "noCapacity": self.no_capacity, "kubernetesVersion": self.kubernetes_version,
+            "reservations": self.reservations, "placementGroups": self.placement_groups,
+            "retiredTypes": self.retired_types, "hoursPassed": self.hours_passed,
         })
     }
 }

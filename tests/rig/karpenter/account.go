@@ -20,16 +20,20 @@ type Account struct {
 	Images            []Resource // oldest first
 	Subnets           []Resource
 	SecurityGroups    []Resource
+	Reservations      []Resource // each for ten m5.large
+	PlacementGroups   []Resource
+	RetiredTypes      []ec2types.InstanceType
+	HoursPassed       int      // see hurriedClock
 	Refused           []string // EC2 launches nothing with such an AMI id, or with such text in its user data
 	NoCapacity        bool
 	KubernetesVersion string
 }
 
-// Resource is an image, a subnet or a security group.
+// Resource is an image, a subnet, a security group, a capacity reservation or a placement group.
 type Resource struct {
 	ID, Name string
 	Tags     map[string]string
-	Zone     string // of a subnet
+	Zone     string // of a subnet or a reservation
 	Arch     string // of an image
 	Alias    string // of an image, such as al2023@v20250915
 }
@@ -102,7 +106,49 @@ func (a *AWS) DescribeSecurityGroups(_ context.Context, in *ec2.DescribeSecurity
 	return out, nil
 }
 
-// DescribeInstanceTypeOfferings offers each of the fake's instance types in every zone.
+func (a *AWS) DescribeCapacityReservations(_ context.Context, in *ec2.DescribeCapacityReservationsInput, _ ...func(*ec2.Options)) (*ec2.DescribeCapacityReservationsOutput, error) {
+	all := lo.Map(a.account.Load().Reservations, func(reservation Resource, _ int) ec2types.CapacityReservation {
+		return ec2types.CapacityReservation{
+			CapacityReservationId:  &reservation.ID,
+			AvailabilityZone:       &reservation.Zone,
+			AvailableInstanceCount: lo.ToPtr[int32](10),
+			InstanceType:           lo.ToPtr("m5.large"),
+			InstanceMatchCriteria:  ec2types.InstanceMatchCriteriaTargeted,
+			OwnerId:                lo.ToPtr("012345678901"), // the CRD wants twelve digits, and the fakes' account has nine
+			State:                  ec2types.CapacityReservationStateActive,
+			Tags:                   reservation.tags(),
+		}
+	})
+	found := fake.FilterDescribeCapacityReservations(all, in.CapacityReservationIds, in.Filters)
+	return &ec2.DescribeCapacityReservationsOutput{CapacityReservations: found}, nil
+}
+
+func (a *AWS) DescribePlacementGroups(_ context.Context, in *ec2.DescribePlacementGroupsInput, _ ...func(*ec2.Options)) (*ec2.DescribePlacementGroupsOutput, error) {
+	all := lo.Map(a.account.Load().PlacementGroups, func(group Resource, _ int) ec2types.PlacementGroup {
+		return ec2types.PlacementGroup{
+			GroupId:   &group.ID,
+			GroupName: &group.Name,
+			State:     ec2types.PlacementGroupStateAvailable,
+			Strategy:  ec2types.PlacementStrategySpread,
+		}
+	})
+	found := fake.FilterDescribePlacementGroups(all, in.GroupIds, in.GroupNames, in.Filters)
+	return &ec2.DescribePlacementGroupsOutput{PlacementGroups: found}, nil
+}
+
+// DescribeInstanceTypes lists those of the fake that are not retired.
+func (a *AWS) DescribeInstanceTypes(ctx context.Context, in *ec2.DescribeInstanceTypesInput, _ ...func(*ec2.Options)) (*ec2.DescribeInstanceTypesOutput, error) {
+	all, err := a.EC2API.DescribeInstanceTypes(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	offered := lo.Reject(all.InstanceTypes, func(info ec2types.InstanceTypeInfo, _ int) bool {
+		return slices.Contains(a.account.Load().RetiredTypes, info.InstanceType)
+	})
+	return &ec2.DescribeInstanceTypesOutput{InstanceTypes: offered}, nil
+}
+
+// DescribeInstanceTypeOfferings offers each instance type in every zone.
 func (a *AWS) DescribeInstanceTypeOfferings(ctx context.Context, _ *ec2.DescribeInstanceTypeOfferingsInput, _ ...func(*ec2.Options)) (*ec2.DescribeInstanceTypeOfferingsOutput, error) {
 	types, err := a.DescribeInstanceTypes(ctx, nil)
 	if err != nil {

@@ -61,7 +61,7 @@ func startControllers(ctx context.Context, release Release, kubeconfig string, a
 	p, overlays := NewProviders(ctx, release, aws, kube, recorder), nodeoverlay.NewInstanceTypeStore()
 	cloud := awscloud.New(p.Types, p.Instances, recorder, kube, p.AMIs, p.SecurityGroups, p.Reservations, p.Placements, overlays, ca)
 	controllers := append(
-		release.Controllers(ctx, &Cluster{p, mgr, hurriedClock{}, recorder, cloud, overlays}),
+		release.Controllers(ctx, &Cluster{p, mgr, hurriedClock{aws: aws}, recorder, cloud, overlays}),
 		hash.NewController(kube, ca),
 		tagging.NewController(kube, cloud, p.Instances),
 	)

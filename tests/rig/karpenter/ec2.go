@@ -143,6 +143,7 @@ func (a *AWS) launch(in *ec2.CreateFleetInput, template *ec2types.RequestLaunchT
 		primary := template.NetworkInterfaces[0]
 		instance.SecurityGroups, instance.IPPrefixCount = primary.Groups, lo.FromPtr(primary.Ipv4PrefixCount)
 	}
+	reservation := lo.FromPtr(template.CapacityReservationSpecification)
 	a.launched = append(a.launched, instance)
 	a.Instances.Store(instance.ID, ec2types.Instance{
 		InstanceId:   &instance.ID,
@@ -156,6 +157,11 @@ func (a *AWS) launch(in *ec2.CreateFleetInput, template *ec2types.RequestLaunchT
 		}),
 		State: &ec2types.InstanceState{Name: ec2types.InstanceStateNameRunning},
 		Tags:  tagged.Tags,
+
+		CapacityReservationId: lo.FromPtr(reservation.CapacityReservationTarget).CapacityReservationId,
+		CapacityReservationSpecification: &ec2types.CapacityReservationSpecificationResponse{
+			CapacityReservationPreference: reservation.CapacityReservationPreference,
+		},
 	})
 	return instance.ID
 }

@@ -20,9 +20,16 @@ func shorten(wait time.Duration) time.Duration {
 }
 
 // hurriedClock tells the true time, so that timestamps agree with the API server's, and exaggerates what has elapsed.
-type hurriedClock struct{ clock.RealClock }
+// A test can add hours to that, for what Karpenter only checks on older nodes.
+type hurriedClock struct {
+	clock.RealClock
+	aws *AWS
+}
 
-func (hurriedClock) Since(t time.Time) time.Duration           { return speed * time.Since(t) }
+func (c hurriedClock) Since(t time.Time) time.Duration {
+	return speed*time.Since(t) + time.Duration(c.aws.account.Load().HoursPassed)*time.Hour
+}
+
 func (hurriedClock) Sleep(wait time.Duration)                  { time.Sleep(shorten(wait)) }
 func (hurriedClock) After(wait time.Duration) <-chan time.Time { return time.After(shorten(wait)) }
 

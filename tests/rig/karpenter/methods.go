@@ -54,7 +54,7 @@ func NewContext() context.Context {
 func Methods(ctx context.Context, release Release) map[string]stdio.Method {
 	aws := NewAWS()
 	renderer := newRenderer(ctx, release)
-	forget := func() {}
+	reread := func(context.Context) {}
 
 	return map[string]stdio.Method{
 		"crds": stdio.Value(apis.CRDs),
@@ -64,12 +64,12 @@ func Methods(ctx context.Context, release Release) map[string]stdio.Method {
 		"render": stdio.Func(renderer.render),
 		"start": stdio.Func(func(kubeconfig string) (any, error) {
 			providers, err := startControllers(ctx, release, kubeconfig, aws)
-			forget = providers.forget
+			reread = providers.reread
 			return nil, err
 		}),
 		"setAccount": stdio.Func(func(account *Account) (any, error) {
 			aws.account.Store(account)
-			forget()
+			reread(ctx)
 			return nil, nil
 		}),
 		"instances": stdio.Func(func(any) ([]Instance, error) { return aws.instances(), nil }),

@@ -94,3 +94,9 @@ func (p *Providers) forget() {
 		c.Flush()
 	}
 }
+
+// reread also stands for the controller that reads the instance types twice a day.
+func (p *Providers) reread(ctx context.Context) {
+	lo.Must0(p.Types.UpdateInstanceTypes(ctx))
+	p.forget()
+}
