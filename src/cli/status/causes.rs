@@ -14,6 +14,8 @@ use crate::karpenter::requirement::Requirement;
 /// The reasons that come from what selector terms resolve to, which AWS can change by itself.
 const RESOLVED: [&str; 5] =
     ["AMIDrift", "SecurityGroupDrift", "SubnetDrift", "CapacityReservationDrift", "PlacementGroupDrift"];
+const RESERVATION: &str = "karpenter.k8s.aws/capacity-reservation-id";
+const PLACEMENT_GROUP: &str = "karpenter.k8s.aws/placement-group-id";
 
 /// The commonest first.
 pub fn causes(subject: &Subject) -> Vec<Group> {
@@ -48,6 +50,7 @@ fn is_unchanged_since_launch(subject: &Subject, claims: &[&Claim]) -> bool {
 fn particulars(subject: &Subject, claim: &Claim, reason: &str) -> Vec<String> {
     let resolved = subject.class.map(|class| &class.resolved);
     let pool = claim.pool.as_ref().and_then(|name| subject.snapshot.pools.get(name));
+    let label = |key| claim.more.metadata.label(key);
     match reason {
         // Karpenter gives only the first cause, and a changed spec often brings another AMI too.
         "AMIDrift" | "NodeClassDrift" | "NodeClassDrifted" => {
@@ -62,8 +65,10 @@ fn particulars(subject: &Subject, claim: &Claim, reason: &str) -> Vec<String> {
             let groups = resolved.map(|resolved| &resolved.security_groups).filter(|groups| !groups.is_empty());
             groups.map(|groups| format!("now {}", few(groups.iter().map(|group| &group.id)))).into_iter().collect()
         }
-        "SubnetDrift" => claim.label(ZONE).map(|zone| format!("in {zone}")).into_iter().collect(),
-        "InstanceTypeNotFound" => claim.label(INSTANCE_TYPE).map(String::from).into_iter().collect(),
+        "SubnetDrift" => label(ZONE).map(|zone| format!("in {zone}")).into_iter().collect(),
+        "CapacityReservationDrift" => label(RESERVATION).map(String::from).into_iter().collect(),
+        "PlacementGroupDrift" => label(PLACEMENT_GROUP).map(|id| format!("launched in {id}")).into_iter().collect(),
+        "InstanceTypeNotFound" => label(INSTANCE_TYPE).map(String::from).into_iter().collect(),
         "NodePoolDrifted" => claim.pool.iter().cloned().collect(),
         "RequirementsDrifted" => pool.map_or_else(Vec::new, |pool| {
             let phrases = claim.unmet_requirements(pool).map(|(Requirement { key, operator, values }, _)| {

@@ -86,6 +86,10 @@ struct Fields {
 }
 
 impl Metadata {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
     /// The latest write by an owner of part of the spec. managedFields does not say what that write changed.
     pub fn last_write(&self) -> Option<&Write> {
         self.managed_fields.iter().filter(|entry| entry.fields.spec.is_some()).max_by_key(|entry| entry.time)
@@ -142,7 +146,7 @@ impl Claim {
         &'a self,
         pool: &'a Pool,
     ) -> impl Iterator<Item = (&'a Requirement, Option<&'a str>)> {
-        let label = |key| self.more.metadata.labels.get(key).map(String::as_str);
+        let label = |key| self.more.metadata.label(key);
         let requirements = pool.more.spec.template.spec.requirements.iter();
         requirements.map(move |needed| (needed, label(&needed.key))).filter(|(needed, value)| !needed.admits(*value))
     }
