@@ -62,6 +62,17 @@ fn karpenter_says(fleet: &Fleet, object: &str, words: &str) {
     });
 }
 
+/// Waits until Karpenter and `status` both give `reason` for all of the `nodes`, and returns the report.
+#[track_caller]
+fn names_cause(fleet: &Fleet, nodes: usize, reason: &str, particulars: &[&str]) -> Value {
+    until(|| fleet.drift(), |reasons| *reasons == vec![reason; nodes]);
+    let report = reports(fleet, &[], |class| class["state"] == "Blocked");
+    let [cause] = items(&report["causes"]) else { panic!("{report:#}") };
+    assert_eq!((text(&cause["reason"]), &cause["count"]), (reason, &json!(nodes)));
+    assert_has(text(&cause["message"]), particulars);
+    report
+}
+
 #[test]
 fn status_names_each_cause_of_drift_as_karpenter_does() {
     let fleet = &Fleet::real();
@@ -73,14 +84,7 @@ fn status_names_each_cause_of_drift_as_karpenter_does() {
     fleet.workload("arm", 1, json!({"spec": {"nodeSelector": {"kubernetes.io/arch": "arm64"}}}));
     fleet.steady(2);
     status(fleet, &[]).ok();
-    let names = |reason: &str, particulars: &[&str]| {
-        assert_eq!(until(|| fleet.drift(), |reasons| *reasons == [reason; 2]).len(), 2);
-        let report = reports(fleet, &[], |class| class["state"] == "Blocked");
-        let [cause] = items(&report["causes"]) else { panic!("{report:#}") };
-        assert_eq!((text(&cause["reason"]), &cause["count"]), (reason, &json!(2)));
-        assert_has(text(&cause["message"]), particulars);
-        report
-    };
+    let names = |reason: &str, particulars: &[&str]| names_cause(fleet, 2, reason, particulars);
     let undo = || {
         class(none());
         pool(none());
@@ -121,6 +125,65 @@ fn status_names_each_cause_of_drift_as_karpenter_does() {
     let report = reports(fleet, &[], |class| class["state"] == "NotReady");
     assert_has(text(&report["message"]), &["did not match any AMIs", "AMINotFound"]);
     assert_eq!(status(fleet, &[]).code, 1);
+}
+
+#[test]
+fn status_names_the_reservation_placement_group_or_instance_type_that_a_node_has_lost() {
+    let fleet = &Fleet::real();
+    let in_zone = |id: &str| Resource { id: id.into(), zone: "test-zone-1a".into(), ..Resource::default() };
+    let group = |id: &str| vec![Resource { id: id.into(), name: "spread".into(), ..Resource::default() }];
+    let select = |id: &str| {
+        let terms = json!([{"id": id}]);
+        set_class(
+            fleet,
+            json!({"capacityReservationSelectorTerms": terms, "placementGroupSelector": {"name": "spread"}}),
+        );
+    };
+    fleet.aws(|aws| {
+        aws.reservations = vec![in_zone("cr-1"), in_zone("cr-2")];
+        aws.placement_groups = group("pg-1");
+    });
+    select("cr-1");
+    let reserved = json!([{"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["reserved"]}]);
+    let template = json!({"template": {"spec": {"requirements": reserved}}});
+    fleet.node_pool("general", "a", merged(budgets(json!([{"nodes": "0"}])), template));
+    fleet.workload("web", 1, none());
+    fleet.steady(1);
+
+    select("cr-2");
+    names_cause(fleet, 1, "CapacityReservationDrift", &["reservation is no longer selected: cr-1"]);
+    select("cr-1");
+
+    // The selector is hashed, so this cause takes a new group under the old name.
+    fleet.aws(|aws| aws.placement_groups = group("pg-2"));
+    names_cause(fleet, 1, "PlacementGroupDrift", &["another placement group", "launched in pg-1"]);
+
+    // Karpenter looks for a node's instance type only once the node is an hour old.
+    fleet.aws(|aws| {
+        aws.retired_types.push("m5.large".into());
+        aws.hours_passed = 2;
+    });
+    names_cause(fleet, 1, "InstanceTypeNotFound", &["no longer offered: m5.large"]);
+}
+
+#[test]
+fn status_names_the_missing_node_pool_of_a_drifted_node() {
+    let fleet = &Fleet::real();
+    set_class(fleet, none());
+    let pool = fleet.node_pool("general", "a", budgets(json!([{"nodes": "0"}])));
+    fleet.workload("web", 1, none());
+    let before = fleet.steady(1).remove(0);
+    set_class(fleet, disk("60Gi"));
+    until(|| fleet.drift(), |reasons| reasons.len() == 1);
+
+    // No garbage collector runs here, so the NodeClaim stays, as it does after `--cascade=orphan`.
+    fleet.api.delete(&Api::url(&pool)).unwrap();
+    let report = reports(fleet, &[], |class| blocker(class, "NodePoolMissing").is_some());
+    assert_eq!((text(&report["state"]), &report["blockers"][0]["objects"]), ("Blocked", &json!(["general"])));
+    assert_eq!(fleet.instances()[0].id, before.id);
+
+    fleet.node_pool("general", "a", none());
+    fleet.steady_with(1, |instance| instance.volumes_gib == [60]);
 }
 
 /// One NodePool for each blocker, and one change that drifts them all.
