@@ -38,7 +38,7 @@ impl Plane {
         };
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
-        let mut etcd = Command::new(assets::binary("etcd"));
+        let mut etcd = server("etcd");
         etcd.arg("--data-dir").arg(folder.path().join("etcd")).args(["--unsafe-no-fsync", "--log-level=warn"]);
         etcd.args([
             "--listen-client-urls",
@@ -66,7 +66,7 @@ impl Plane {
             "rules": [{"level": "Metadata", "users": [OPERATOR_USER]}],
         });
         let port = free_port();
-        let mut command = Command::new(assets::binary("kube-apiserver"));
+        let mut command = server("kube-apiserver");
         command.args([
             format!("--etcd-servers={etcd_url}"),
             format!("--secure-port={port}"),
@@ -169,4 +169,14 @@ impl Plane {
         let log = fs::read_to_string(self.folder().join("audit.log")).unwrap();
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).map(pick).collect()
     }
+}
+
+/// Most of a test's CPU time is its servers' start-up, so they collect garbage less often. The benchmark, which is an
+/// optimised build, measures servers with Go's defaults.
+fn server(name: &str) -> Command {
+    let mut command = Command::new(assets::binary(name));
+    if cfg!(debug_assertions) {
+        command.env("GOGC", "400");
+    }
+    command
 }
