@@ -256,6 +256,8 @@ impl Step<'_> {
         let follows_own_write = *own_version == version_of(self.seen.class()) && *in_a_row <= FOLLOW_UPS;
         let due = match damage {
             [] if follows_own_write => None,
+            // The mark says whether a rollout is under way, which only the nodes can tell.
+            [] if !self.seen.is_complete => return true,
             [] => self.state.tidying.postpone(self.seen.now),
             _ => self.state.repairs.postpone(self.seen.now),
         };
