@@ -7,6 +7,7 @@
 mod api;
 pub mod assets;
 mod crds;
+mod etcd;
 mod fleet;
 mod karpenter;
 mod operator;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Objects as that release's binary left them. The file is never edited: clusters hold objects like these.
-const STORED: &str = include_str!("upgrade-0.1.json");
+const STORED: &str = include_str!("upgrade-de83f3d.json");
 
 /// Puts an object back as it was, status and managedFields included.
 fn put_back(world: &World, stored: &Value) {

@@ -1,0 +1,17 @@
+//! Custom resources as etcd holds them. Unlike a restore through the API server, this keeps uids and times.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::{Api, Plane};
+
+impl Plane {
+    /// Stores the object, and waits until the API server has it.
+    pub fn put_into_etcd(&self, object: &Value) {
+        let url = Api::url(object);
+        let key = url.replace("/apis/", "/registry/").replacen("/v1/", "/", 1);
+        let pair = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())});
+        Api::new(&self.etcd_url, None, None).post("/v3/kv/put", &pair).unwrap();
+        super::until(|| self.api.get(&url), Value::is_object);
+    }
+}
