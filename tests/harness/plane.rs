@@ -148,6 +148,23 @@ impl Plane {
         self.command(assets::binary("kubectl"))
     }
 
+    pub fn scheduler(&self) -> Process {
+        self.component("kube-scheduler", &[])
+    }
+
+    /// With only these controllers. Played kubelets renew no lease, so it must not wait for one.
+    pub fn controller_manager(&self, controllers: &str) -> Process {
+        self.component("kube-controller-manager", &["--controllers", controllers, "--node-monitor-grace-period=24h"])
+    }
+
+    /// It opens no port.
+    fn component(&self, name: &str, flags: &[&str]) -> Process {
+        let mut command = self.command(assets::binary(name));
+        command.arg("--kubeconfig").arg(self.admin_kubeconfig()).args(flags);
+        command.args(["--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false", "--kube-api-qps=200"]);
+        Process::spawn(&mut command, &self.file(&format!("{name}.log"), ""))
+    }
+
     pub fn minor_version(&self) -> u32 {
         self.api.get("/version")["minor"].as_str().unwrap().trim_end_matches('+').parse().unwrap()
     }

@@ -14,10 +14,24 @@ pub const ALIAS: &str = "al2023@v20250915";
 pub enum Boot {
     /// EC2 refuses the launch, which Karpenter calls `AMIAuthorizationFailure`.
     Refused,
+    /// EC2 does not know the instance profile: `InstanceProfileNameInvalid`, which as a rule passes in seconds.
+    ProfileUnknown,
+    /// It never registers, and has this mishap just after its launch.
+    Suffers(Mishap),
     NeverRegisters,
     StaysNotReady,
     JoinsAfter(Duration),
     DaemonsNeverReady,
+}
+
+/// What can happen to a running machine. Karpenter answers each by deleting its NodeClaim.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Mishap {
+    /// As when the key of its disk lacks a grant.
+    Terminated,
+    SpotInterrupted,
+    /// It fails EC2's status checks.
+    Impaired,
 }
 
 /// An image, a subnet, a security group, a capacity reservation or a placement group.
@@ -32,6 +46,8 @@ pub struct Resource {
     pub arch: String,
     /// Of an image that Amazon publishes.
     pub alias: String,
+    /// The version that such an image is built for. An alias stands only for those of the cluster's version.
+    pub kubernetes: String,
 }
 
 /// What a machine was launched with.
@@ -67,9 +83,9 @@ pub struct Account {
     /// One for each of the next machines that boot. A launch cannot be refused this way.
     pub next_faults: VecDeque<Boot>,
     pub no_capacity: bool,
-    /// The one that real Karpenter believes in. The stand-in reads neither this nor the fields below.
+    /// The one that Karpenter believes in.
     pub kubernetes_version: String,
-    /// Each for ten m5.large.
+    /// Each for ten m5.large. The stand-in reads neither these nor the fields below.
     pub reservations: Vec<Resource>,
     pub placement_groups: Vec<Resource>,
     pub retired_types: Vec<String>,
@@ -117,12 +133,13 @@ impl Default for Account {
 }
 
 impl Account {
-    /// Adds a release of a family, which becomes its `@latest`. Returns the ids for amd64 and arm64. The images are
-    /// named like `al2023-v20250915-arm64`.
+    /// Adds a release of a family for the cluster's version of Kubernetes, which becomes its `@latest` there. Returns
+    /// the ids for amd64 and arm64.
     pub fn publish(&mut self, alias: &str) -> [String; 2] {
         ["amd64", "arm64"].map(|arch| {
-            let id = self.add_image(&format!("{}-{arch}", alias.replace('@', "-")), arch);
-            self.images.last_mut().unwrap().alias = alias.into();
+            let id = self.add_image(&image_name(alias, arch, &self.kubernetes_version), arch);
+            let image = self.images.last_mut().unwrap();
+            (image.alias, image.kubernetes) = (alias.into(), self.kubernetes_version.clone());
             id
         })
     }
@@ -136,7 +153,12 @@ impl Account {
 
     /// The id of a published image.
     pub fn ami(&self, alias: &str, arch: &str) -> String {
-        self.images.iter().find(|image| image.alias == alias && image.arch == arch).unwrap().id.clone()
+        let is_it = |image: &&Resource| image.alias == alias && image.arch == arch && self.is_for_this_cluster(image);
+        self.images.iter().find(is_it).unwrap().id.clone()
+    }
+
+    pub(super) fn is_for_this_cluster(&self, image: &Resource) -> bool {
+        image.kubernetes == self.kubernetes_version
     }
 
     /// See [`Self::faults`].
@@ -152,13 +174,30 @@ impl Account {
 
     /// As tests/rig/karpenter/account.go reads it.
     pub(super) fn for_rig(&self) -> Value {
-        let refused: Vec<_> =
-            self.faults.iter().filter(|(_, boot)| *boot == Boot::Refused).map(|(text, _)| text).collect();
+        let with = |fault| Vec::from_iter(self.faults.iter().filter(|(_, boot)| *boot == fault).map(|(text, _)| text));
         json!({
             "images": self.images, "subnets": self.subnets, "securityGroups": self.security_groups,
-            "refused": refused, "noCapacity": self.no_capacity, "kubernetesVersion": self.kubernetes_version,
+            "refused": with(Boot::Refused), "profileUnknown": with(Boot::ProfileUnknown),
+            "noCapacity": self.no_capacity, "kubernetesVersion": self.kubernetes_version,
             "reservations": self.reservations, "placementGroups": self.placement_groups,
             "retiredTypes": self.retired_types, "hoursPassed": self.hours_passed,
         })
+    }
+}
+
+/// As Amazon names them.
+fn image_name(alias: &str, arch: &str, kubernetes: &str) -> String {
+    let (family, version) = alias.split_once('@').unwrap();
+    match (family, arch) {
+        ("al2023", "amd64") => format!("amazon-eks-node-al2023-x86_64-standard-{kubernetes}-{version}"),
+        ("al2023", _) => format!("amazon-eks-node-al2023-arm64-standard-{kubernetes}-{version}"),
+        ("al2", "amd64") => format!("amazon-eks-node-{kubernetes}-{version}"),
+        ("al2", _) => format!("amazon-eks-arm64-node-{kubernetes}-{version}"),
+        ("bottlerocket", "amd64") => format!("bottlerocket-aws-k8s-{kubernetes}-x86_64-{version}-0a1b2c3d"),
+        ("bottlerocket", _) => format!("bottlerocket-aws-k8s-{kubernetes}-aarch64-{version}-0a1b2c3d"),
+        _ => {
+            let year = family.trim_start_matches("windows");
+            format!("Windows_Server-{year}-English-Core-EKS_Optimized-{kubernetes}-2025.09.15")
+        }
     }
 }

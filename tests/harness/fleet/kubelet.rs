@@ -1,16 +1,15 @@
 //! A stand-in for every machine's kubelet: it registers the Node, and calls it and its pods ready.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::objects::*;
-use super::{Account, Boot, Instance};
+use super::{Boot, Instance, Shared};
 use crate::harness::{condition, merged};
 
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
+const JUST_AFTER_LAUNCH: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -20,10 +19,12 @@ pub struct Kubelets {
 struct Machine {
     booted: Instant,
     registered: bool,
+    has_suffered: bool,
 }
 
 impl Kubelets {
-    pub fn round(&mut self, client: &Client, account: &Mutex<Account>, instances: &[Instance]) -> Option<()> {
+    pub fn round(&mut self, client: &Client, shared: &Shared) -> Option<()> {
+        let (account, instances) = (&shared.account, &shared.instances());
         let (mut nodes, mut pods) = (client.list(NODES)?, client.list(PODS)?);
         let mut claims = None;
         for instance in instances {
@@ -32,11 +33,18 @@ impl Kubelets {
                 if let Some(boot) = account.next_faults.pop_front() {
                     account.fail(&instance.id, boot);
                 }
-                Machine { booted: Instant::now(), registered: false }
+                Machine { booted: Instant::now(), registered: false, has_suffered: false }
             });
             let fault = account.lock().unwrap().fault(instance);
             let joins = match fault {
                 Some(Boot::NeverRegisters) => false,
+                Some(Boot::Suffers(mishap)) => {
+                    if machine.booted.elapsed() >= JUST_AFTER_LAUNCH && !machine.has_suffered {
+                        machine.has_suffered = true;
+                        shared.suffer(instance, mishap);
+                    }
+                    false
+                }
                 Some(Boot::JoinsAfter(delay)) => machine.booted.elapsed() >= delay,
                 _ => true,
             };
@@ -68,18 +76,11 @@ fn node(instance: &Instance, claim: &Value) -> Value {
     })
 }
 
-/// Also keeps the taint that goes with the condition, as the node lifecycle controller would.
 fn report(client: &Client, node: &mut Value, ready: bool) {
     let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
     if condition(node, "Ready")["status"] != status {
         let ready = json!({"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": now()});
         client.patch(node, json!({"status": {"conditions": [ready]}}));
-    }
-    let mut taints = items(&node["spec"]["taints"]).to_vec();
-    if taints.iter().any(|taint| taint["key"] == NOT_READY) == ready {
-        taints.retain(|taint| taint["key"] != NOT_READY);
-        taints.extend((!ready).then(|| json!({"key": NOT_READY, "effect": "NoSchedule"})));
-        client.patch(node, json!({"spec": {"taints": taints}}));
     }
 }
 

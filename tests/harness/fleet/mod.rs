@@ -1,6 +1,7 @@
 //! A cluster whose nodes come and go, under Karpenter's real controllers or under a stand-in for them.
 //!
-//! Only Karpenter differs between the two. AWS, the kubelets, the scheduler and the workloads are the same stand-ins.
+//! Real Karpenter runs beside the real scheduler and controllers, and the stand-in beside stand-ins for those. AWS and
+//! the kubelets are played in both.
 
 mod account;
 mod classes;
@@ -16,20 +17,24 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-pub use self::account::{ALIAS, Account, Boot, Instance, Resource};
+pub use self::account::{ALIAS, Account, Boot, Instance, Mishap, Resource};
 pub use self::classes::{PREFLIGHT_LABEL, created};
 use self::kubelet::Kubelets;
 use self::objects::{CLAIMS, Client, PODS, is_daemon, is_deleted, is_true};
 use self::stand_in::StandIn;
-use super::{Api, Plane, Release, Rig, World, condition, merged, within};
+use super::{Api, Plane, Process, Release, Rig, World, condition, merged, within};
 
 const ROUND: Duration = Duration::from_millis(200);
+const CONTROLLERS: &str =
+    "deployment,replicaset,daemonset,job,disruption,garbagecollector,podgc,serviceaccount,namespace,nodelifecycle";
 
 /// A [`World`] in which Karpenter runs, as the ServiceAccount `karpenter`.
 pub struct Fleet {
     shared: Arc<Shared>,
     errors: Arc<Mutex<Vec<String>>>,
     rounds: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    /// kube-scheduler and kube-controller-manager, if they are real.
+    neighbours: Vec<Process>,
     world: World,
 }
 
@@ -50,6 +55,15 @@ impl Shared {
             Controllers::Real(rig) => serde_json::from_value(rig.call("instances", &Value::Null).unwrap()).unwrap(),
         }
     }
+
+    fn suffer(&self, instance: &Instance, mishap: Mishap) {
+        match &self.controllers {
+            Controllers::StandIn(stand_in) => drop(stand_in.lock().unwrap().stricken.insert(instance.id.clone())),
+            Controllers::Real(rig) => {
+                drop(rig.call("suffer", &json!({"instance": instance.id, "kind": mishap})).unwrap())
+            }
+        }
+    }
 }
 
 impl Deref for Fleet {
@@ -65,12 +79,14 @@ impl Fleet {
         Self::start(World::new(Release::V1_14), Controllers::StandIn(Mutex::default()))
     }
 
-    /// Needs Go, so its tests belong behind the feature `rig-tests`.
+    /// Needs Go, kube-scheduler and kube-controller-manager, so its tests belong behind the feature `rig-tests`.
     pub fn real() -> Self {
         let rig = Rig::start(Release::of_rig());
         let world = World::on(Plane::start(&[]), Release::of_rig()).with_keeper();
         world.install(rig.crds());
-        Self::start(world, Controllers::Real(rig))
+        let mut fleet = Self::start(world, Controllers::Real(rig));
+        fleet.neighbours = vec![fleet.scheduler(), fleet.controller_manager(CONTROLLERS)];
+        fleet
     }
 
     fn start(world: World, controllers: Controllers) -> Self {
@@ -95,11 +111,13 @@ impl Fleet {
                     let account = state.account.lock().unwrap().clone();
                     stand_in.lock().unwrap().round(&karpenter, &account);
                 }
-                kubelets.round(&kubernetes, &state.account, &state.instances());
-                workloads::round(&kubernetes);
+                kubelets.round(&kubernetes, &state);
+                if let Controllers::StandIn(_) = &state.controllers {
+                    workloads::round(&kubernetes);
+                }
             }
         });
-        Self { shared, errors, rounds: Some((stop, thread)), world }
+        Self { shared, errors, rounds: Some((stop, thread)), neighbours: Vec::new(), world }
     }
 
     /// Reads or changes the AWS account. Real Karpenter's caches are emptied, and it notices within seconds.
@@ -110,6 +128,10 @@ impl Fleet {
             rig.call("setAccount", &account.for_rig()).unwrap();
         }
         result
+    }
+
+    pub fn suffer(&self, instance: &Instance, mishap: Mishap) {
+        self.shared.suffer(instance, mishap);
     }
 
     /// What real Karpenter has logged, panics included. The stand-in logs nothing.

@@ -1,12 +1,16 @@
-//! Stand-ins for kube-scheduler, and for the controllers of ReplicaSets, DaemonSets and PodDisruptionBudgets.
+//! Stand-ins for kube-scheduler, and for the controllers of Nodes, ReplicaSets, DaemonSets and PodDisruptionBudgets.
+//! They go with the stand-in for Karpenter, so that plain `cargo test` needs nothing beyond an API server.
 
 use serde_json::{Value, json};
 
 use super::objects::*;
 use crate::harness::{condition, merged};
 
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
 pub fn round(client: &Client) -> Option<()> {
-    let (mut pods, nodes) = (client.list(PODS)?, client.list(NODES)?);
+    let (mut pods, mut nodes) = (client.list(PODS)?, client.list(NODES)?);
+    nodes.iter_mut().for_each(|node| taint_while_not_ready(client, node));
     let is_stranded = |pod: &Value| pod["spec"]["nodeName"].is_string() && !nodes.iter().any(|node| runs_on(pod, node));
     pods.extract_if(.., |pod| is_stranded(pod)).for_each(|pod| client.delete(&pod));
 
@@ -30,6 +34,15 @@ pub fn round(client: &Client) -> Option<()> {
         count_disruptions(client, &mut budget)?;
     }
     Some(())
+}
+
+fn taint_while_not_ready(client: &Client, node: &mut Value) {
+    let (ready, mut taints) = (is_true(node, "Ready"), items(&node["spec"]["taints"]).to_vec());
+    if taints.iter().any(|taint| taint["key"] == NOT_READY) == ready {
+        taints.retain(|taint| taint["key"] != NOT_READY);
+        taints.extend((!ready).then(|| json!({"key": NOT_READY, "effect": "NoSchedule"})));
+        client.patch(node, json!({"spec": {"taints": taints}}));
+    }
 }
 
 fn owns(set: &Value, pod: &Value) -> bool {

@@ -142,10 +142,12 @@ fn karpenter_launches_no_node_from_what_is_held_and_one_from_its_neighbour() {
 #[test]
 fn karpenter_refuses_an_alias_on_exactly_the_versions_where_it_is_held() {
     let fleet = Fleet::real();
-    fleet.aws(|account| account.publish("windows2025@latest"));
     for (family, refused, accepted) in [("al2", 33, 32), ("windows2025", 34, 35)] {
         for (minor, reason) in [(refused, "UnsupportedAlias"), (accepted, "AMIsReady")] {
-            fleet.aws(|account| account.kubernetes_version = format!("1.{minor}"));
+            fleet.aws(|account| {
+                account.kubernetes_version = format!("1.{minor}");
+                account.publish(&format!("{family}@latest"))
+            });
             let name = format!("{family}-{minor}");
             fleet.api.apply("git", &fleet.manifest(&name, alias(&format!("{family}@latest")))).unwrap();
             until(|| fleet.class(&name), |class| condition(class, "AMIsReady")["reason"] == reason);

@@ -7,6 +7,8 @@ use crate::support::*;
 on_both!(
     a_class_says_what_its_selectors_resolve_to,
     a_claim_says_where_its_machine_is_stuck,
+    a_claim_goes_when_its_machine_has_a_mishap,
+    a_pinned_alias_stops_launches_at_the_first_write_after_a_control_plane_upgrade,
     a_drifted_claim_names_its_cause,
     a_drifted_node_stays_until_its_pod_may_go,
 );
@@ -41,8 +43,7 @@ fn budget(nodes: &str) -> Value {
 fn a_class_says_what_its_selectors_resolve_to(fleet: &Fleet) {
     let amis = fleet.aws(|aws| [aws.ami(ALIAS, "amd64"), aws.ami(ALIAS, "arm64")]);
     let private = json!([{"tags": {"tier": "private"}}]);
-    let by_name =
-        json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"name": "al2023-*"}], "subnetSelectorTerms": private});
+    let by_name = json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"name": "amazon-eks-node-al2023-*"}], "subnetSelectorTerms": private});
     let by_id = json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"id": amis[0]}, {"id": amis[1]}]});
     for (name, edit) in [("alias", none()), ("name", by_name), ("id", by_id)] {
         let status = &ready_class(fleet, name, edit)["status"];
@@ -108,6 +109,30 @@ fn a_claim_says_where_its_machine_is_stuck(fleet: &Fleet) {
     until(|| fleet.api.list("/api/v1/events").iter().any(is_news), |found| *found);
     fleet.aws(|aws| aws.no_capacity = false);
     shows(fleet, &Api::url(&fleet.standalone_claim("lucky", "slow", none())), "Launched", "True", "Launched");
+}
+
+fn a_claim_goes_when_its_machine_has_a_mishap(fleet: &Fleet) {
+    ready_class(fleet, "a", none());
+    let mishaps = [Mishap::Terminated, Mishap::SpotInterrupted, Mishap::Impaired];
+    (0..=mishaps.len()).for_each(|n| drop(fleet.standalone_claim(&format!("claim-{n}"), "a", none())));
+    let instances = fleet.steady(mishaps.len() + 1);
+    instances.iter().zip(mishaps).for_each(|(instance, mishap)| fleet.suffer(instance, mishap));
+    assert_eq!(fleet.steady(1)[0].id, instances[mishaps.len()].id);
+}
+
+fn a_pinned_alias_stops_launches_at_the_first_write_after_a_control_plane_upgrade(fleet: &Fleet) {
+    let latest = json!({"amiSelectorTerms": [{"alias": "al2023@latest"}]});
+    let (pinned, _) = (ready_class(fleet, "pinned", none()), ready_class(fleet, "latest", latest));
+    fleet.aws(|aws| {
+        aws.kubernetes_version = "1.33".into();
+        aws.publish("al2023@v20251015")
+    });
+    let name = "amazon-eks-node-al2023-arm64-standard-1.33-v20251015";
+    until(|| fleet.class("latest")["status"]["amis"].to_string(), |amis| amis.contains(name));
+    assert_eq!(fleet.class("pinned")["status"], pinned["status"]);
+
+    plain_class(fleet, "pinned", disk("60Gi"));
+    shows(fleet, &fleet.class_url("pinned"), "Ready", "Unknown", "ReconcilingDependents");
 }
 
 fn a_drifted_claim_names_its_cause(fleet: &Fleet) {

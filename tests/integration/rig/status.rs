@@ -170,14 +170,13 @@ fn status_names_the_reservation_placement_group_or_instance_type_that_a_node_has
 fn status_names_the_missing_node_pool_of_a_drifted_node() {
     let fleet = &Fleet::real();
     set_class(fleet, none());
-    let pool = fleet.node_pool("general", "a", budgets(json!([{"nodes": "0"}])));
+    fleet.node_pool("general", "a", budgets(json!([{"nodes": "0"}])));
     fleet.workload("web", 1, none());
     let before = fleet.steady(1).remove(0);
     set_class(fleet, disk("60Gi"));
     until(|| fleet.drift(), |reasons| reasons.len() == 1);
 
-    // No garbage collector runs here, so the NodeClaim stays, as it does after `--cascade=orphan`.
-    fleet.api.delete(&Api::url(&pool)).unwrap();
+    run(fleet.kubectl().args(["delete", "nodepool", "general", "--cascade=orphan"]), "").ok();
     let report = reports(fleet, &[], |class| blocker(class, "NodePoolMissing").is_some());
     assert_eq!((text(&report["state"]), &report["blockers"][0]["objects"]), ("Blocked", &json!(["general"])));
     assert_eq!(fleet.instances()[0].id, before.id);

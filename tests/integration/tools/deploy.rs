@@ -1,4 +1,4 @@
-use super::{controllers, run_pod};
+use super::run_pod;
 use crate::support::*;
 
 const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/desirednodeclasses.nodeclass-keeper.dev";
@@ -7,7 +7,7 @@ const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/desir
 fn assert_pods_are_admitted(world: &World, namespace: &str) {
     let labels = &world.api.get(&format!("/api/v1/namespaces/{namespace}"))["metadata"]["labels"];
     assert_eq!(labels["pod-security.kubernetes.io/enforce"], "restricted");
-    let _controllers = controllers(world, "deployment,replicaset");
+    let _controllers = world.controller_manager("deployment,replicaset");
     let pods = until(|| world.api.list(&format!("/api/v1/namespaces/{namespace}/pods")), |pods| pods.len() == 2);
     assert_eq!(pods[0]["spec"]["priority"], 2_000_000_000);
 

@@ -15,19 +15,11 @@ fn run_pod(world: &World, namespace: &str, pod_ip: &str) -> Operator {
     Operator::spawn(world, world.command(Operator::binary()).env("KUBECONFIG", kubeconfig).args(args))
 }
 
-/// kube-controller-manager with only these controllers.
-fn controllers(world: &World, names: &str) -> Process {
-    let mut command = world.command(assets::binary("kube-controller-manager"));
-    command.arg("--kubeconfig").arg(world.admin_kubeconfig());
-    command.args(["--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false", "--controllers", names]);
-    Process::spawn(&mut command, &world.file("controllers.log", ""))
-}
-
 #[test]
 fn the_garbage_collector_never_takes_an_orphaned_class() {
     let world = World::new(V1_14);
     let mut operator = world.operator();
-    let _collector = controllers(&world, "garbagecollector");
+    let _collector = world.controller_manager("garbagecollector");
     for name in ["foreground", "background", "crd"] {
         let kept = world.keep(name, none(), none());
         // What an ownerReference would have done to the class, and the sign that the collector has been round.

@@ -25,17 +25,19 @@ type Account struct {
 	RetiredTypes      []ec2types.InstanceType
 	HoursPassed       int      // see hurriedClock
 	Refused           []string // EC2 launches nothing with such an AMI id, or with such text in its user data
+	ProfileUnknown    []string // the same, for want of the instance profile
 	NoCapacity        bool
 	KubernetesVersion string
 }
 
 // Resource is an image, a subnet, a security group, a capacity reservation or a placement group.
 type Resource struct {
-	ID, Name string
-	Tags     map[string]string
-	Zone     string // of a subnet or a reservation
-	Arch     string // of an image
-	Alias    string // of an image, such as al2023@v20250915
+	ID, Name   string
+	Tags       map[string]string
+	Zone       string // of a subnet or a reservation
+	Arch       string // of an image
+	Alias      string // of an image, such as al2023@v20250915
+	Kubernetes string // the version that such an image is built for
 }
 
 var zones = []string{"test-zone-1a", "test-zone-1b", "test-zone-1c"}
@@ -188,6 +190,7 @@ func (r Resource) isPublishedAs(parameter string) bool {
 		"windows2025":  {"/Windows_Server-2025-"},
 	}
 	return has(folders[family]...) && !has("nvidia", "neuron") && has("arm64") == (r.Arch == "arm64") &&
+		has("/"+r.Kubernetes+"/", "-"+r.Kubernetes+"/") &&
 		has("/recommended/", "/latest/", "-latest/", "-"+version+"/", "/"+strings.TrimPrefix(version, "v")+"/")
 }
 

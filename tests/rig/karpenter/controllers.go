@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"log"
+	"path"
 
 	awscloud "github.com/aws/karpenter-provider-aws/pkg/cloudprovider"
+	"github.com/aws/karpenter-provider-aws/pkg/controllers/interruption"
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclaim/tagging"
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclass/hash"
+	"github.com/aws/karpenter-provider-aws/pkg/providers/instancestatus"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -31,7 +34,7 @@ type Cluster struct {
 	Overlays *nodeoverlay.InstanceTypeStore
 }
 
-// startControllers runs all of Karpenter's core, and the provider's controllers for classes and tags.
+// startControllers runs all of Karpenter's core, and the provider's controllers for classes, tags and interruptions.
 //
 // Karpenter's own operator is not used: it listens on every address, and builds real AWS clients.
 func startControllers(ctx context.Context, release Release, kubeconfig string, aws *AWS) (*Providers, error) {
@@ -60,10 +63,12 @@ func startControllers(ctx context.Context, release Release, kubeconfig string, a
 	recorder := events.NewRecorder(mgr.GetEventRecorderFor("karpenter"))
 	p, overlays := NewProviders(ctx, release, aws, kube, recorder), nodeoverlay.NewInstanceTypeStore()
 	cloud := awscloud.New(p.Types, p.Instances, recorder, kube, p.AMIs, p.SecurityGroups, p.Reservations, p.Placements, overlays, ca)
+	clk := hurriedClock{aws: aws}
 	controllers := append(
-		release.Controllers(ctx, &Cluster{p, mgr, hurriedClock{aws: aws}, recorder, cloud, overlays}),
+		release.Controllers(ctx, &Cluster{p, mgr, clk, recorder, cloud, overlays}),
 		hash.NewController(kube, ca),
 		tagging.NewController(kube, cloud, p.Instances),
+		interruption.NewInstanceStatusController(kube, clk, cloud, recorder, instancestatus.NewDefaultProvider(aws, clk)),
 	)
 	for _, controller := range controllers {
 		if err := controller.Register(ctx, hurriedManager{mgr}); err != nil {
@@ -81,6 +86,8 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		index(ctx, indexer, "spec.nodeName", func(volume *storagev1.VolumeAttachment) string { return volume.Spec.NodeName }),
 		index(ctx, indexer, "spec.providerID", func(node *corev1.Node) string { return node.Spec.ProviderID }),
 		index(ctx, indexer, "status.providerID", func(claim *karpv1.NodeClaim) string { return claim.Status.ProviderID }),
+		index(ctx, indexer, "spec.instanceID", func(node *corev1.Node) string { return path.Base(node.Spec.ProviderID) }),
+		index(ctx, indexer, "status.instanceID", func(claim *karpv1.NodeClaim) string { return path.Base(claim.Status.ProviderID) }),
 	}
 	for field, of := range map[string]func(*karpv1.NodeClassReference) string{
 		"group": func(class *karpv1.NodeClassReference) string { return class.Group },

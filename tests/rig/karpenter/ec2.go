@@ -25,11 +25,13 @@ const userDataLimit = 16384
 // Karpenter would call every such node drifted, so templates and launches are kept here.
 type AWS struct {
 	*fake.EC2API
+	Queue   Queue
 	account atomic.Pointer[Account]
 
 	mu        sync.Mutex
 	templates map[string]*ec2types.RequestLaunchTemplateData
 	launched  []Instance
+	impaired  map[string]time.Time
 }
 
 // Instance is what a machine was launched with.
@@ -46,7 +48,12 @@ type Instance struct {
 
 // NewAWS makes an empty account.
 func NewAWS() *AWS {
-	aws := &AWS{EC2API: fake.NewEC2API(), templates: map[string]*ec2types.RequestLaunchTemplateData{}}
+	aws := &AWS{
+		EC2API:    fake.NewEC2API(),
+		Queue:     Queue{bodies: make(chan string, 1000)},
+		templates: map[string]*ec2types.RequestLaunchTemplateData{},
+		impaired:  map[string]time.Time{},
+	}
 	aws.account.Store(&Account{})
 	return aws
 }
@@ -104,10 +111,12 @@ func (a *AWS) CreateFleet(_ context.Context, in *ec2.CreateFleetInput, _ ...func
 		return a.Overrides[0].InstanceType < b.Overrides[0].InstanceType
 	})
 	template := a.templates[*config.LaunchTemplateSpecification.LaunchTemplateName]
-	if slices.ContainsFunc(account.Refused, func(text string) bool {
-		return *template.ImageId == text || strings.Contains(userData(template), text)
-	}) {
+	applies := func(text string) bool { return *template.ImageId == text || strings.Contains(userData(template), text) }
+	if slices.ContainsFunc(account.Refused, applies) {
 		return nil, apiError("AuthFailure", fmt.Sprintf("Not authorized for images: [%s]", *template.ImageId))
+	}
+	if slices.ContainsFunc(account.ProfileUnknown, applies) {
+		return nil, apiError("InvalidParameterValue", "Value (prod) for parameter iamInstanceProfile.name is invalid")
 	}
 	if err := checkDevices(template); err != nil {
 		return nil, err

@@ -37,7 +37,7 @@ var caBundle = base64.StdEncoding.EncodeToString(bytes.Repeat([]byte("c"), 1107)
 type Release interface {
 	// Resolvers is called once the other providers that it needs are there.
 	Resolvers(*Providers) (*amifamily.DefaultResolver, *instancetype.DefaultProvider)
-	// Controllers are all of the core's, and the provider's for the status of classes.
+	// Controllers are all of the core's, and the provider's for the status of classes and for interruptions.
 	Controllers(context.Context, *Cluster) []controller.Controller
 }
 
@@ -72,6 +72,7 @@ func Methods(ctx context.Context, release Release) map[string]stdio.Method {
 			reread(ctx)
 			return nil, nil
 		}),
+		"suffer":    stdio.Func(aws.suffer),
 		"instances": stdio.Func(func(any) ([]Instance, error) { return aws.instances(), nil }),
 	}
 }

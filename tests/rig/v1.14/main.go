@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 
+	"github.com/aws/karpenter-provider-aws/pkg/controllers/interruption"
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclass"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
@@ -33,5 +34,6 @@ func (release) Controllers(ctx context.Context, c *karpenter.Cluster) []controll
 		core.NewControllers(ctx, c.Manager, c.Clock, c.Kube, c.Recorder, c.Cloud, c.Cloud, nodes, c.Overlays),
 		nodeclass.NewController(c.Clock, c.Kube, c.Cloud, c.Recorder, karpenter.Region, c.Subnets, c.SecurityGroups, c.AMIs,
 			c.Profiles, c.Types, c.Templates, c.Reservations, c.Placements, c.AWS, c.Cache(), karpenter.Lasting(), c.Resolver, false),
+		interruption.NewController(c.Kube, c.Clock, c.Cloud, c.Recorder, c.AWS.Queue, nil, c.Unavailable, c.Reservations),
 	)
 }

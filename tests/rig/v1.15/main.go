@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/aws/karpenter-provider-aws/pkg/cel"
+	"github.com/aws/karpenter-provider-aws/pkg/controllers/interruption"
 	"github.com/aws/karpenter-provider-aws/pkg/controllers/nodeclass"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/amifamily"
 	"github.com/aws/karpenter-provider-aws/pkg/providers/instancetype"
@@ -43,5 +44,6 @@ func (r release) Controllers(ctx context.Context, c *karpenter.Cluster) []contro
 		nodeclass.NewController(c.Clock, c.Kube, c.Cloud, c.Recorder, karpenter.Region, c.Subnets, c.SecurityGroups, c.AMIs,
 			c.Profiles, c.Types, c.Templates, c.Reservations, c.Placements, c.AWS, c.Cache(), karpenter.Lasting(), c.Resolver,
 			r.expressions, false),
+		interruption.NewController(c.Kube, c.Clock, c.Cloud, c.Recorder, c.AWS.Queue, nil, c.Unavailable),
 	)
 }

@@ -16,7 +16,8 @@ const MACHINES: [(&str, &str); 2] = [("c6g.large", "arm64"), ("m5.large", "amd64
 enum Failure {
     ClassNotReady,
     NoCapacity,
-    Refused,
+    /// With Karpenter's reason.
+    Refused(&'static str),
 }
 
 impl StandIn {
@@ -28,6 +29,9 @@ impl StandIn {
         let Some(instance) = self.instances.iter().find(|instance| instance.backs(claim)) else {
             return self.launch(view, claim);
         };
+        if self.stricken.contains(&instance.id) {
+            return view.client.delete(claim);
+        }
         let node = view.node(claim);
         let mut conditions = with_ready(claim, [vec![passed(claim, "Launched")], join(view, claim)].concat());
         conditions.extend(drift(view, claim, instance).map(|reason| verdict(claim, "Drifted", "True", reason, reason)));
@@ -57,8 +61,8 @@ impl StandIn {
                     self.instances.push(instance);
                 }
             }
-            Err(Failure::Refused) => {
-                let refused = verdict(claim, "Launched", "Unknown", "AMIAuthorizationFailure", "EC2 refuses this AMI");
+            Err(Failure::Refused(reason)) => {
+                let refused = verdict(claim, "Launched", "Unknown", reason, "EC2 refuses the launch");
                 let conditions = not_joined(claim, refused);
                 client.patch(claim, json!({"status": {"conditions": conditions}}));
             }
@@ -101,8 +105,10 @@ impl StandIn {
             volumes_gib: items(&spec["blockDeviceMappings"]).iter().filter_map(gib).collect(),
             ip_prefix_count: spec["ipPrefixCount"].as_u64().unwrap_or(0),
         };
-        if view.account.fault(&instance) == Some(Boot::Refused) {
-            return Err(Failure::Refused);
+        match view.account.fault(&instance) {
+            Some(Boot::Refused) => return Err(Failure::Refused("AMIAuthorizationFailure")),
+            Some(Boot::ProfileUnknown) => return Err(Failure::Refused("InstanceProfileNameInvalid")),
+            _ => {}
         }
         let labels = json!({
             TYPE: machine, ARCH: arch, ZONE: subnet["zone"], "kubernetes.io/os": "linux", "karpenter.sh/capacity-type": "on-demand",

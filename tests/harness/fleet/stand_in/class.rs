@@ -81,7 +81,8 @@ fn validation(class: &Value, dependencies: &[Value]) -> Value {
 /// The newest match for each architecture.
 fn amis(account: &Account, terms: &Value) -> Vec<Value> {
     let newest = |arch: &str| {
-        let image = select(&account.images, terms).filter(|image| image.arch == arch).last()?;
+        let exists = |image: &Resource| terms[0]["alias"].is_null() || account.is_for_this_cluster(image);
+        let image = select(&account.images, terms).filter(|image| image.arch == arch && exists(image)).last()?;
         let requirement = json!({"key": "kubernetes.io/arch", "operator": "In", "values": [arch]});
         Some(json!({"id": image.id, "name": image.name, "requirements": [requirement]}))
     };

@@ -7,7 +7,7 @@ mod claim;
 mod class;
 mod pool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ const POOL: &str = "karpenter.sh/nodepool";
 #[derive(Default)]
 pub struct StandIn {
     pub instances: Vec<Instance>,
+    /// The ids of those that have had a mishap.
+    pub stricken: BTreeSet<String>,
     launches: usize,
     /// The claims that are being disrupted, each with the claim that must be initialized first.
     replacements: BTreeMap<String, String>,
