@@ -87,7 +87,7 @@ pub struct Spec {
     pub protect: bool,
     /// How template changes reach running nodes.
     #[serde(default)]
-    pub rollout: Rollout,
+    pub rollout: RolloutSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -158,7 +158,7 @@ pub enum Approval {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Rollout {
+pub struct RolloutSpec {
     /// Automatic applies each valid change at once. Manual holds a change that may replace nodes until
     /// approvedHash equals its hash.
     pub approval: Approval,
@@ -174,7 +174,7 @@ pub struct Rollout {
     /// previous spec.
     pub on_failure: OnFailure,
     /// Tries a change that may replace nodes before it reaches the class.
-    pub preflight: Preflight,
+    pub preflight: PreflightSpec,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -186,7 +186,7 @@ pub enum OnFailure {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Preflight {
+pub struct PreflightSpec {
     /// With Class, Karpenter must call a copy of the class ready. With Node, a node must also boot from it, which
     /// needs the chart value preflight.enabled.
     pub check: PreflightCheck,
@@ -203,7 +203,7 @@ pub enum PreflightCheck {
     Node,
 }
 
-impl Default for Rollout {
+impl Default for RolloutSpec {
     fn default() -> Self {
         Self {
             approval: Approval::Automatic,
@@ -211,24 +211,24 @@ impl Default for Rollout {
             force_drift: true,
             join_timeout: "10m".into(),
             on_failure: OnFailure::Report,
-            preflight: Preflight::default(),
+            preflight: PreflightSpec::default(),
         }
     }
 }
 
-impl Rollout {
+impl RolloutSpec {
     pub fn join_timeout(&self) -> SignedDuration {
         duration::parse(&self.join_timeout).unwrap_or(SignedDuration::from_mins(10))
     }
 }
 
-impl Default for Preflight {
+impl Default for PreflightSpec {
     fn default() -> Self {
         Self { check: PreflightCheck::None, soak: "2m".into() }
     }
 }
 
-impl Preflight {
+impl PreflightSpec {
     pub fn soak(&self) -> SignedDuration {
         duration::parse(&self.soak).unwrap_or(SignedDuration::from_mins(2))
     }

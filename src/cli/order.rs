@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use super::{Connection, Failure, diagnose, failure, input, print};
 use crate::api::{Change, DesiredNodeClass, Mode, PAUSED};
 use crate::cluster::{Cluster, Kind};
-use crate::decide::order::Order;
-use crate::decide::record::{Phase, Record};
+use crate::decide::lifecycle::order::Order;
+use crate::decide::record::{Lifecycle, Record};
 use crate::decide::{self, Reason, Snapshot};
 use crate::karpenter::{Crd, NodeClaim, Stage};
 use crate::text::{self, one_line};
@@ -58,7 +58,7 @@ pub struct Confirmed {
 }
 
 /// The resource as it was read, and where.
-struct Subject {
+struct Recipient {
     cluster: Cluster,
     desired: DesiredNodeClass,
     record: Record,
@@ -75,19 +75,19 @@ pub async fn run(command: Command, connection: &Connection) -> Result<u8, Failur
     let missing =
         || format!("{}: there is no DesiredNodeClass {}. `kubectl get dnc` lists them", cluster.url(), named.name);
     let desired = desired.ok_or_else(missing)?;
-    let subject = Subject { record: Record::of(&desired), cluster, desired };
+    let recipient = Recipient { record: Record::of(&desired), cluster, desired };
     let has_acted = match command {
-        Command::Approve(options) => approve(&subject, options.yes).await?,
-        Command::Abort(options) => abort(&subject, options.yes).await?,
-        Command::Retry(_) => retry(&subject).await?,
-        Command::Pause(_) => pause(&subject).await?,
-        Command::Resume(_) => resume(&subject).await?,
+        Command::Approve(options) => approve(&recipient, options.yes).await?,
+        Command::Abort(options) => abort(&recipient, options.yes).await?,
+        Command::Retry(_) => retry(&recipient).await?,
+        Command::Pause(_) => pause(&recipient).await?,
+        Command::Resume(_) => resume(&recipient).await?,
     };
     Ok((!has_acted).into())
 }
 
-async fn approve(subject: &Subject, yes: bool) -> Result<bool, Failure> {
-    let desired = &subject.desired;
+async fn approve(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
+    let desired = &recipient.desired;
     let change = desired.status.as_ref().and_then(|status| status.change.as_ref());
     let change = change.filter(|_| is_held(desired, Reason::AwaitingApproval));
     let change =
@@ -96,7 +96,7 @@ async fn approve(subject: &Subject, yes: bool) -> Result<bool, Failure> {
     if !confirm("Approve it?", yes)? {
         return Ok(false);
     }
-    subject.give(Order::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
+    recipient.give(Order::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
 }
 
 fn describe(name: &str, change: &Change) -> String {
@@ -106,12 +106,12 @@ fn describe(name: &str, change: &Change) -> String {
     format!("{name}: the held change {} replaces up to {nodes}.\n{}", change.hash, reasons.collect::<String>())
 }
 
-async fn abort(subject: &Subject, yes: bool) -> Result<bool, Failure> {
-    let (cluster, name) = (&subject.cluster, subject.desired.name());
+async fn abort(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
+    let (cluster, name) = (&recipient.cluster, recipient.desired.name());
     let crd: Arc<Crd> = cluster.crd(Kind::CLASS).await.map_err(failure(cluster))?.unwrap_or_default();
     let class = cluster.class(crd.storage_version(), name).await.map_err(failure(cluster))?;
     let usage = cluster.usage().await.map_err(failure(cluster))?(name);
-    let seen = Snapshot::of(subject.desired.clone(), crd, class, usage, Timestamp::now());
+    let seen = Snapshot::of(recipient.desired.clone(), crd, class, usage, Timestamp::now());
     let reach = decide::forecast_abort(&seen).map_err(|why| format!("{name} cannot be aborted: {why}"))?;
 
     let replaced = reach.claims.as_ref().map_or(0, Vec::len);
@@ -130,46 +130,46 @@ async fn abort(subject: &Subject, yes: bool) -> Result<bool, Failure> {
     if !confirm("Go back?", yes)? {
         return Ok(false);
     }
-    let aborted = subject.record.phase.latest().map(|keeping| keeping.in_force.number);
-    let has_landed = |now: &_| matches!(Record::of(now).phase, Phase::Keeping(it) if Some(it.in_force.number) > aborted && it.previous.is_none());
-    subject.give(Order::Abort, has_landed).await
+    let aborted = recipient.record.lifecycle.latest().map(|keeping| keeping.in_force.number);
+    let has_landed = |now: &_| matches!(Record::of(now).lifecycle, Lifecycle::Keeping(it) if Some(it.in_force.number) > aborted && it.previous.is_none());
+    recipient.give(Order::Abort, has_landed).await
 }
 
-async fn retry(subject: &Subject) -> Result<bool, Failure> {
-    let desired = &subject.desired;
+async fn retry(recipient: &Recipient) -> Result<bool, Failure> {
+    let desired = &recipient.desired;
     let failed_attempt = |record: &Record| record.preflight.as_ref()?.failed_attempt();
     if is_held(desired, Reason::Aborted) {
         let template = crate::spec::drift_hash(&desired.spec.template.spec);
-        subject.give(Order::LiftAbort(&template), |now| !is_held(now, Reason::Aborted)).await
-    } else if let Some(attempt) = failed_attempt(&subject.record) {
-        subject.give(Order::Rerun(&attempt), |now| failed_attempt(&Record::of(now)).as_ref() != Some(&attempt)).await
+        recipient.give(Order::LiftAbort(&template), |now| !is_held(now, Reason::Aborted)).await
+    } else if let Some(attempt) = failed_attempt(&recipient.record) {
+        recipient.give(Order::Rerun(&attempt), |now| failed_attempt(&Record::of(now)).as_ref() != Some(&attempt)).await
     } else {
         Err(format!("{} is not aborted, and has no failed pre-flight. {}", desired.name(), state(desired)))
     }
 }
 
-async fn pause(subject: &Subject) -> Result<bool, Failure> {
+async fn pause(recipient: &Recipient) -> Result<bool, Failure> {
     let since = Timestamp::now().strftime("%FT%TZ").to_string();
-    let has_stopped = |now: &_| matches!(Record::of(now).phase, Phase::Paused(_) | Phase::Unkept);
-    subject.annotate(PAUSED, Some(&since), has_stopped).await
+    let has_stopped = |now: &_| matches!(Record::of(now).lifecycle, Lifecycle::Paused(_) | Lifecycle::Unkept);
+    recipient.annotate(PAUSED, Some(&since), has_stopped).await
 }
 
-async fn resume(subject: &Subject) -> Result<bool, Failure> {
-    if subject.desired.spec.mode == Mode::Observe {
+async fn resume(recipient: &Recipient) -> Result<bool, Failure> {
+    if recipient.desired.spec.mode == Mode::Observe {
         return Err(format!(
             "{} has spec.mode Observe. Set it to Enforce where it is declared",
-            subject.desired.name()
+            recipient.desired.name()
         ));
     }
     // The record stays paused while the undoing of an edit is held at the gate.
     let has_resumed = |now: &DesiredNodeClass| match now.status.as_ref().and_then(|status| status.held.as_deref()) {
         Some(held) => held != Reason::Diverged.as_str(),
-        None => !matches!(Record::of(now).phase, Phase::Paused(_)),
+        None => !matches!(Record::of(now).lifecycle, Lifecycle::Paused(_)),
     };
-    subject.annotate(PAUSED, None, has_resumed).await
+    recipient.annotate(PAUSED, None, has_resumed).await
 }
 
-impl Subject {
+impl Recipient {
     async fn give(&self, order: Order<'_>, has_acted: impl Fn(&DesiredNodeClass) -> bool) -> Result<bool, Failure> {
         // A question may stand on a screen for minutes. The operator would ignore an order about what has moved on
         // since, and whatever it did next would pass for the answer.

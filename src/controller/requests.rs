@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::cluster::{Cluster, Error, Kind, PatchMode};
 use crate::decide::machine::{Answer, Call, Lane, Request};
-use crate::decide::preflight::scratch::{Chore, Inspection};
+use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
 use crate::karpenter::{Class, Stage};
 
 /// Scratch NodeClaims exist only from Karpenter 1.0 on.
@@ -62,15 +62,20 @@ impl<'a> Requests<'a> {
             Request::SetFinalizer(present) => {
                 resource(Some(cluster.set_finalizer(desired, *present, &quotable).await?))
             }
-            Request::Scratch(chore) => self.chore(chore, version, &quotable).await?,
+            Request::Scratch(request) => self.scratch_request(request, version, &quotable).await?,
         })
     }
 
-    async fn chore(&self, chore: &Chore, version: &str, quotable: &[&Value]) -> Result<Answer, Error> {
+    async fn scratch_request(
+        &self,
+        request: &ScratchRequest,
+        version: &str,
+        quotable: &[&Value],
+    ) -> Result<Answer, Error> {
         let (cluster, claims) = (self.cluster, Kind::NODE_CLAIM.at(CLAIM_VERSION));
-        match chore {
-            Chore::CreateClass(class) => cluster.create(Kind::CLASS.at(version), class, quotable).await?,
-            Chore::LaunchClaim(claim) => {
+        match request {
+            ScratchRequest::CreateClass(class) => cluster.create(Kind::CLASS.at(version), class, quotable).await?,
+            ScratchRequest::LaunchClaim(claim) => {
                 // The cache may lag, and may not know of an earlier leader's last request. So the server is asked.
                 let _alone = self.launching.lock().await;
                 if cluster.scratch_claims(claims).await?.iter().any(|other| other.stage == Stage::Pending) {
@@ -80,10 +85,10 @@ impl<'a> Requests<'a> {
                 cluster.check_preflight_rights().await?;
                 cluster.create(claims, claim, quotable).await?;
             }
-            Chore::Inspect(Inspection::Rights) => cluster.check_preflight_rights().await?,
-            Chore::Inspect(Inspection::Node(node)) => return cluster.inspect(node).await.map(Answer::Node),
-            Chore::DeleteClaim(name) => cluster.delete(claims, name).await?,
-            Chore::DeleteClass(name) => cluster.delete(Kind::CLASS.at(version), name).await?,
+            ScratchRequest::Inspect(Inspection::Rights) => cluster.check_preflight_rights().await?,
+            ScratchRequest::Inspect(Inspection::Node(node)) => return cluster.inspect(node).await.map(Answer::Node),
+            ScratchRequest::DeleteClaim(name) => cluster.delete(claims, name).await?,
+            ScratchRequest::DeleteClass(name) => cluster.delete(Kind::CLASS.at(version), name).await?,
         }
         Ok(Answer::Done)
     }

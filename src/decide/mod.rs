@@ -10,44 +10,30 @@
 //! [`forecast`] gives `plan` the gate's answer without the requests.
 
 pub mod backoff;
-mod baseline;
-mod deletion;
-mod dry_run;
 mod error;
-mod forecast;
 mod gate;
-mod lifecycle;
+pub mod lifecycle;
 pub mod machine;
-mod mark;
-mod notice;
-pub mod order;
-mod pace;
 pub mod preflight;
-mod problem;
 mod progress;
-mod proposal;
-mod reach;
 pub mod record;
-mod revision;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
 mod status;
-mod target;
-mod validate;
 pub mod write;
 
-pub use dry_run::{DryRuns, Question};
 pub use error::Error;
-pub use forecast::{Forecast, as_kept, forecast, forecast_abort};
+pub use gate::dry_run::{DryRuns, Question};
+pub use gate::forecast::{Forecast, as_kept, forecast, forecast_abort};
+pub use gate::reach::Reach;
+pub use gate::validate::validate;
 pub use machine::step;
-pub use notice::Notice;
-pub use problem::{Problem, Reason};
-pub use reach::Reach;
 pub use snapshot::{Karpenter, Scratch, Snapshot};
-pub use target::Target;
-pub use validate::validate;
+pub use status::notice::Notice;
+pub use status::problem::{Problem, Reason};
 pub use write::Write;
+pub use write::target::Target;
 
 /// The most paths that one list in status holds.
 pub const MAX_LISTED: usize = 50;

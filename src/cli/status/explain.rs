@@ -11,7 +11,7 @@ use super::report::{Change, ClassReport, Counts, Group, Held, PoolReport, Report
 use super::snapshot::{Snapshot, Subject};
 use super::state::{self, Findings};
 use super::{Request, blockers, causes};
-use crate::api::{Impact, NodeFailure, Outcome, Rollout};
+use crate::api::{Impact, NodeFailure, Outcome, RolloutSpec};
 use crate::cli::Failure;
 use crate::karpenter::health::{self, Health, Standing, Terms};
 use crate::karpenter::{self, Stage, Usage};
@@ -36,7 +36,7 @@ pub fn report(snapshot: &Snapshot, request: &Request) -> Result<Report, Failure>
 
 fn class_report(subject: &Subject, request: &Request) -> ClassReport {
     let declared = subject.desired.map(|desired| desired.spec.rollout.join_timeout());
-    let join_timeout = request.join_timeout.or(declared).unwrap_or_else(|| Rollout::default().join_timeout());
+    let join_timeout = request.join_timeout.or(declared).unwrap_or_else(|| RolloutSpec::default().join_timeout());
     let health = assess(subject, join_timeout);
     let nodes = count(subject, subject.claims.iter().copied(), join_timeout);
     let blocked = blockers::blocked(subject);

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::api::{Rollout, Status};
+use crate::api::{RolloutSpec, Status};
 use crate::karpenter::budget::Budget;
 use crate::karpenter::requirement::Requirement;
 use crate::karpenter::{self, Conditions};
@@ -196,7 +196,7 @@ pub type Desired = Object<DesiredSpec, Status>;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct DesiredSpec {
-    pub rollout: Rollout,
+    pub rollout: RolloutSpec,
 }
 
 /// A Node, cut down to what bears on its disruption.

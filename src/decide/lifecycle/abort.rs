@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::api::OnFailure;
-use crate::decide::order::Order;
+use crate::decide::lifecycle::order::Order;
 use crate::decide::progress::{self, Progress};
-use crate::decide::record::{Applying, Keeping, Phase, Premise, Purpose, Record, Stage};
-use crate::decide::revision::Revision;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record, Stage};
 use crate::decide::{Reach, Snapshot};
 use crate::karpenter::{self, NodeClaim};
 use crate::{NAME, spec};
@@ -15,7 +15,7 @@ use crate::{NAME, spec};
 ///
 /// An abort leaves nothing to go back to, so the class never alternates between two specs.
 pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
-    let Phase::Keeping(keeping) = &record.phase else { return None };
+    let Lifecycle::Keeping(keeping) = &record.lifecycle else { return None };
     keeping.previous.as_ref()?;
     let why = if Order::Abort.is_given(&seen.desired, record) {
         "Someone ran `nodeclass-keeper abort`.".into()
@@ -36,7 +36,7 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
         since: Some(seen.now),
         missed: None,
     };
-    let prior = record.phase.clone();
+    let prior = record.lifecycle.clone();
     Some(Applying {
         change: next.change.clone(),
         next,

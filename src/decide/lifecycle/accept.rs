@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::api::{Change, Impact};
-use crate::decide::baseline::{Baseline, Source};
-use crate::decide::proposal::Proposal;
-use crate::decide::record::{Applying, Keeping, Missed, Origin, Phase, Previous, Purpose, Record, Stage};
-use crate::decide::revision::Revision;
+use crate::decide::gate::baseline::{Baseline, Source};
+use crate::decide::gate::proposal::Proposal;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Applying, Keeping, Lifecycle, Missed, Origin, Previous, Purpose, Record, Stage};
 use crate::decide::status::UNKNOWN_MANAGER;
 use crate::decide::{MAX_LISTED, Snapshot, progress};
 use crate::karpenter::{self, Class};
@@ -53,7 +53,7 @@ pub fn accept(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &
         change,
         starts_rollout,
         premise: baseline.premise(),
-        prior: settled(&record.phase),
+        prior: settled(&record.lifecycle),
         manager: manager.into(),
     }
 }
@@ -74,7 +74,7 @@ fn replaced(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Sn
     let has_no_node = nodes.peek().is_some() && nodes.all(|claim| claim.has_other_hash(seen.class()));
     match baseline.source {
         Source::Edited(_) | Source::Foreign(_) if has_no_node => {
-            let before_the_edit = record.phase.latest().map(|keeping| keeping.in_force.clone());
+            let before_the_edit = record.lifecycle.latest().map(|keeping| keeping.in_force.clone());
             before_the_edit.filter(|revision| revision.fingerprint != proposal.revision.fingerprint)
         }
         _ => baseline.revision(seen),
@@ -99,7 +99,7 @@ fn ways_back(record: &Record, replaced: Option<Arc<Revision>>, so_far: &Keeping,
     let Stage::RollingOut { from: earlier, .. } = &so_far.stage else { return WaysBack { previous: replaced, from } };
     let health = progress::health(Some(so_far), seen);
     let is_failing = progress::progress(Some(so_far), health.as_ref(), seen).failure().is_some();
-    let has_landed = !matches!(&record.phase, Phase::Applying(applying) if applying.starts_rollout);
+    let has_landed = !matches!(&record.lifecycle, Lifecycle::Applying(applying) if applying.starts_rollout);
     if has_landed && !is_failing && health.is_none_or(|health| health.nodes.last_joined.is_some()) {
         return WaysBack { previous: replaced, from };
     }
@@ -125,10 +125,10 @@ fn carried_over(record: &Record, baseline: &Baseline, seen: &Snapshot) -> Keepin
     if let Source::InForce(keeping) = baseline.source {
         return keeping.clone();
     }
-    let (stage, before) = (baseline.stage(seen), record.phase.latest().cloned().unwrap_or_default());
+    let (stage, before) = (baseline.stage(seen), record.lifecycle.latest().cloned().unwrap_or_default());
     let since = stage.rollout().map(|rollout| rollout.time).or(before.since);
     // An edit made by hand during a pause moves no rollout tag.
-    let by_hand = record.phase.latest().zip(seen.class()).and_then(|(before, class)| {
+    let by_hand = record.lifecycle.latest().zip(seen.class()).and_then(|(before, class)| {
         missed(&karpenter::predict(seen.release(), &before.in_force.spec(Some(class)), &class.spec).missed, seen.now)
     });
     Keeping { previous: None, stage, since, missed: by_hand.or(before.missed.clone()), ..before }
@@ -139,9 +139,9 @@ fn missed(paths: &[String], time: Timestamp) -> Option<Missed> {
 }
 
 /// A revision that was being applied may have landed, so it is the one to return to.
-fn settled(phase: &Phase) -> Phase {
-    match phase {
-        Phase::Applying(applying) => Phase::Keeping(applying.next.clone()),
+fn settled(lifecycle: &Lifecycle) -> Lifecycle {
+    match lifecycle {
+        Lifecycle::Applying(applying) => Lifecycle::Keeping(applying.next.clone()),
         other => other.clone(),
     }
 }

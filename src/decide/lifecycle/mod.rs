@@ -5,6 +5,8 @@
 
 mod abort;
 mod accept;
+pub mod deletion;
+pub mod order;
 
 use std::sync::Arc;
 
@@ -14,13 +16,15 @@ use serde_json::json;
 pub use abort::{abort, way_back};
 pub use accept::{accept, purpose};
 
-use super::mark::Mark;
-use super::order::Order;
-use super::preflight::Preflight;
-use super::record::{Applying, Keeping, Phase, Premise, Purpose, Record, Stage, v1};
-use super::status::whole_seconds;
-use super::{Notice, Snapshot, baseline, progress, proposal};
 use crate::api::{Change, Impact, Outcome, PastChange, PreflightCheck, Spec};
+use crate::decide::gate::baseline;
+use crate::decide::gate::proposal;
+use crate::decide::lifecycle::order::Order;
+use crate::decide::preflight::Preflight;
+use crate::decide::record::mark::Mark;
+use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record, Stage, v1};
+use crate::decide::status::whole_seconds;
+use crate::decide::{Notice, Snapshot, progress};
 use crate::karpenter::Class;
 use crate::spec;
 
@@ -31,27 +35,28 @@ const LATE: SignedDuration = SignedDuration::from_secs(5);
 
 /// Makes every move that needs no request. Returns the news, if a revision has landed.
 pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
-    let has_landed = matches!(&record.phase, Phase::Applying(it) if carries(seen.class(), &record.keeper, &it.next));
+    let has_landed =
+        matches!(&record.lifecycle, Lifecycle::Applying(it) if carries(seen.class(), &record.keeper, &it.next));
     let news = has_landed.then(|| land(record, seen.now)).flatten();
     let is_paused = seen.desired.is_paused();
-    record.phase = match std::mem::take(&mut record.phase) {
-        Phase::Applying(applying) if is_paused || !premise_holds(&applying, seen) => applying.prior,
+    record.lifecycle = match std::mem::take(&mut record.lifecycle) {
+        Lifecycle::Applying(applying) if is_paused || !premise_holds(&applying, seen) => applying.prior,
         other => other,
     };
-    record.phase = match std::mem::take(&mut record.phase) {
-        Phase::Keeping(keeping) if is_paused || is_disputed(&keeping, seen) => Phase::Paused(keeping),
+    record.lifecycle = match std::mem::take(&mut record.lifecycle) {
+        Lifecycle::Keeping(keeping) if is_paused || is_disputed(&keeping, seen) => Lifecycle::Paused(keeping),
         other => other,
     };
-    match &mut record.phase {
-        Phase::Unkept => {}
-        Phase::Applying(applying) if applying.purpose == Purpose::Revert => {}
-        Phase::Applying(applying) => follow_ignored(&mut applying.next, seen),
-        Phase::Keeping(keeping) => {
+    match &mut record.lifecycle {
+        Lifecycle::Unkept => {}
+        Lifecycle::Applying(applying) if applying.purpose == Purpose::Revert => {}
+        Lifecycle::Applying(applying) => follow_ignored(&mut applying.next, seen),
+        Lifecycle::Keeping(keeping) => {
             share_template(keeping, seen);
             follow_ignored(keeping, seen);
             follow_rollout(keeping, &mut record.history, seen);
         }
-        Phase::Paused(keeping) => {
+        Lifecycle::Paused(keeping) => {
             remember_ignored(keeping, seen);
             follow_rollout(keeping, &mut record.history, seen);
         }
@@ -78,12 +83,18 @@ pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
 
 fn preflight_subject(record: &Record, seen: &Snapshot) -> String {
     let Spec { template, ignore, .. } = &seen.desired.spec;
-    spec::digest(json!([record.keeper, record.phase.landed_revision(), template.api_version, template.spec, ignore]))
+    spec::digest(json!([
+        record.keeper,
+        record.lifecycle.landed_revision(),
+        template.api_version,
+        template.spec,
+        ignore
+    ]))
 }
 
 /// Whether the pause is over, and has left the class as it was.
 pub fn may_resume(record: &Record, seen: &Snapshot) -> bool {
-    !seen.desired.is_paused() && matches!(&record.phase, Phase::Paused(keeping) if is_as_left(keeping, seen))
+    !seen.desired.is_paused() && matches!(&record.lifecycle, Lifecycle::Paused(keeping) if is_as_left(keeping, seen))
 }
 
 /// Ends a pause that is over. The class must have been read after the resource: a watch that lags may hide an edit,
@@ -96,9 +107,9 @@ pub fn resume(record: &mut Record, seen: &Snapshot) {
 
 /// The record as it would be if the pause ended now.
 pub fn resumed(record: &Record, seen: &Snapshot) -> Record {
-    match &record.phase {
-        Phase::Paused(keeping) if is_as_left(keeping, seen) => {
-            Record { phase: Phase::Keeping(keeping.clone()), ..record.clone() }
+    match &record.lifecycle {
+        Lifecycle::Paused(keeping) if is_as_left(keeping, seen) => {
+            Record { lifecycle: Lifecycle::Keeping(keeping.clone()), ..record.clone() }
         }
         _ => record.clone(),
     }
@@ -143,7 +154,9 @@ fn share_template(keeping: &mut Keeping, seen: &Snapshot) {
 fn follow_ignored(keeping: &mut Keeping, seen: &Snapshot) {
     let declared = &seen.desired.spec;
     let is_new = |text: &&String| !keeping.in_force.ignore.contains(text);
-    let is_usable = |text: &&String| super::validate::pointer(text, declared, seen.class().map(|it| &it.spec)).is_ok();
+    let is_usable = |text: &&String| {
+        crate::decide::gate::validate::pointer(text, declared, seen.class().map(|it| &it.spec)).is_ok()
+    };
     let added: Vec<_> = declared.ignore.iter().filter(is_new).filter(is_usable).cloned().collect();
     // A revert must first put back what its commit overwrote there, or the new pointer would freeze that value.
     if !added.is_empty() && proposal::reverted_to(keeping, declared).is_none() {
@@ -180,7 +193,7 @@ fn conclude(history: &mut [PastChange], outcome: Outcome) {
 /// The revision that is being applied has been written just now. If that is long after it was let through, the nodes
 /// launched meanwhile are not its own.
 pub fn written_at(record: &mut Record, now: Timestamp) {
-    if let Phase::Applying(applying) = &mut record.phase
+    if let Lifecycle::Applying(applying) = &mut record.lifecycle
         && applying.starts_rollout
         && let Some(rollout) = applying.next.stage.rollout_mut().filter(|it| now.duration_since(it.time) > LATE)
     {
@@ -191,7 +204,7 @@ pub fn written_at(record: &mut Record, now: Timestamp) {
 
 /// The write of the revision that was being applied has landed.
 pub fn land(record: &mut Record, now: Timestamp) -> Option<Notice> {
-    let Phase::Applying(applying) = &record.phase else { return None };
+    let Lifecycle::Applying(applying) = &record.lifecycle else { return None };
     let Applying { next, purpose, change, starts_rollout, manager, prior, .. } = (**applying).clone();
     let history = &mut record.history;
     match (purpose, &change) {
@@ -214,7 +227,7 @@ pub fn land(record: &mut Record, now: Timestamp) -> Option<Notice> {
         (_, None) => {}
     }
     let notice = Notice::landed(purpose, &next, change.as_deref(), now);
-    record.phase = Phase::Keeping(next);
+    record.lifecycle = Lifecycle::Keeping(next);
     record.preflight = None;
     Some(notice)
 }

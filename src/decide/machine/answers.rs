@@ -6,7 +6,7 @@ use super::request::version_of;
 use super::{Answer, Call, ClassWrite, Effect, Request, Setback, Step};
 use crate::api::Reassertion;
 use crate::decide::backoff::{Backoff, later};
-use crate::decide::record::{Phase, Purpose};
+use crate::decide::record::{Lifecycle, Purpose};
 use crate::decide::status::{self, Findings, UNKNOWN_MANAGER};
 use crate::decide::{Error, MAX_LISTED, Notice, Problem, Reason, lifecycle};
 use crate::karpenter::Class;
@@ -21,7 +21,7 @@ impl Step<'_> {
         let class = call.class.as_deref();
         match (call.request, result) {
             (Request::WriteStatus(status), result) => self.status_written(&call.desired, &status, result),
-            (Request::Scratch(chore), result) => self.chore_done(chore, result),
+            (Request::Scratch(request), result) => self.scratch_answered(request, result),
             (Request::ReadClass, Ok(_)) => {
                 self.state.is_busy = false;
                 if call.desired.metadata.resource_version == self.seen.desired.metadata.resource_version {
@@ -63,8 +63,8 @@ impl Step<'_> {
                     self.state.attempts.blocked = Some(Problem::new(Reason::ApiError, why));
                 }
             }
-            (Request::WriteAhead { status, phase }, _) => {
-                self.state.record.phase = *phase;
+            (Request::WriteAhead { status, lifecycle }, _) => {
+                self.state.record.lifecycle = *lifecycle;
                 self.state.reporting.stored(&status);
                 self.state.confirmed_for = Some(version_of(class));
                 self.state.attempts.setback = None;
@@ -93,8 +93,8 @@ impl Step<'_> {
             other => other,
         };
         self.state.conflicts = 0;
-        let (attempts, phase) = (&mut self.state.attempts, &mut self.state.record.phase);
-        let problem = match (request, &error, &*phase) {
+        let (attempts, lifecycle) = (&mut self.state.attempts, &mut self.state.record.lifecycle);
+        let problem = match (request, &error, &*lifecycle) {
             (Request::DryRun(question), ..) => {
                 attempts.dry_runs.answer(&question, Err(error.about_template()));
                 error.about_template()
@@ -105,12 +105,12 @@ impl Step<'_> {
                 attempts.apply_fails = true;
                 return;
             }
-            (Request::WriteClass(write), Error::Refused(_), Phase::Applying(applying))
+            (Request::WriteClass(write), Error::Refused(_), Lifecycle::Applying(applying))
                 if applying.next.in_force.number == write.revision =>
             {
                 let problem =
                     if applying.purpose == Purpose::Abort { error.about_abort() } else { error.about_template() };
-                *phase = applying.prior.clone();
+                *lifecycle = applying.prior.clone();
                 attempts.blocked.insert(problem).clone()
             }
             _ if is_about_resource => attempts.blocked.insert(error.passing()).clone(),
@@ -127,14 +127,14 @@ impl Step<'_> {
     fn class_written(&mut self, write: ClassWrite, before: Option<&Class>, stored: &Class) {
         let ClassWrite { target, revision, mut damage, .. } = write;
         let state = &mut self.state;
-        let is_new = matches!(&state.record.phase, Phase::Applying(it) if it.next.in_force.number == revision);
+        let is_new = matches!(&state.record.lifecycle, Lifecycle::Applying(it) if it.next.in_force.number == revision);
         if is_new {
             lifecycle::written_at(&mut state.record, self.seen.now);
             self.effects.extend(lifecycle::land(&mut state.record, self.seen.now).map(Effect::Announce));
         }
         let set_back = |problem| Some(Setback { class_version: stored.resource_version.clone(), problem });
-        match (target.check(stored), &mut state.record.phase) {
-            (Ok(additions), Phase::Keeping(keeping))
+        match (target.check(stored), &mut state.record.lifecycle) {
+            (Ok(additions), Lifecycle::Keeping(keeping))
                 if keeping.in_force.number == revision && keeping.in_force.additions != additions =>
             {
                 Arc::make_mut(&mut keeping.in_force).additions = additions;

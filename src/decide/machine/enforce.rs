@@ -5,12 +5,14 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::request::version_of;
 use super::{ClassWrite, Request, Step};
 use crate::api::PreflightCheck;
-use crate::decide::deletion::{self, Disposal};
+use crate::decide::gate::baseline;
 use crate::decide::gate::{self, Evidence, Review};
-use crate::decide::mark::Mark;
-use crate::decide::record::{Applying, Keeping, Phase, Premise, Purpose, Record};
+use crate::decide::lifecycle::deletion::{self, Disposal};
+use crate::decide::record::mark::Mark;
+use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
 use crate::decide::status::{self, Findings};
-use crate::decide::{Karpenter, Problem, Reason, Target, Write, backoff, baseline, lifecycle, target};
+use crate::decide::write::target;
+use crate::decide::{Karpenter, Problem, Reason, Target, Write, backoff, lifecycle};
 use crate::karpenter::{Usage, warnings};
 use crate::spec::Difference;
 
@@ -117,7 +119,7 @@ impl Step<'_> {
     fn review(&mut self, findings: &mut Findings) -> Flow {
         let (seen, state) = (self.seen, &self.state);
         // A revert lands as it was stored, even if the template asks for more: that is a change of its own.
-        let is_reverting = matches!(&state.record.phase, Phase::Applying(it) if it.purpose == Purpose::Revert);
+        let is_reverting = matches!(&state.record.lifecycle, Lifecycle::Applying(it) if it.purpose == Purpose::Revert);
         if !seen.is_complete || is_reverting {
             return Continue(());
         }
@@ -180,10 +182,10 @@ impl Step<'_> {
         if self.state.reporting.is_sending() {
             return Break(());
         }
-        let phase = Phase::Applying(applying.into());
-        let record = Record { phase: phase.clone(), ..self.state.record.clone() };
+        let lifecycle = Lifecycle::Applying(applying.into());
+        let record = Record { lifecycle: lifecycle.clone(), ..self.state.record.clone() };
         let status = record.stored_in(self.seen.desired.status.clone().unwrap_or_default());
-        self.request(Request::WriteAhead { status: status.into(), phase: phase.into() })
+        self.request(Request::WriteAhead { status: status.into(), lifecycle: lifecycle.into() })
     }
 
     /// Brings the class to the revision in force: a repair, or the write of one that has been stored ahead.
@@ -209,7 +211,7 @@ impl Step<'_> {
             findings.trouble = self.contested();
             return Continue(());
         };
-        let (revision, is_new) = (keeping.in_force.number, matches!(record.phase, Phase::Applying(_)));
+        let (revision, is_new) = (keeping.in_force.number, matches!(record.lifecycle, Lifecycle::Applying(_)));
         if self.state.attempts.setback.is_some() || (!is_new && self.must_wait(&damage)) {
             findings.trouble = self.setback().or(self.contested());
             return Continue(());
@@ -227,8 +229,8 @@ impl Step<'_> {
     fn target(&self, keeping: &Keeping) -> Target {
         let (record, class) = (&self.state.record, self.seen.class());
         let target = Target::new(self.seen.desired.name(), &keeping.in_force, class);
-        let earlier = match &record.phase {
-            Phase::Applying(applying) => applying
+        let earlier = match &record.lifecycle {
+            Lifecycle::Applying(applying) => applying
                 .prior
                 .latest()
                 .map(|prior| Mark::new("", prior, class))
@@ -242,7 +244,7 @@ impl Step<'_> {
     /// one before it too.
     fn damage(&self, differences: &[Difference]) -> Vec<Difference> {
         let mut damage: Vec<_> = differences.iter().filter(|it| !target::is_in_mark(it)).cloned().collect();
-        if let Phase::Applying(applying) = &self.state.record.phase {
+        if let Lifecycle::Applying(applying) = &self.state.record.lifecycle {
             let prior = applying.prior.latest().filter(|_| applying.premise == Premise::InForce);
             let target = prior.map(|prior| Target::new(self.seen.desired.name(), &prior.in_force, self.seen.class()));
             let from_prior = target.map(|target| target.differences(self.seen.class())).unwrap_or_default();

@@ -8,6 +8,7 @@
 mod answers;
 mod enforce;
 mod latest;
+mod pace;
 mod report;
 mod request;
 mod scratch;
@@ -20,16 +21,16 @@ use serde_json::Value;
 
 pub use request::{Answer, Call, ClassWrite, Lane, Request};
 
-use super::backoff::later;
-use super::pace::Pace;
-use super::record::Record;
-use super::status::Findings;
-use super::{DryRuns, Error, Karpenter, Notice, Problem, Snapshot};
 use crate::api::Status;
+use crate::decide::backoff::later;
+use crate::decide::machine::pace::Pace;
+use crate::decide::record::Record;
+use crate::decide::status::Findings;
+use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Snapshot};
 use crate::spec::Difference;
 use latest::Latest;
 use report::Reporting;
-use scratch::Chores;
+use scratch::ScratchLane;
 
 /// Every class is looked at this often, in case some event never came.
 const RESYNC: Duration = Duration::from_secs(300);
@@ -89,7 +90,7 @@ pub struct State {
     upgrading_since: Option<Timestamp>,
     /// The spec that the gate wants tried in a pre-flight.
     preflight_spec: Option<Arc<Value>>,
-    chores: Chores,
+    scratch: ScratchLane,
     /// None until the first look at this generation has ended.
     findings: Option<Findings>,
     reporting: Reporting,

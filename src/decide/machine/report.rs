@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Answer, Effect, Event, Request, Step};
 use crate::api::{DesiredNodeClass, Reassertion, Status};
 use crate::decide::backoff::{Backoff, later};
-use crate::decide::record::{Phase, Record};
+use crate::decide::record::{Lifecycle, Record};
 use crate::decide::{Error, Notice, Problem, Reason, status};
 
 /// Status waits this long, so that it takes in Karpenter's reaction and leaves the API server to the repair.
@@ -91,7 +91,9 @@ impl Step<'_> {
         }
         let record = Record::of(&self.seen.desired);
         // A status that has been wiped takes back nothing that this resource has enforced.
-        if record.phase != Phase::Unkept || !matches!(state.record.phase, Phase::Keeping(_) | Phase::Paused(_)) {
+        if record.lifecycle != Lifecycle::Unkept
+            || !matches!(state.record.lifecycle, Lifecycle::Keeping(_) | Lifecycle::Paused(_))
+        {
             state.record = record;
         }
         state.reporting.sent = 0;

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::api::{DesiredNodeClass, Status};
 use crate::decide::preflight::NodeReport;
-use crate::decide::preflight::scratch::Chore;
-use crate::decide::record::{Phase, Record};
-use crate::decide::revision::Revision;
+use crate::decide::preflight::scratch::ScratchRequest;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Lifecycle, Record};
 use crate::decide::{Question, Snapshot, Target, Write};
 use crate::karpenter::{Class, Usage};
 use crate::spec::Difference;
@@ -20,16 +20,16 @@ pub enum Request {
     ReadResource,
     /// List what uses the class from the server.
     ReadUsage,
-    /// Store `status`, which holds `phase`, before anything is done about it.
+    /// Store `status`, which holds `lifecycle`, before anything is done about it.
     WriteAhead {
         status: Box<Status>,
-        phase: Box<Phase>,
+        lifecycle: Box<Lifecycle>,
     },
     WriteClass(Box<ClassWrite>),
     DeleteClass,
     SetFinalizer(bool),
     WriteStatus(Box<Status>),
-    Scratch(Chore),
+    Scratch(ScratchRequest),
 }
 
 #[derive(Debug)]
@@ -89,7 +89,7 @@ impl Call {
             desired,
             class,
             storage_version: seen.storage_version().into(),
-            revisions: record.phase.revisions(),
+            revisions: record.lifecycle.revisions(),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::karpenter::{Class, GROUP, KIND, NodeClaim, NodePool, Owner, Stage};
 use crate::spec;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Chore {
+pub enum ScratchRequest {
     CreateClass(Value),
     /// Create this NodeClaim, unless one of any pre-flight has yet to launch, or the operator lacks a right.
     LaunchClaim(Value),
@@ -34,7 +34,7 @@ pub enum Inspection {
     Rights,
 }
 
-impl Chore {
+impl ScratchRequest {
     pub(in crate::decide) fn is_cleanup(&self) -> bool {
         matches!(self, Self::DeleteClaim(_) | Self::DeleteClass(_))
     }
@@ -47,31 +47,35 @@ impl Chore {
 }
 
 /// What is to be done, the most urgent first. `spec` is the one that is being tried, once the gate has given it.
-pub fn chores(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snapshot) -> Vec<Chore> {
+pub fn requests(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snapshot) -> Vec<ScratchRequest> {
     let running = preflight.filter(|it| it.is_running());
     let (class, claim) = (running.map(|it| it.class_name(seen)), running.and_then(|it| it.claim_name(seen)));
     let claims = seen.scratch.claims.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != claim.as_ref());
     let classes = seen.scratch.classes.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != class.as_ref());
-    let mut chores: Vec<_> = claims.map(|claim| Chore::DeleteClaim(claim.name.clone())).collect();
-    chores.extend(classes.map(|class| Chore::DeleteClass(class.name.clone())));
-    chores.extend(preflight.and_then(|preflight| preflight.chore(spec, seen)));
-    chores
+    let mut requests: Vec<_> = claims.map(|claim| ScratchRequest::DeleteClaim(claim.name.clone())).collect();
+    requests.extend(classes.map(|class| ScratchRequest::DeleteClass(class.name.clone())));
+    requests.extend(preflight.and_then(|preflight| preflight.scratch_request(spec, seen)));
+    requests
 }
 
 impl Preflight {
-    fn chore(&self, spec: Option<&Value>, seen: &Snapshot) -> Option<Chore> {
+    fn scratch_request(&self, spec: Option<&Value>, seen: &Snapshot) -> Option<ScratchRequest> {
         match &self.phase {
             Phase::Resolving { .. } if self.class(seen).is_none() => {
-                Some(Chore::CreateClass(self.class_object(spec?, seen)))
+                Some(ScratchRequest::CreateClass(self.class_object(spec?, seen)))
             }
             // A NodeClaim that cannot be watched could not be deleted at its first launch error. So none is created
             // then, and one that may still be launching goes.
             Phase::Queued { ami } if seen.usage.claims.is_some() => {
-                self.claim_object(ami, seen).map(Chore::LaunchClaim)
+                self.claim_object(ami, seen).map(ScratchRequest::LaunchClaim)
             }
-            Phase::Joining { .. } if seen.usage.claims.is_none() => self.claim_name(seen).map(Chore::DeleteClaim),
-            Phase::Forbidden { until, .. } => (*until <= seen.now).then_some(Chore::Inspect(Inspection::Rights)),
-            _ => self.node(seen).map(|node| Chore::Inspect(Inspection::Node(node.into()))),
+            Phase::Joining { .. } if seen.usage.claims.is_none() => {
+                self.claim_name(seen).map(ScratchRequest::DeleteClaim)
+            }
+            Phase::Forbidden { until, .. } => {
+                (*until <= seen.now).then_some(ScratchRequest::Inspect(Inspection::Rights))
+            }
+            _ => self.node(seen).map(|node| ScratchRequest::Inspect(Inspection::Node(node.into()))),
         }
     }
 

@@ -1,11 +1,11 @@
 use serde_json::Value;
 
-use super::scratch::{Chore, Inspection, chores};
+use super::scratch::{Inspection, ScratchRequest, requests};
 use super::*;
 use crate::api::PreflightState::{Failed, Inconclusive, Passed, Running};
 use crate::api::{DesiredNodeClass, PAUSED, PREFLIGHT_LABEL, PreflightCheck as Check, Status};
+use crate::decide::lifecycle::order::Order;
 use crate::decide::lifecycle::{advance_preflight as advance, begin_preflight as begin};
-use crate::decide::order::Order;
 use crate::decide::record::Record;
 use crate::karpenter::claim::{GPU_MAKER, INSTANCE_TYPE};
 use crate::karpenter::{NodeClaim, NodePool, Owner, Usage};
@@ -87,14 +87,14 @@ impl Trial {
         self.record.preflight.as_ref().unwrap().status(&self.seen)
     }
 
-    fn chores(&self) -> Vec<Chore> {
-        chores(self.record.preflight.as_deref(), Some(&self.seen.desired.spec.template.spec), &self.seen)
+    fn requests(&self) -> Vec<ScratchRequest> {
+        requests(self.record.preflight.as_deref(), Some(&self.seen.desired.spec.template.spec), &self.seen)
     }
 
     /// The object that it wants created.
     fn wanted(&self) -> Value {
-        match self.chores().pop() {
-            Some(Chore::CreateClass(object) | Chore::LaunchClaim(object)) => object,
+        match self.requests().pop() {
+            Some(ScratchRequest::CreateClass(object) | ScratchRequest::LaunchClaim(object)) => object,
             other => panic!("{other:?}"),
         }
     }
@@ -124,7 +124,11 @@ impl Trial {
     /// Each pod is the second when it was created, whether it is ready, and the second since when.
     fn inspect(&mut self, second: i64, pods: &[(i64, bool, i64)]) -> PreflightState {
         self.look(second);
-        assert_eq!(self.chores().pop(), Some(Chore::Inspect(Inspection::Node("scratch".into()))), "at {second}");
+        assert_eq!(
+            self.requests().pop(),
+            Some(ScratchRequest::Inspect(Inspection::Node("scratch".into()))),
+            "at {second}"
+        );
         let pod = |&(created, is_ready, since)| Readiness {
             what: "pod x".into(),
             created: at(created),
@@ -138,10 +142,10 @@ impl Trial {
 
     /// Whether it wants all its objects deleted, and nothing else.
     fn cleans_up(&self) -> bool {
-        let claims = self.seen.scratch.claims.iter().map(|claim| Chore::DeleteClaim(claim.name.clone()));
+        let claims = self.seen.scratch.claims.iter().map(|claim| ScratchRequest::DeleteClaim(claim.name.clone()));
         claims
-            .chain(self.seen.scratch.classes.iter().map(|class| Chore::DeleteClass(class.name.clone())))
-            .eq(self.chores())
+            .chain(self.seen.scratch.classes.iter().map(|class| ScratchRequest::DeleteClass(class.name.clone())))
+            .eq(self.requests())
     }
 }
 
@@ -253,7 +257,7 @@ fn each_ami_in_use_gets_one_node_after_the_other() {
         trial.claim_has(&initialized());
         trial.inspect(start, &[(0, true, 0)]);
         assert_eq!(trial.inspect(start + 120, &[(0, true, 0)]), verdict);
-        assert!(matches!(trial.chores()[0], Chore::DeleteClaim(_)));
+        assert!(matches!(trial.requests()[0], ScratchRequest::DeleteClaim(_)));
     }
     assert_eq!(trial.status().message, "A node from ami-amd64 and from ami-arm64 joined and stayed ready.");
 }
@@ -311,7 +315,7 @@ fn the_longest_name_still_makes_a_label_value() {
 fn nothing_is_launched_unless_it_can_be_watched_and_has_its_class() {
     let mut blind = Trial::resolved(&["amd64"]);
     blind.seen.usage.claims = None;
-    assert_eq!((blind.look(1), blind.chores()), (Running, Vec::new()));
+    assert_eq!((blind.look(1), blind.requests()), (Running, Vec::new()));
 
     let mut bereft = Trial::resolved(&["amd64"]);
     bereft.seen.scratch.classes.clear();
@@ -327,7 +331,7 @@ fn without_rights_it_stays_failed_and_creates_nothing_until_they_are_there() {
     assert!(trial.status().message.contains("preflight.enabled=true"));
     trial.seen.scratch = Default::default();
     for second in [60, 6000] {
-        assert_eq!((trial.look(second), trial.chores()), (Failed, vec![Chore::Inspect(Inspection::Rights)]));
+        assert_eq!((trial.look(second), trial.requests()), (Failed, vec![ScratchRequest::Inspect(Inspection::Rights)]));
         let before = trial.record.clone();
         trial.preflight().hindered(&denied, at(second));
         assert_eq!(trial.record, before);
@@ -375,8 +379,8 @@ fn it_ends_with_its_objects_when_anything_that_it_is_about_changes() {
 fn a_node_claim_that_can_no_longer_be_watched_is_deleted_and_tried_again() {
     let mut trial = Trial::launched(&["amd64"], &[]);
     let (claims, scratch) = (trial.seen.usage.claims.take(), trial.seen.scratch.claims.remove(0));
-    assert_eq!((trial.look(6), trial.chores()), (Running, vec![Chore::DeleteClaim(scratch.name.clone())]));
-    assert!(trial.chores()[0].frees_karpenter(&trial.seen));
+    assert_eq!((trial.look(6), trial.requests()), (Running, vec![ScratchRequest::DeleteClaim(scratch.name.clone())]));
+    assert!(trial.requests()[0].frees_karpenter(&trial.seen));
     trial.seen.usage.claims = claims;
     assert_eq!(trial.look(7), Inconclusive);
 }

@@ -11,6 +11,8 @@
 //!
 //! Every later release must read what this one writes: add only optional fields.
 
+pub mod mark;
+pub mod revision;
 pub(super) mod v1;
 
 use std::sync::Arc;
@@ -19,9 +21,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::preflight::Preflight;
-use super::revision::Revision;
 use crate::api::{Change, DesiredNodeClass, PastChange, Status};
+use crate::decide::preflight::Preflight;
+use crate::decide::record::revision::Revision;
 
 const FORMAT: &str = "v2:";
 
@@ -30,13 +32,13 @@ const FORMAT: &str = "v2:";
 pub struct Record {
     /// The uid of the `DesiredNodeClass`. A status that was restored or copied onto another one has enforced nothing.
     pub keeper: String,
-    pub phase: Phase,
+    pub lifecycle: Lifecycle,
     pub preflight: Option<Box<Preflight>>,
     pub history: Vec<PastChange>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum Lifecycle {
     /// This resource has enforced nothing, and so repairs nothing.
     #[default]
     Unkept,
@@ -59,7 +61,7 @@ pub struct Applying {
     /// What the gate compared `next` with.
     pub premise: Premise,
     /// Where to return if the server refuses the write after all.
-    pub prior: Phase,
+    pub prior: Lifecycle,
     /// Who asked for it.
     pub manager: String,
 }
@@ -153,7 +155,7 @@ pub struct Missed {
     pub paths: Vec<String>,
 }
 
-impl Phase {
+impl Lifecycle {
     /// What this resource has let through last, whether or not it has landed or is enforced now.
     pub fn latest(&self) -> Option<&Keeping> {
         match self {
@@ -215,7 +217,8 @@ impl Stage {
 #[derive(Serialize, Deserialize)]
 struct Stored<P> {
     keeper: String,
-    phase: P,
+    #[serde(rename = "phase")]
+    lifecycle: P,
 }
 
 impl Record {
@@ -223,13 +226,15 @@ impl Record {
     pub fn of(desired: &DesiredNodeClass) -> Self {
         let keeper = desired.uid().to_owned();
         let Some(status) = &desired.status else { return Self { keeper, ..Self::default() } };
-        let phase = status.record.as_deref().and_then(|text| match text.strip_prefix(FORMAT) {
-            Some(encoded) => decode::<Stored<Phase>>(encoded).filter(|it| it.keeper == keeper).map(|it| it.phase),
-            None => v1::decode(desired.name(), text).map(Phase::Keeping),
+        let lifecycle = status.record.as_deref().and_then(|text| match text.strip_prefix(FORMAT) {
+            Some(encoded) => {
+                decode::<Stored<Lifecycle>>(encoded).filter(|it| it.keeper == keeper).map(|it| it.lifecycle)
+            }
+            None => v1::decode(desired.name(), text).map(Lifecycle::Keeping),
         });
         Self {
             keeper,
-            phase: phase.unwrap_or_default(),
+            lifecycle: lifecycle.unwrap_or_default(),
             preflight: status.preflight_record.as_deref().and_then(|json| serde_json::from_str(json).ok()),
             history: status.history.clone(),
         }
@@ -238,8 +243,8 @@ impl Record {
     /// `status` with this record in it. The admission policy protects a class only while there is a `record`.
     pub(super) fn stored_in(&self, status: Status) -> Status {
         // Base64 keeps `userData` out of `kubectl describe`, dashboards and diffs. It is not encryption.
-        let encode = || serde_json::to_vec(&Stored { keeper: self.keeper.clone(), phase: &self.phase }).ok();
-        let record = self.phase.latest().and_then(|_| encode());
+        let encode = || serde_json::to_vec(&Stored { keeper: self.keeper.clone(), lifecycle: &self.lifecycle }).ok();
+        let record = self.lifecycle.latest().and_then(|_| encode());
         Status {
             record: record.map(|json| format!("{FORMAT}{}", BASE64_STANDARD.encode(json))),
             preflight_record: self.preflight_record(),

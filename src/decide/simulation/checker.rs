@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::people::Git;
 use super::server::{BAD, Server, merged};
 use crate::api::{Adoption, Approval, OnFailure, PreflightCheck};
+use crate::decide::Error;
 use crate::decide::machine::{Answer, Call, Request};
-use crate::decide::{Error, mark};
+use crate::decide::record::mark;
 use crate::karpenter::tag;
 
 #[derive(Default)]

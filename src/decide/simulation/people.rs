@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use super::Simulation;
 use super::server::{BAD, CLASS, merged};
 use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec};
-use crate::decide::order::Order;
-use crate::decide::record::{Phase, Record};
-use crate::decide::{Reason, mark};
+use crate::decide::Reason;
+use crate::decide::lifecycle::order::Order;
+use crate::decide::record::mark;
+use crate::decide::record::{Lifecycle, Record};
 use crate::karpenter::tag;
 
 /// The one path that is ever ignored.
@@ -189,10 +190,10 @@ impl Simulation {
     /// A person first waits for status to show that the operator has let go. If it has not, the edit is damage.
     fn hotfix(&mut self, unique: u64) -> &'static str {
         self.run_for(1);
-        let is_let_go = self.server.desired.as_ref().is_none_or(|desired| match Record::of(desired).phase {
-            Phase::Unkept => true,
-            Phase::Paused(_) => desired.is_paused() && self.held(Reason::ApiError).is_none(),
-            Phase::Keeping(_) | Phase::Applying(_) => false,
+        let is_let_go = self.server.desired.as_ref().is_none_or(|desired| match Record::of(desired).lifecycle {
+            Lifecycle::Unkept => true,
+            Lifecycle::Paused(_) => desired.is_paused() && self.held(Reason::ApiError).is_none(),
+            Lifecycle::Keeping(_) | Lifecycle::Applying(_) => false,
         });
         self.edit_by_hand("spec.userData", json!({"userData": format!("#!/bin/hotfix-{unique}")}), is_let_go);
         "hotfix"
@@ -201,7 +202,8 @@ impl Simulation {
     fn set_their_tag(&mut self, unique: u64) -> &'static str {
         self.run_for(1);
         let record = self.server.desired.as_ref().map(Record::of).unwrap_or_default();
-        let is_acknowledged = matches!(record.phase, Phase::Keeping(keeping) if !keeping.in_force.ignore.is_empty());
+        let is_acknowledged =
+            matches!(record.lifecycle, Lifecycle::Keeping(keeping) if !keeping.in_force.ignore.is_empty());
         let is_meant = is_acknowledged && !self.git.spec.ignore.is_empty();
         self.edit_by_hand("spec.tags.owner", json!({"tags": {"owner": unique.to_string()}}), is_meant);
         "a tool sets its tag"
@@ -246,7 +248,7 @@ impl Simulation {
     /// Another cluster's dump is applied over the class, or creates it.
     fn copy_from_staging(&mut self) -> &'static str {
         let spec = json!({"role": "staging", "context": "staging", "tags": {"team": "a"}});
-        let fingerprint = crate::decide::revision::fingerprint(&spec, &[]);
+        let fingerprint = crate::decide::record::revision::fingerprint(&spec, &[]);
         let mark = mark::Mark {
             class: "elsewhere".into(),
             keeper: "elsewhere".into(),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{DesiredNodeClass, FINALIZER};
 use crate::decide::machine::{Answer, Call, Request};
 use crate::decide::preflight::NodeReport;
-use crate::decide::preflight::scratch::Chore;
+use crate::decide::preflight::scratch::ScratchRequest;
 use crate::decide::{Error, Scratch, Write};
 use crate::karpenter::{self, Class, Usage};
 use crate::{NAME, spec};
@@ -166,7 +166,7 @@ impl Server {
                 self.store_class(Value::Null);
                 return Ok(Answer::Done);
             }
-            Request::Scratch(chore) => return self.chore(chore),
+            Request::Scratch(request) => return self.scratch_request(request),
             Request::ReadResource => {}
             Request::WriteAhead { status, .. } | Request::WriteStatus(status) => {
                 guard.map(|()| self.edit_desired(|desired| desired.status = Some((**status).clone())))?;
@@ -180,18 +180,18 @@ impl Server {
         Ok(Answer::Resource(self.desired.clone().map(Arc::new)))
     }
 
-    fn chore(&mut self, chore: &Chore) -> Result<Answer, Error> {
-        match chore {
-            Chore::CreateClass(object) | Chore::LaunchClaim(object) => {
+    fn scratch_request(&mut self, request: &ScratchRequest) -> Result<Answer, Error> {
+        match request {
+            ScratchRequest::CreateClass(object) | ScratchRequest::LaunchClaim(object) => {
                 if self.scratch.iter().any(|other| other["metadata"]["name"] == object["metadata"]["name"]) {
                     return Err(Error::Conflict);
                 }
                 self.scratch.push(merged(object.clone(), json!({"metadata": {"creationTimestamp": self.now}})));
             }
-            Chore::DeleteClass(name) | Chore::DeleteClaim(name) => {
+            ScratchRequest::DeleteClass(name) | ScratchRequest::DeleteClaim(name) => {
                 self.scratch.retain(|it| it["metadata"]["name"] != *name)
             }
-            Chore::Inspect(_) => {
+            ScratchRequest::Inspect(_) => {
                 let epoch = Timestamp::UNIX_EPOCH;
                 let node = crate::decide::preflight::Readiness {
                     what: "node".into(),

@@ -1,6 +1,8 @@
 //! Status, worked out in one place from the record, the last look at the class, and the state of the cluster.
 
 mod conditions;
+pub mod notice;
+pub mod problem;
 mod warnings;
 
 use jiff::Timestamp;
@@ -9,10 +11,11 @@ use serde_json::Value;
 
 pub use warnings::about_spec;
 
-use super::progress::{self, Progress};
-use super::record::Record;
-use super::{MAX_LISTED, Problem, Snapshot, target};
 use crate::api::{Change, OpenDifference, Reassertion, Status};
+use crate::decide::progress::{self, Progress};
+use crate::decide::record::Record;
+use crate::decide::write::target;
+use crate::decide::{MAX_LISTED, Problem, Snapshot};
 use crate::karpenter::Class;
 use crate::ownership::Owners;
 use crate::spec::{self, Difference};
@@ -37,7 +40,7 @@ pub struct Findings {
 
 /// The status, and when it may next change with no event.
 pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status, Option<Timestamp>) {
-    let keeping = record.phase.landed();
+    let keeping = record.lifecycle.landed();
     let health = progress::health(keeping, seen);
     let progress = progress::progress(keeping, health.as_ref(), seen);
     let settles = if let Progress::AwaitingKarpenter(until) = progress { until } else { None };
@@ -53,7 +56,7 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
         drift_hash: keeping.map(|keeping| spec::drift_hash(&keeping.in_force.template.spec)),
         differences: findings.differences.clone(),
         last_reassertion: findings.last_reassertion.clone().or_else(stored_reassertion),
-        change: pending.or_else(|| record.phase.latest()?.change.as_deref().cloned()),
+        change: pending.or_else(|| record.lifecycle.latest()?.change.as_deref().cloned()),
         nodes: health.map(|health| health.nodes),
         warnings: warnings::all(seen, keeping),
         ..Status::default()

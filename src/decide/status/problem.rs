@@ -1,4 +1,4 @@
-use super::backoff::Backoff;
+use crate::decide::backoff::Backoff;
 use crate::spec::Difference;
 use crate::text;
 
@@ -45,7 +45,7 @@ impl Reason {
 
     /// How soon to ask the server again. A user's error is cured by an edit, which is seen at once; a webhook goes
     /// away, and an outage ends, without any event.
-    pub(super) fn backoff(self) -> Backoff {
+    pub fn backoff(self) -> Backoff {
         match self {
             Self::ApiError => Backoff::PASSING,
             Self::FieldsNotPersisted => Backoff::seconds(2, 30),
@@ -66,7 +66,7 @@ impl Problem {
     }
 
     /// What a pause has to report, if anything.
-    pub(super) fn diverged(differences: &[Difference], class_exists: bool) -> Option<Self> {
+    pub fn diverged(differences: &[Difference], class_exists: bool) -> Option<Self> {
         let state = match class_exists {
             _ if differences.is_empty() => return None,
             true => format!("differs from the template in {}", text::list(differences.iter().map(|d| &d.path))),
@@ -76,7 +76,7 @@ impl Problem {
         Some(Self::new(Reason::Diverged, message))
     }
 
-    pub(super) fn contested(rival: Option<&str>) -> Self {
+    pub fn contested(rival: Option<&str>) -> Self {
         let rival = rival.map_or("An unknown writer".into(), |manager| format!("The field manager {manager}"));
         let message = format!(
             "{rival} keeps undoing repairs, which now wait up to 30 s. Stop it, or leave its fields to it with \

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::baseline::{Baseline, Source};
-use super::mark::Mark;
-use super::record::{Keeping, Previous, Record, Stage};
-use super::revision::Revision;
-use super::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, progress, validate};
 use crate::api::{Change, Impact, PathImpact, Spec};
+use crate::decide::gate::baseline::{Baseline, Source};
+use crate::decide::record::mark::Mark;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Keeping, Previous, Record, Stage};
+use crate::decide::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, progress, validate};
 use crate::karpenter::{self, Prediction};
 use crate::{spec, text};
 
@@ -112,7 +112,7 @@ fn resolve(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: &Dry
 /// For a class that is missing: the template's spec, with the ignored values that the record remembers.
 fn as_last_seen(template: &Value, record: &Record) -> Value {
     let mut spec = template.clone();
-    if let Some(Keeping { in_force, .. }) = record.phase.latest()
+    if let Some(Keeping { in_force, .. }) = record.lifecycle.latest()
         && let Some(theirs) = &in_force.ignored
     {
         in_force.pointers().for_each(|pointer| pointer.copy(theirs, &mut spec));

@@ -1,17 +1,24 @@
 //! The one gate. Every write of a spec that is neither a repair nor a way back passes each of its steps in turn.
 
+pub mod baseline;
+pub mod dry_run;
+pub mod forecast;
+pub mod proposal;
+pub mod reach;
+pub mod validate;
+
 use jiff::{SignedDuration, Timestamp};
 
-use super::backoff::later;
-use super::baseline::{self, Baseline, Source};
-use super::order::Order;
-use super::proposal::{self, Proposal, Stop};
-use super::record::{Record, Stage};
-use super::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
 use crate::api::{Adoption, Approval, Impact, PreflightCheck};
+use crate::decide::backoff::later;
+use crate::decide::lifecycle::order::Order;
+use crate::decide::record::{Record, Stage};
+use crate::decide::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
 use crate::karpenter::warnings;
 use crate::spec::{self, Path};
 use crate::{checks, text};
+use baseline::{Baseline, Source};
+use proposal::{Proposal, Stop};
 
 /// The dry run comes before these: it makes the proposal that they judge.
 const STEPS: [fn(&Case) -> Option<Hold>; 7] =

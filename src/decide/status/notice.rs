@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::record::{Keeping, Purpose};
 use crate::api::{Change, Impact, Status};
+use crate::decide::record::{Keeping, Purpose};
 use crate::spec::{self, Difference};
 use crate::text;
 
@@ -22,17 +22,17 @@ impl Notice {
         Self { is_warning, reason: reason.into(), note: text::clip(&text::one_line(note), 1000), time }
     }
 
-    pub(super) fn reasserted(damage: &[Difference], manager: &str, time: Timestamp) -> Self {
+    pub fn reasserted(damage: &[Difference], manager: &str, time: Timestamp) -> Self {
         let fields = text::list(damage.iter().map(|damage| format!("{} ({})", damage.path, damage.cause().as_str())));
         let note = format!("Undid changes to {}; manager: {manager}", text::clip(&fields, 800));
         Self::new(true, "Reasserted", &note, time)
     }
 
-    pub(super) fn deleted(time: Timestamp) -> Self {
+    pub fn deleted(time: Timestamp) -> Self {
         Self::new(false, "Deleted", "Deleted the class, as spec.deletionPolicy asks", time)
     }
 
-    pub(super) fn landed(purpose: Purpose, keeping: &Keeping, change: Option<&Change>, time: Timestamp) -> Self {
+    pub fn landed(purpose: Purpose, keeping: &Keeping, change: Option<&Change>, time: Timestamp) -> Self {
         let (reason, done) = match purpose {
             Purpose::Create => ("Created", "Created the class"),
             Purpose::Adopt => ("Adopted", "Took over the class"),
@@ -57,11 +57,7 @@ impl Notice {
     }
 
     /// What is new in a status. It is told by comparing stored statuses, so a restart repeats nothing.
-    pub(super) fn of_status<'a>(
-        old: Option<&'a Status>,
-        new: &'a Status,
-        time: Timestamp,
-    ) -> impl Iterator<Item = Self> + 'a {
+    pub fn of_status<'a>(old: Option<&'a Status>, new: &'a Status, time: Timestamp) -> impl Iterator<Item = Self> + 'a {
         let before = old.and_then(|old| old.condition("Synced"));
         let synced = new.condition("Synced").filter(|now| match (now.reason.as_str(), before) {
             ("ApiError", _) => false,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Problem, Target, Write};
+use crate::decide::{Problem, Target, Write};
 use crate::karpenter::Class;
 use crate::spec;
 
@@ -22,11 +22,7 @@ impl DryRuns {
     /// A decision needs at most two answers: without and with a new rollout tag.
     const KEPT: usize = 2;
 
-    pub(super) fn verdict(
-        &self,
-        target: Target,
-        class: Option<&Class>,
-    ) -> Result<&Result<Value, Problem>, Box<Question>> {
+    pub fn verdict(&self, target: Target, class: Option<&Class>) -> Result<&Result<Value, Problem>, Box<Question>> {
         // With the uid, a template refused for an immutable field is tried afresh once the class has been deleted.
         let key = spec::digest(json!([class.map(|class| &class.uid), target.metadata, target.spec]));
         match self.0.iter().find(|(asked, _)| *asked == key) {
@@ -40,7 +36,7 @@ impl DryRuns {
         self.0.truncate(Self::KEPT);
     }
 
-    pub(super) fn failure(&self) -> Option<&Problem> {
+    pub fn failure(&self) -> Option<&Problem> {
         self.0.iter().find_map(|(_, verdict)| verdict.as_ref().err())
     }
 }

@@ -1,9 +1,9 @@
 //! What becomes of a class when its `DesiredNodeClass` is deleted.
 
-use super::Snapshot;
-use super::mark::Mark;
-use super::record::{Phase, Record};
 use crate::api::{DeletionPolicy, DesiredNodeClass};
+use crate::decide::Snapshot;
+use crate::decide::record::mark::Mark;
+use crate::decide::record::{Lifecycle, Record};
 use crate::karpenter::Usage;
 use crate::text;
 
@@ -23,10 +23,10 @@ pub fn wants_finalizer(desired: &DesiredNodeClass) -> bool {
 /// What to do for a resource that is being deleted.
 pub fn disposal(record: &Record, seen: &Snapshot, usage: &Usage) -> Disposal {
     // This resource must have kept this very object: not one of its name, and not one with a copy of its mark.
-    let has_kept = match &record.phase {
-        Phase::Keeping(_) => true,
-        Phase::Applying(applying) => matches!(applying.prior, Phase::Keeping(_)),
-        Phase::Unkept | Phase::Paused(_) => false,
+    let has_kept = match &record.lifecycle {
+        Lifecycle::Keeping(_) => true,
+        Lifecycle::Applying(applying) => matches!(applying.prior, Lifecycle::Keeping(_)),
+        Lifecycle::Unkept | Lifecycle::Paused(_) => false,
     };
     let is_ours = seen.class().filter(|class| class.deleted_at.is_none()).is_some_and(|class| {
         Mark::on(class).is_some_and(|mark| mark.was_written_on(class) && ["", &record.keeper].contains(&&*mark.keeper))

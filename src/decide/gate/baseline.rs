@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::mark::Mark;
-use super::record::{Keeping, Phase, Premise, Record, Stage};
-use super::revision::Revision;
-use super::{Snapshot, progress};
+use crate::decide::record::mark::Mark;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Keeping, Lifecycle, Premise, Record, Stage};
+use crate::decide::{Snapshot, progress};
 use crate::karpenter::{Class, tag};
 use crate::spec;
 
@@ -35,10 +35,10 @@ pub enum Source<'a> {
 
 /// What this resource may write to the class, if anything. A revision counts from when it is stored ahead.
 pub fn in_force<'a>(record: &'a Record, seen: &Snapshot) -> Option<&'a Keeping> {
-    let keeping = match &record.phase {
-        Phase::Keeping(keeping) => keeping,
-        Phase::Applying(applying) => &applying.next,
-        Phase::Unkept | Phase::Paused(_) => return None,
+    let keeping = match &record.lifecycle {
+        Lifecycle::Keeping(keeping) => keeping,
+        Lifecycle::Applying(applying) => &applying.next,
+        Lifecycle::Unkept | Lifecycle::Paused(_) => return None,
     };
     let revision = &keeping.in_force;
     // Any other version passes through conversion, and has other defaults.
@@ -50,7 +50,7 @@ pub fn in_force<'a>(record: &'a Record, seen: &Snapshot) -> Option<&'a Keeping> 
 
 /// The one rule: what is in force here, or else the class as it stands.
 pub fn baseline<'a>(record: &'a Record, seen: &'a Snapshot) -> Baseline<'a> {
-    let remembered = record.phase.latest().map(|keeping| Mark::new(&record.keeper, keeping, seen.class()));
+    let remembered = record.lifecycle.latest().map(|keeping| Mark::new(&record.keeper, keeping, seen.class()));
     if let Some(keeping) = in_force(record, seen) {
         let (spec, tag) = (Some(keeping.in_force.spec(seen.class())), keeping.in_force.tag.clone());
         return Baseline { source: Source::InForce(keeping), spec, past: remembered, tag };

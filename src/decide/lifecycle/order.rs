@@ -6,8 +6,8 @@
 
 use serde_json::json;
 
-use super::record::Record;
 use crate::api::DesiredNodeClass;
+use crate::decide::record::Record;
 use crate::spec;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,10 +39,10 @@ impl Order<'_> {
             Self::Rerun(attempt) => (attempt, None),
             Self::Abort => ("revision", None),
         };
-        format!("{subject}.{}", spec::digest(json!([record.keeper, record.phase.landed_revision(), generation])))
+        format!("{subject}.{}", spec::digest(json!([record.keeper, record.lifecycle.landed_revision(), generation])))
     }
 
-    pub(super) fn is_given(self, desired: &DesiredNodeClass, record: &Record) -> bool {
+    pub fn is_given(self, desired: &DesiredNodeClass, record: &Record) -> bool {
         desired.annotation(self.annotation()).is_some_and(|given| given == self.token(desired, record))
     }
 }

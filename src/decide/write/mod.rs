@@ -1,11 +1,13 @@
 //! The one request that takes a class to its target. Each is guarded, so that a stale read fails with a conflict.
 
+pub mod target;
+
 use json_patch::{AddOperation, Patch, PatchOperation};
 use jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
-use super::Target;
 use crate::api::PREFIX;
+use crate::decide::Target;
 use crate::karpenter::{Class, KIND};
 use crate::ownership::Owners;
 use crate::spec::{Cause, Difference};

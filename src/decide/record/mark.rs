@@ -6,9 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Keeping, Stage, v1};
-use super::revision::fingerprint;
 use crate::NAME;
+use crate::decide::record::revision::fingerprint;
+use crate::decide::record::{Keeping, Stage, v1};
 use crate::karpenter::{Class, tag};
 use crate::spec;
 

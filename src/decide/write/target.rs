@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::mark::{self, Mark};
-use super::record::v1;
-use super::revision::Revision;
-use super::{Problem, Reason};
 use crate::api::{Metadata, PREFIX};
+use crate::decide::record::mark::{self, Mark};
+use crate::decide::record::revision::Revision;
+use crate::decide::record::v1;
+use crate::decide::{Problem, Reason};
 use crate::karpenter::{Class, tag};
 use crate::spec::{self, Difference, Path, Pointer, Size};
 use crate::text;
@@ -32,7 +32,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub(super) fn new(name: &str, revision: &Revision, class: Option<&Class>) -> Self {
+    pub fn new(name: &str, revision: &Revision, class: Option<&Class>) -> Self {
         Self {
             name: name.into(),
             api_version: revision.template.api_version.clone(),
@@ -47,7 +47,7 @@ impl Target {
     }
 
     /// With the operator's own annotations.
-    pub(super) fn marked(mut self, mark: &Mark) -> Self {
+    pub fn marked(mut self, mark: &Mark) -> Self {
         self.metadata.annotations.extend([
             (DRIFT_HASH.into(), mark.template.clone()),
             (DRIFT_HASH_VERSION.into(), spec::HASH_VERSION.into()),
@@ -58,18 +58,18 @@ impl Target {
     }
 
     /// Removing the labels and annotations that the template behind `earlier` set, unless this one sets them too.
-    pub(super) fn replacing(mut self, earlier: Option<&Mark>) -> Self {
+    pub fn replacing(mut self, earlier: Option<&Mark>) -> Self {
         if let Some(earlier) = earlier {
             self.retired_labels.clone_from(&earlier.labels);
             // Whoever wrote the mark, Karpenter's annotations are not the operator's to remove.
-            let declarable = earlier.annotations.iter().filter(|key| !super::validate::is_reserved(key));
+            let declarable = earlier.annotations.iter().filter(|key| !crate::decide::gate::validate::is_reserved(key));
             self.retired_annotations.extend(declarable.cloned());
         }
         self
     }
 
     /// The part of the spec that the operator owns.
-    pub(super) fn owned_spec(&self) -> Value {
+    pub fn owned_spec(&self) -> Value {
         self.without_ignored(&self.spec)
     }
 
@@ -84,7 +84,7 @@ impl Target {
     }
 
     /// All labels and annotations of `class` once this target is met.
-    pub(super) fn metadata_on(&self, class: &Class) -> Metadata {
+    pub fn metadata_on(&self, class: &Class) -> Metadata {
         let mut all = class.metadata.clone();
         all.labels.retain(|key, _| !self.retired_labels.contains(key));
         all.annotations.retain(|key, _| !self.retired_annotations.contains(key));
@@ -101,7 +101,7 @@ impl Target {
     }
 
     /// Checks the server's answer to a write or a dry run, and returns what the server added.
-    pub(super) fn check(&self, stored: &Class) -> Result<Value, Problem> {
+    pub fn check(&self, stored: &Class) -> Result<Value, Problem> {
         let (mut declared, stored_spec) = (self.without_ignored(&self.declared), self.without_ignored(&stored.spec));
         tag::write(&mut declared, self.tag.as_deref());
         let mut dropped = match self.api_version.ends_with("/v1beta1") {
@@ -155,11 +155,11 @@ fn annotation_key(difference: &Difference) -> Option<&str> {
 }
 
 /// Whether the difference is in one of the operator's own annotations, which status and `plan` leave out.
-pub(super) fn is_own_annotation(difference: &Difference) -> bool {
+pub fn is_own_annotation(difference: &Difference) -> bool {
     annotation_key(difference).is_some_and(|key| key.starts_with(PREFIX))
 }
 
 /// Whether it is in the mark, which changes with the record. That is bookkeeping and not damage.
-pub(super) fn is_in_mark(difference: &Difference) -> bool {
+pub fn is_in_mark(difference: &Difference) -> bool {
     annotation_key(difference).is_some_and(|key| [mark::ANNOTATION, v1::ANNOTATION].contains(&key))
 }

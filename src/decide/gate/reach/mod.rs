@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::MAX_LISTED;
 use crate::api::{Change, Impact, PathImpact};
+use crate::decide::MAX_LISTED;
 use crate::karpenter::claim::ZONE;
 use crate::karpenter::resolved::{Identified, Resolved};
 use crate::karpenter::{Class, NodeClaim, Prediction, Stage, Usage};
@@ -32,7 +32,7 @@ impl Reach {
     }
 
     /// `resolution` is the class as it is, and what Karpenter made of the new selector terms in a pre-flight.
-    pub(super) fn exact(prediction: &Prediction, usage: &Usage, resolution: Option<(&Class, &Resolved)>) -> Self {
+    pub fn exact(prediction: &Prediction, usage: &Usage, resolution: Option<(&Class, &Resolved)>) -> Self {
         let (mut effects, mut tests) = (Vec::new(), Vec::new());
         for effect in &prediction.effects {
             let settled = resolution.and_then(|(class, new)| settle(effect, class, new, usage));
@@ -49,7 +49,7 @@ impl Reach {
     /// For a way back, which spares the nodes from before the change that it undoes. Age alone does not show that: the
     /// change may itself have returned to the spec that they were launched from. So an older node with the `outgoing`
     /// hash, which the way back moves the class away from, is not spared.
-    pub(super) fn only_since(mut self, time: Timestamp, outgoing: Option<&str>) -> Self {
+    pub fn only_since(mut self, time: Timestamp, outgoing: Option<&str>) -> Self {
         let is_the_changes = |claim: &NodeClaim| {
             claim.created.as_second() >= time.as_second() || (outgoing.is_some() && claim.hash.as_deref() == outgoing)
         };
@@ -71,7 +71,7 @@ impl Reach {
     }
 
     /// None if no stored value changes.
-    pub(super) fn describe(&self, hash: &str) -> Option<Change> {
+    pub fn describe(&self, hash: &str) -> Option<Change> {
         let reasons: Vec<_> = self.effects.iter().take(MAX_LISTED).cloned().collect();
         let paths = reasons.iter().map(|effect| effect.path.clone()).collect();
         let (impact, nodes) = (self.impact(), self.nodes());

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Problem, Reason};
 use crate::api::{PREFIX, Spec};
+use crate::decide::{Problem, Reason};
 use crate::karpenter::{self, tag};
 use crate::spec::{self, Pointer};
 
@@ -37,11 +37,11 @@ pub fn validate(spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
 }
 
 /// Whether an annotation of the class has another writer than the template.
-pub(super) fn is_reserved(key: &str) -> bool {
+pub fn is_reserved(key: &str) -> bool {
     key.starts_with(PREFIX) || key.starts_with(karpenter::HASH)
 }
 
-pub(super) fn pointer(text: &str, spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
+pub fn pointer(text: &str, spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
     let enclosing = |within| Pointer::parse(text)?.enclosing_list(within);
     let Some(list) = [Some(&spec.template.spec), live].into_iter().flatten().find_map(enclosing) else { return Ok(()) };
     let message =

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::baseline;
-use super::gate::{self, Evidence, Review};
-use super::mark::{self, Mark};
-use super::record::{Phase, Purpose, Record};
-use super::revision::fingerprint;
-use super::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, status};
 use crate::api::{Approval, DesiredNodeClass, Impact, Mode, PreflightCheck, Warning};
+use crate::decide::gate::baseline;
+use crate::decide::gate::{self, Evidence, Review};
+use crate::decide::record::mark::{self, Mark};
+use crate::decide::record::revision::fingerprint;
+use crate::decide::record::{Lifecycle, Purpose, Record};
+use crate::decide::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, status};
 use crate::karpenter::{self, Class};
 use crate::spec;
 
@@ -99,13 +99,13 @@ pub fn as_kept(desired: &DesiredNodeClass, stored: Value) -> Class {
 
 /// The nodes that `abort` would replace, or why there is no way back.
 pub fn forecast_abort(seen: &Snapshot) -> Result<Reach, &'static str> {
-    match Record::of(&seen.desired).phase {
+    match Record::of(&seen.desired).lifecycle {
         _ if seen.desired.is_paused() => Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first"),
-        Phase::Keeping(keeping) => lifecycle::way_back(&keeping, seen).map(|(_, reach)| reach).ok_or(
+        Lifecycle::Keeping(keeping) => lifecycle::way_back(&keeping, seen).map(|(_, reach)| reach).ok_or(
             "no previous spec is recorded: no change has replaced nodes since this resource was created, or it has gone \
              back already. Change the template in Git instead",
         ),
-        Phase::Applying(_) => Err("a change is being written just now. Try again"),
-        Phase::Unkept | Phase::Paused(_) => Err("the operator is not keeping the class. Its Synced condition says why"),
+        Lifecycle::Applying(_) => Err("a change is being written just now. Try again"),
+        Lifecycle::Unkept | Lifecycle::Paused(_) => Err("the operator is not keeping the class. Its Synced condition says why"),
     }
 }

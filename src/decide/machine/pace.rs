@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::backoff::later;
+use crate::decide::backoff::later;
 
 const WINDOW: Duration = Duration::from_secs(60);
 const IMMEDIATE: usize = 5;
