@@ -17,6 +17,7 @@ mod decide;
 #[path = "../tests/harness/mod.rs"]
 mod harness;
 mod karpenter;
+mod meta;
 mod ownership;
 mod spec;
 mod sync;

@@ -1,7 +1,6 @@
 //! The requests of a pre-flight. Only these read a Node or a Pod.
 
 use http::Method;
-use jiff::Timestamp;
 use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -12,7 +11,8 @@ use super::{Cluster, Error, Resource};
 use crate::NAME;
 use crate::api::PREFLIGHT_LABEL;
 use crate::decide::preflight::{NodeReport, Readiness};
-use crate::karpenter::{Conditions, NodeClaim, Owner};
+use crate::karpenter::{Conditions, NodeClaim};
+use crate::meta::Meta;
 
 /// What the chart value `preflight.enabled` grants: a verb, an API group and a resource.
 const RIGHTS: [(&str, &str, &str); 4] = [
@@ -26,18 +26,8 @@ const RIGHTS: [(&str, &str, &str); 4] = [
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Member {
-    metadata: Metadata,
+    metadata: Meta,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    namespace: String,
-    creation_timestamp: Timestamp,
-    deletion_timestamp: Option<Timestamp>,
-    owner_references: Vec<Owner>,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,7 +82,7 @@ impl Cluster {
         // From the server's cache, which has an index by node. Otherwise each reading would go through every pod in etcd.
         let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).match_any();
         let take = |pod: Member| {
-            let Metadata { name, namespace, deletion_timestamp, owner_references, .. } = &pod.metadata;
+            let Meta { name, namespace, deletion_timestamp, owner_references, .. } = &pod.metadata;
             // A pod that its DaemonSet is replacing stops being ready through no fault of the node.
             if deletion_timestamp.is_none() && owner_references.iter().any(|owner| owner.kind == "DaemonSet") {
                 all.push(pod.readiness(format!("pod {namespace}/{name}")));

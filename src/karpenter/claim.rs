@@ -1,13 +1,12 @@
 //! A NodeClaim, at v1 or v1beta1, cut down to what is needed. The operator holds every one in the cluster.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::condition::{Condition, Conditions};
-use super::wire::{Owner, Reference};
+use super::wire::{self, Reference};
 use super::{Class, HASH, HASH_VERSION};
+use crate::meta::{Meta, Owner};
 use crate::text;
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -90,20 +89,9 @@ impl NodeClaim {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: WireMetadata,
+    metadata: Meta,
     spec: WireSpec,
     status: WireStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireMetadata {
-    name: String,
-    creation_timestamp: Timestamp,
-    deletion_timestamp: Option<Timestamp>,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    owner_references: Vec<Owner>,
 }
 
 #[derive(Default, Deserialize)]
@@ -138,7 +126,7 @@ impl From<Wire> for NodeClaim {
         let says_why = |condition: &&Condition| !["", "AwaitingReconciliation"].contains(&condition.reason.as_str());
         let obstacle =
             |why: &Condition| Obstacle { reason: why.reason.clone(), message: text::clip(&why.message, 512) };
-        let preflight_of = Owner::of_scratch(&metadata.name, &metadata.labels, metadata.owner_references);
+        let preflight_of = wire::preflight_of(&metadata);
         let mut label = |key: &'static str| Some((key, metadata.labels.remove(key)?.into()));
         Self {
             labels: LABELS.into_iter().filter_map(&mut label).collect(),

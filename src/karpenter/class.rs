@@ -1,13 +1,12 @@
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::condition::{Condition, Conditions};
 use super::resolved::Resolved;
-use super::wire::Owner;
+use super::wire;
 use crate::api::Metadata;
+use crate::meta::{LastWrite, Meta, Owner};
 use crate::ownership::Owners;
 use crate::spec::{self, redact};
 
@@ -21,6 +20,7 @@ pub struct Class {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub created: Timestamp,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub metadata: Metadata,
@@ -44,6 +44,15 @@ impl Class {
 
     pub fn owners(&self) -> Owners {
         self.managed_fields.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    pub fn last_write(&self) -> Option<LastWrite> {
+        LastWrite::in_fields(self.managed_fields.as_deref())
+    }
+
+    /// The same, if the spec has ever changed.
+    pub fn last_change(&self) -> Option<LastWrite> {
+        self.last_write().filter(|_| self.generation > 1)
     }
 
     /// Whatever in it holds `userData`, and could be quoted by a refusal.
@@ -95,36 +104,22 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: WireMetadata,
+    metadata: Meta,
     spec: Option<Box<RawValue>>,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireMetadata {
-    name: String,
-    uid: String,
-    resource_version: String,
-    generation: i64,
-    deletion_timestamp: Option<Timestamp>,
-    finalizers: Vec<String>,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    managed_fields: Option<Box<RawValue>>,
-    owner_references: Vec<Owner>,
 }
 
 impl From<Wire> for PackedClass {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let last_applied = metadata.annotations.get(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
         let without_spec = Class {
-            preflight_of: Owner::of_scratch(&metadata.name, &metadata.labels, metadata.owner_references),
+            preflight_of: wire::preflight_of(&metadata),
             applied_secrets: last_applied.map(|object| redact::secrets(&object)).unwrap_or_default(),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             generation: metadata.generation,
+            created: metadata.creation_timestamp,
             deleted_at: metadata.deletion_timestamp,
             finalizers: metadata.finalizers,
             metadata: Metadata { labels: metadata.labels, annotations: metadata.annotations },

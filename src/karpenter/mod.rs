@@ -30,7 +30,7 @@ pub use impact::{Prediction, predict};
 pub use pool::NodePool;
 pub use release::Release;
 pub use usage::Usage;
-pub use wire::Owner;
+pub use wire::SCRATCH_INFIX;
 
 use crate::spec;
 

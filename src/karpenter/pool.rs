@@ -1,11 +1,10 @@
 //! A NodePool, at v1 or v1beta1, cut down to what the operator needs.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 use super::budget::Budget;
 use super::wire::Reference;
+use crate::meta::Meta;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -29,15 +28,8 @@ impl NodePool {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: WireMetadata,
+    metadata: Meta,
     spec: WireSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WireMetadata {
-    name: String,
-    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,11 +1,10 @@
 //! How Karpenter's objects point at others.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 use super::{GROUP, KIND};
 use crate::api::PREFLIGHT_LABEL;
+use crate::meta::{Meta, Owner};
 
 /// A `nodeClassRef`.
 #[derive(Default, Deserialize)]
@@ -33,23 +32,12 @@ impl Reference {
     }
 }
 
-/// An entry of `ownerReferences`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Owner {
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-}
+/// In the name of every scratch object.
+pub const SCRATCH_INFIX: &str = "-preflight-";
 
-impl Owner {
-    /// In the name of every scratch object.
-    pub const SCRATCH_INFIX: &str = "-preflight-";
-
-    /// The resource whose pre-flight an object is part of. The operator deletes such objects, so the label alone will
-    /// not do: someone may have copied a scratch class to keep it under a name of their own.
-    pub(super) fn of_scratch(name: &str, labels: &BTreeMap<String, String>, owners: Vec<Self>) -> Option<Box<Self>> {
-        let is_scratch = name.contains(Self::SCRATCH_INFIX) && labels.contains_key(PREFLIGHT_LABEL);
-        owners.into_iter().find(|owner| is_scratch && owner.kind == "DesiredNodeClass").map(Box::new)
-    }
+/// The resource whose pre-flight an object is part of. The operator deletes such objects, so the label alone will not
+/// do: someone may have copied a scratch class to keep it under a name of their own.
+pub(super) fn preflight_of(meta: &Meta) -> Option<Box<Owner>> {
+    let is_scratch = meta.name.contains(SCRATCH_INFIX) && meta.labels.contains_key(PREFLIGHT_LABEL);
+    meta.owner_references.iter().find(|owner| is_scratch && owner.kind == "DesiredNodeClass").cloned().map(Box::new)
 }

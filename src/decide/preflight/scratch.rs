@@ -12,7 +12,7 @@ use crate::api::{DesiredNodeClass, PREFLIGHT_LABEL};
 use crate::decide::Snapshot;
 use crate::karpenter::claim::{ACCELERATORS, GPU_MAKER, INSTANCE_TYPE};
 use crate::karpenter::requirement::Requirement;
-use crate::karpenter::{Class, GROUP, KIND, NodeClaim, NodePool, Owner, Stage};
+use crate::karpenter::{Class, GROUP, KIND, NodeClaim, NodePool, SCRATCH_INFIX, Stage};
 use crate::spec;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -165,7 +165,7 @@ fn device(claim: &NodeClaim) -> Option<&'static str> {
 
 /// At most 63 characters, since Karpenter makes a label's value of a class's name.
 fn name(seen: &Snapshot, id: &str) -> String {
-    format!("{}{}{}", prefix(seen.desired.name(), 42), Owner::SCRATCH_INFIX, prefix(id, 10))
+    format!("{}{}{}", prefix(seen.desired.name(), 42), SCRATCH_INFIX, prefix(id, 10))
 }
 
 fn prefix(name: &str, length: usize) -> &str {

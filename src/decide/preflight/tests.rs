@@ -8,7 +8,7 @@ use crate::decide::lifecycle::order::Order;
 use crate::decide::lifecycle::{advance_preflight as advance, begin_preflight as begin};
 use crate::decide::record::Record;
 use crate::karpenter::claim::{GPU_MAKER, INSTANCE_TYPE};
-use crate::karpenter::{NodeClaim, NodePool, Owner, Usage};
+use crate::karpenter::{NodeClaim, NodePool, SCRATCH_INFIX, Usage};
 
 const ARCH: &str = "kubernetes.io/arch";
 
@@ -307,7 +307,7 @@ fn the_longest_name_still_makes_a_label_value() {
     trial.desired().metadata.name = Some(format!("{}.{}-{}", "a".repeat(41), "b".repeat(20), "c".repeat(190)));
     let metadata = &trial.wanted()["metadata"];
     let (name, label) = (metadata["name"].as_str().unwrap(), metadata["labels"][PREFLIGHT_LABEL].as_str().unwrap());
-    assert!(name.len() <= 63 && name.contains(&format!("a{}", Owner::SCRATCH_INFIX)), "{name}");
+    assert!(name.len() <= 63 && name.contains(&format!("a{}", SCRATCH_INFIX)), "{name}");
     assert!(label.len() <= 63 && label.ends_with('b'), "{label}");
 }
 
