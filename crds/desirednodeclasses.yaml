@@ -128,13 +128,13 @@ spec:
                       default: true
                       type: boolean
                     joinTimeout:
-                      description: "A NodeClaim that is not Initialized by then has failed. Default: 10m."
+                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m. Default: 10m."
                       default: "10m"
                       maxLength: 32
                       pattern: "^([0-9]{1,5}[hms])+$"
                       type: string
                     onFailure:
-                      description: "What to do when a change breaks nodes during its rollout. Report says so. Abort also goes back to the previous spec. Default: Report."
+                      description: "What to do when a change fails where it is not yet proven. Report says so. Abort also goes back to the last good spec. Default: Report."
                       default: Report
                       enum:
                         - Report
@@ -274,6 +274,25 @@ spec:
                           - reason
                         type: object
                       type: array
+                    values:
+                      description: The old and the new values. At most 50 are listed.
+                      items:
+                        properties:
+                          after:
+                            description: The same after the change.
+                            nullable: true
+                            type: string
+                          before:
+                            description: As JSON, shortened. Absent if there was no value. Never that of userData.
+                            nullable: true
+                            type: string
+                          path:
+                            description: "Where, such as spec.amiSelectorTerms[0].alias."
+                            type: string
+                        required:
+                          - path
+                        type: object
+                      type: array
                   required:
                     - hash
                     - impact
@@ -391,6 +410,25 @@ spec:
                         description: When it was let through.
                         format: date-time
                         type: string
+                      values:
+                        description: The old and the new values. At most 10 are listed.
+                        items:
+                          properties:
+                            after:
+                              description: The same after the change.
+                              nullable: true
+                              type: string
+                            before:
+                              description: As JSON, shortened. Absent if there was no value. Never that of userData.
+                              nullable: true
+                              type: string
+                            path:
+                              description: "Where, such as spec.amiSelectorTerms[0].alias."
+                              type: string
+                          required:
+                            - path
+                          type: object
+                        type: array
                     required:
                       - hash
                       - impact
@@ -448,7 +486,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     failed:
-                      description: Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout. One that Karpenter has deleted counts until a newer one joins.
+                      description: Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout. One that Karpenter has deleted counts until a newer one of its NodePool and AMI joins.
                       default: 0
                       format: uint32
                       minimum: 0.0
@@ -507,7 +545,11 @@ spec:
                   nullable: true
                   type: string
                 record:
-                  description: "The operator's encoded record of the spec in force and of the one before it. It is as sensitive as userData. Not for other programs to read."
+                  description: "The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData. Not for other programs to read."
+                  nullable: true
+                  type: string
+                rolloutRecord:
+                  description: "The operator's record of what the nodes have shown, and of a change that was aborted at the gate. Not for other programs to read."
                   nullable: true
                   type: string
                 warnings:

@@ -2,8 +2,8 @@
 //!
 //! The interface of this crate is the `nodeclass-keeper` command and the CRD. The library exports only [`main`].
 //!
-//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `ownership` and `decide`
-//! are pure; `cluster` makes every request; `controller` and `cli` join the two.
+//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `ownership`, `decide` and
+//! `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
@@ -13,6 +13,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod decide;
+mod explain;
 #[cfg(all(test, feature = "rig-tests"))]
 #[path = "../tests/harness/mod.rs"]
 mod harness;

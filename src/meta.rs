@@ -25,6 +25,16 @@ pub struct Meta {
     pub managed_fields: Option<Box<RawValue>>,
 }
 
+impl Meta {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+}
+
 /// An entry of `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -5,7 +5,7 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
@@ -167,11 +167,11 @@ pub struct RolloutSpec {
     /// Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it.
     /// Turning this on or off replaces no node.
     pub force_drift: bool,
-    /// A NodeClaim that is not Initialized by then has failed.
+    /// A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub join_timeout: String,
-    /// What to do when a change breaks nodes during its rollout. Report says so. Abort also goes back to the
-    /// previous spec.
+    /// What to do when a change fails where it is not yet proven. Report says so. Abort also goes back to the last
+    /// good spec.
     pub on_failure: OnFailure,
     /// Tries a change that may replace nodes before it reaches the class.
     pub preflight: PreflightSpec,
@@ -250,6 +250,16 @@ impl DesiredNodeClass {
     /// Who last wrote the template. Of managedFields, only that entry is read.
     pub fn template_manager(&self) -> Option<&str> {
         self.metadata.managed_fields.as_ref()?.first()?.manager.as_deref()
+    }
+
+    /// When that was.
+    pub fn template_written(&self) -> Option<Timestamp> {
+        Some(self.metadata.managed_fields.as_ref()?.first()?.time.as_ref()?.0)
+    }
+
+    /// Whether the operator has reported on the spec as it is now.
+    pub fn is_observed(&self) -> bool {
+        self.status.as_ref().map(|status| status.observed_generation) >= self.metadata.generation
     }
 
     /// Whether the class is only observed.

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,13 +42,17 @@ pub struct Status {
     /// Ways in which the class is right, yet it or its nodes will not be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
-    /// The operator's encoded record of the spec in force and of the one before it. It is as sensitive as userData.
+    /// The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData.
     /// Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<String>,
     /// The operator's record of the pre-flight of the held change. Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight_record: Option<String>,
+    /// The operator's record of what the nodes have shown, and of a change that was aborted at the gate. Not for other
+    /// programs to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_record: Option<String>,
 }
 
 fn never_observed() -> i64 {
@@ -93,6 +99,9 @@ pub struct Change {
     pub impact: Impact,
     /// What changes, after server defaults. At most 50 are listed.
     pub paths: Vec<String>,
+    /// The old and the new values. At most 50 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<ChangedValue>,
     /// How many NodeClaims the change may replace. Absent if they could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
@@ -101,6 +110,25 @@ pub struct Change {
     /// How the pre-flight of the change stands, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preflight: Option<PreflightStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedValue {
+    /// Where, such as spec.amiSelectorTerms[0].alias.
+    pub path: String,
+    /// As JSON, shortened. Absent if there was no value. Never that of userData.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    /// The same after the change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}
+
+impl fmt::Display for ChangedValue {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [before, after] = [&self.before, &self.after].map(|value| value.as_deref().unwrap_or("(none)"));
+        write!(f, "{}: {before} -> {after}", self.path)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,6 +161,9 @@ pub struct PastChange {
     pub impact: Impact,
     /// What changed. At most 10 are listed.
     pub paths: Vec<String>,
+    /// The old and the new values. At most 10 are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<ChangedValue>,
     /// How it ended.
     pub outcome: Outcome,
 }
@@ -174,7 +205,7 @@ pub struct Nodes {
     #[serde(default)]
     pub joining: u32,
     /// Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout.
-    /// One that Karpenter has deleted counts until a newer one joins.
+    /// One that Karpenter has deleted counts until a newer one of its NodePool and AMI joins.
     #[serde(default)]
     pub failed: u32,
     /// Why nodes are drifted, the commonest cause first.

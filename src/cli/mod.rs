@@ -74,6 +74,17 @@ impl Connection {
         Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref(), deadline).await
     }
 
+    /// `--kubeconfig` and `--context` as they were given, for a command that is suggested.
+    fn flags(&self) -> String {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.to_string_lossy());
+        let flags = [("kubeconfig", kubeconfig.as_deref()), ("context", self.context.as_deref())];
+        let quoted = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
+            true => word.to_owned(),
+            false => format!("'{}'", word.replace('\'', r"'\''")),
+        };
+        flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag}={}", quoted(value?)))).collect()
+    }
+
     /// For a person who is waiting: the cluster, and the version at which it stores classes.
     async fn open_with_karpenter(&self) -> Result<(Cluster, String), Failure> {
         let cluster = self.open(5).await?;

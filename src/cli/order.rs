@@ -7,17 +7,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Connection, Failure, diagnose, failure, input, print};
-use crate::api::{Change, DesiredNodeClass, Mode, PAUSED};
+use crate::api::{Change, ChangedValue, DesiredNodeClass, Mode, PAUSED};
 use crate::cluster::{Cluster, Kind};
 use crate::decide::lifecycle::order::Order;
+use crate::decide::lifecycle::{self, Undo};
 use crate::decide::record::{Lifecycle, Record};
-use crate::decide::{self, Reason, Snapshot};
-use crate::karpenter::{Crd, NodeClaim, Stage};
+use crate::decide::{Reason, Snapshot};
+use crate::karpenter::Crd;
 use crate::text::{self, one_line};
 
 /// Longer than a handover to a standby takes.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_millis(200);
+
+const PAUSE: &str = " The operator writes nothing to the class, so nothing will abort a change. Karpenter goes on replacing \
+                     nodes: only a NodePool's budget stops that.";
 
 const FOOTER: &str = "Rights: get and patch on desirednodeclasses; for abort, also those of status.
 Exit status: 0 once the operator has acted, 1 if you declined or it has not acted within 30 s, 2 for an error.";
@@ -27,13 +31,15 @@ pub enum Command {
     /// Approve the change that is held, and no other
     #[command(after_help = format!("Example:\n  nodeclass-keeper approve gpu\n\n{FOOTER}"))]
     Approve(Confirmed),
-    /// Go back to the previous spec now, and stay there until the template changes
+    /// Undo the newest change: cancel one that waits at the gate, or else go back to the last good spec
     #[command(after_help = format!("Example:\n  nodeclass-keeper abort gpu --yes\n\n{FOOTER}"))]
     Abort(Confirmed),
     /// Lift an abort, or run a failed pre-flight again
     #[command(after_help = format!("Example:\n  nodeclass-keeper retry gpu\n\n{FOOTER}"))]
     Retry(Named),
     /// Stop all writes to a class and lift its protection, in a way that Argo CD and Flux leave alone
+    ///
+    /// Karpenter goes on replacing nodes, and nothing will abort a change.
     #[command(after_help = format!("Example:\n  nodeclass-keeper pause gpu\n\n{FOOTER}"))]
     Pause(Named),
     /// End a pause. An edit made by hand meanwhile is undone as a change, unless the template has it too
@@ -103,7 +109,8 @@ fn describe(name: &str, change: &Change) -> String {
     let nodes = change.nodes.map_or("its nodes".into(), |nodes| text::count(nodes as usize, "node"));
     let reasons =
         change.reasons.iter().map(|it| one_line(&format!("  {:?}: {}: {}", it.impact, it.path, it.reason)) + "\n");
-    format!("{name}: the held change {} replaces up to {nodes}.\n{}", change.hash, reasons.collect::<String>())
+    let (values, reasons) = (lines(&change.values), reasons.collect::<String>());
+    format!("{name}: the held change {} replaces up to {nodes}.\n{values}{reasons}", change.hash)
 }
 
 async fn abort(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
@@ -112,35 +119,52 @@ async fn abort(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
     let class = cluster.class(crd.storage_version(), name).await.map_err(failure(cluster))?;
     let usage = cluster.usage().await.map_err(failure(cluster))?(name);
     let seen = Snapshot::of(recipient.desired.clone(), crd, class, usage, Timestamp::now());
-    let reach = decide::forecast_abort(&seen).map_err(|why| format!("{name} cannot be aborted: {why}"))?;
+    match lifecycle::undo(&seen).map_err(|why| format!("{name} cannot be aborted: {why}"))? {
+        Undo::Cancel { template, values, earlier } => {
+            print(&format!("{name}: a change waits at the gate, and has not been written.\n{}", lines(&values)))?;
+            print("Aborting cancels it. The class is not written, and no node is replaced for that.\n")?;
+            if let Some(state) = earlier {
+                print(&format!(
+                    "The change before it {}. It stays, unless you run abort once more.\n",
+                    state.describe()
+                ))?;
+            }
+            let is_cancelled = |now: &_| {
+                let record = Record::of(now);
+                record.cancelled.is_some() && !matches!(record.lifecycle, Lifecycle::Applying(_))
+            };
+            Ok(confirm("Cancel it?", yes)? && recipient.give(Order::Cancel(&template), is_cancelled).await?)
+        }
+        Undo::GoBack { values, state, replaced, uninitialized, spared } => {
+            print(&format!(
+                "{name}: the latest change {}. Going back to the last good spec sets:\n{}",
+                state.describe(),
+                lines(&values)
+            ))?;
+            print(&format!("Of its nodes, that replaces at most {replaced} and spares {spared}.\n"))?;
+            if uninitialized > 0 {
+                print(&format!(
+                    "Not initialized: {uninitialized} of those, which Karpenter will not replace. See `nodeclass-keeper status {name}`.\n"
+                ))?;
+            }
+            let aborted = recipient.record.lifecycle.latest().map(|keeping| keeping.in_force.number);
+            let is_back = |now: &_| matches!(Record::of(now).lifecycle, Lifecycle::Keeping(it) if Some(it.in_force.number) > aborted && it.rollout.last_good.is_none());
+            Ok(confirm("Go back?", yes)? && recipient.give(Order::Abort, is_back).await?)
+        }
+    }
+}
 
-    let replaced = reach.claims.as_ref().map_or(0, Vec::len);
-    print(&format!(
-        "{name}: going back undoes the change to {}.\nOf its nodes, that replaces at most {} and spares {}.\n",
-        one_line(&text::list(reach.effects.iter().map(|effect| &effect.path))),
-        replaced,
-        seen.usage.claims().count().saturating_sub(replaced),
-    ))?;
-    let is_stuck = |claim: &&Arc<NodeClaim>| claim.stage != Stage::Initialized && claim.deleted_at.is_none();
-    if let stuck @ 1.. = reach.claims.iter().flatten().filter(is_stuck).count() {
-        print(&format!(
-            "Not initialized: {stuck} of those, which Karpenter will not replace. See `nodeclass-keeper status {name}`.\n"
-        ))?;
-    }
-    if !confirm("Go back?", yes)? {
-        return Ok(false);
-    }
-    let aborted = recipient.record.lifecycle.latest().map(|keeping| keeping.in_force.number);
-    let has_landed = |now: &_| matches!(Record::of(now).lifecycle, Lifecycle::Keeping(it) if Some(it.in_force.number) > aborted && it.previous.is_none());
-    recipient.give(Order::Abort, has_landed).await
+fn lines(values: &[ChangedValue]) -> String {
+    values.iter().map(|value| format!("  {}\n", one_line(&value.to_string()))).collect()
 }
 
 async fn retry(recipient: &Recipient) -> Result<bool, Failure> {
     let desired = &recipient.desired;
     let failed_attempt = |record: &Record| record.preflight.as_ref()?.failed_attempt();
-    if is_held(desired, Reason::Aborted) {
+    let is_aborted = |it: &DesiredNodeClass| is_held(it, Reason::Aborted) || Record::of(it).cancelled.is_some();
+    if is_aborted(desired) {
         let template = crate::spec::drift_hash(&desired.spec.template.spec);
-        recipient.give(Order::LiftAbort(&template), |now| !is_held(now, Reason::Aborted)).await
+        recipient.give(Order::LiftAbort(&template), |now| !is_aborted(now)).await
     } else if let Some(attempt) = failed_attempt(&recipient.record) {
         recipient.give(Order::Rerun(&attempt), |now| failed_attempt(&Record::of(now)).as_ref() != Some(&attempt)).await
     } else {
@@ -151,7 +175,7 @@ async fn retry(recipient: &Recipient) -> Result<bool, Failure> {
 async fn pause(recipient: &Recipient) -> Result<bool, Failure> {
     let since = Timestamp::now().strftime("%FT%TZ").to_string();
     let has_stopped = |now: &_| matches!(Record::of(now).lifecycle, Lifecycle::Paused(_) | Lifecycle::Unkept);
-    recipient.annotate(PAUSED, Some(&since), has_stopped).await
+    recipient.annotate((PAUSED, Some(&since)), None, has_stopped).await
 }
 
 async fn resume(recipient: &Recipient) -> Result<bool, Failure> {
@@ -166,7 +190,7 @@ async fn resume(recipient: &Recipient) -> Result<bool, Failure> {
         Some(held) => held != Reason::Diverged.as_str(),
         None => !matches!(Record::of(now).lifecycle, Lifecycle::Paused(_)),
     };
-    recipient.annotate(PAUSED, None, has_resumed).await
+    recipient.annotate((PAUSED, None), None, has_resumed).await
 }
 
 impl Recipient {
@@ -181,30 +205,42 @@ impl Recipient {
         if !now.as_ref().is_some_and(is_as_shown) {
             return Err(format!("nothing was done: {name} has changed meanwhile. Run the command again"));
         }
-        self.annotate(order.annotation(), Some(&token), has_acted).await
+        self.annotate((order.annotation(), Some(&token)), Some(order), has_acted).await
     }
 
+    /// Sets the annotation `key`, or removes it, and waits for the effect.
     async fn annotate(
         &self,
-        key: &str,
-        value: Option<&str>,
+        (key, value): (&str, Option<&str>),
+        order: Option<Order<'_>>,
         has_acted: impl Fn(&DesiredNodeClass) -> bool,
     ) -> Result<bool, Failure> {
         let (cluster, name) = (&self.cluster, self.desired.name());
-        cluster.annotate(&self.desired, key, value).await.map_err(failure(cluster))?;
+        let overridden = order.and_then(Order::overrides).map(|key| (key, None));
+        cluster
+            .annotate(&self.desired, overridden.into_iter().chain([(key, value)]).collect())
+            .await
+            .map_err(failure(cluster))?;
         let deadline = tokio::time::Instant::now() + PATIENCE;
         while tokio::time::Instant::now() < deadline {
             tokio::time::sleep(POLL_EVERY).await;
-            let now = cluster.desired(name).await.map_err(failure(cluster))?;
-            if let Some(now) = now.filter(&has_acted) {
-                let paused = if now.is_paused() { " The operator writes nothing to the class." } else { "" };
+            let Some(now) = cluster.desired(name).await.map_err(failure(cluster))? else { continue };
+            if has_acted(&now) {
+                let paused = if now.is_paused() { PAUSE } else { "" };
                 return print(&format!("{name}: done.{paused} {}\n", state(&now))).map(|()| true);
+            }
+            if order.is_some_and(|order| !order.is_given(&now, &Record::of(&now))) {
+                let message =
+                    format!("{name} moved on before the operator could act, so that came to nothing. {}", state(&now));
+                diagnose("warning", &message);
+                return Ok(false);
             }
         }
         let message = format!(
-            "the annotation {key} is {}, but the operator has not acted on it yet. It will once it can: see \
-             `kubectl describe dnc {name}`, and check that it runs",
-            if value.is_some() { "set" } else { "removed" }
+            "the annotation {key} is {}, but the operator has not acted on it yet. It will once it can: check that it \
+             runs. {}",
+            if value.is_some() { "set" } else { "removed" },
+            cluster.desired(name).await.map_err(failure(cluster))?.as_ref().map(state).unwrap_or_default()
         );
         diagnose("warning", &message);
         Ok(false)
@@ -212,14 +248,12 @@ impl Recipient {
 }
 
 fn is_held(desired: &DesiredNodeClass, reason: Reason) -> bool {
-    let status =
-        desired.status.as_ref().filter(|status| Some(status.observed_generation) == desired.metadata.generation);
+    let status = desired.status.as_ref().filter(|_| desired.is_observed());
     status.is_some_and(|status| status.held.as_deref() == Some(reason.as_str()))
 }
 
 fn state(desired: &DesiredNodeClass) -> String {
-    let status =
-        desired.status.as_ref().filter(|status| Some(status.observed_generation) == desired.metadata.generation);
+    let status = desired.status.as_ref().filter(|_| desired.is_observed());
     match status.and_then(|status| status.condition("Synced")) {
         Some(synced) => one_line(&format!("It is {}: {}", synced.reason, synced.message)),
         None => "The operator has not looked at its latest edit.".into(),

@@ -190,9 +190,9 @@ impl Cluster {
         self.send_patch(request, specs).await.map(|Desired(stored)| stored)
     }
 
-    /// Sets or removes an annotation in a person's name, unless the resource has been replaced since it was read.
-    pub async fn annotate(&self, desired: &DesiredNodeClass, key: &str, value: Option<&str>) -> Result<(), Error> {
-        let patch = json!({"metadata": {"uid": desired.uid(), "annotations": {key: value}}});
+    /// Sets or removes annotations in a person's name, unless the resource has been replaced since it was read.
+    pub async fn annotate(&self, desired: &DesiredNodeClass, edits: BTreeMap<&str, Option<&str>>) -> Result<(), Error> {
+        let patch = json!({"metadata": {"uid": desired.uid(), "annotations": edits}});
         let params = PatchParams::apply(COMMANDS_MANAGER);
         let request = Request::new(Resource::DESIRED.url()).patch(desired.name(), &params, &Patch::Merge(patch));
         self.send_patch::<IgnoredAny>(request, &[&desired.spec.template.spec]).await.map(drop)
@@ -206,6 +206,13 @@ impl Cluster {
 
     pub async fn lease(&self, namespace: &str) -> Result<Option<Lease>, Error> {
         self.get(&format!("{}/{NAME}", leases_url(namespace))).await
+    }
+
+    /// The operator's, in whichever namespace it is installed.
+    pub async fn leases(&self) -> Result<Vec<Lease>, Error> {
+        let mut all = Vec::new();
+        let named = Self::pages().fields(&format!("metadata.name={NAME}"));
+        self.for_each(Resource::LEASE, named, |lease| all.push(lease)).await.map(|()| all)
     }
 
     /// Creates the lease, or replaces it if it is still as it was read.

@@ -49,6 +49,7 @@ impl Resource<'_> {
     pub const POD: Resource<'static> = Self::v1("", "pods");
     pub const NODE: Resource<'static> = Self::v1("", "nodes");
     pub const EVENT: Resource<'static> = Self::v1("", "events");
+    pub const LEASE: Resource<'static> = Self::v1("coordination.k8s.io", "leases");
     pub const DISRUPTION_BUDGET: Resource<'static> = Self::v1("policy", "poddisruptionbudgets");
 
     const fn v1(group: &'static str, plural: &'static str) -> Resource<'static> {
@@ -200,7 +201,7 @@ struct Entry {
     fields_v1: Option<Box<RawValue>>,
 }
 
-/// Keeps only the operator's own annotations, and the name of whoever last wrote the template.
+/// Keeps only the operator's own annotations, and who last wrote the template, and when.
 impl From<DesiredMetadata> for ObjectMeta {
     fn from(metadata: DesiredMetadata) -> Self {
         let DesiredMetadata { name, uid, resource_version, generation, deletion_timestamp, finalizers, .. } = metadata;
@@ -209,8 +210,8 @@ impl From<DesiredMetadata> for ObjectMeta {
         let owns_template =
             |entry: &Entry| entry.fields_v1.as_ref().is_some_and(|it| it.get().contains("\"f:template\""));
         let author = metadata.managed_fields.into_iter().filter(owns_template).max_by_key(|entry| entry.time.clone());
-        let managed_fields =
-            author.map(|entry| vec![ManagedFieldsEntry { manager: entry.manager, ..Default::default() }]);
+        let managed_fields = author
+            .map(|entry| vec![ManagedFieldsEntry { manager: entry.manager, time: entry.time, ..Default::default() }]);
         let identity = Metadata { name, uid, resource_version, generation, deletion_timestamp, finalizers };
         Self { annotations: Some(annotations), managed_fields, ..identity.into() }
     }

@@ -211,6 +211,7 @@ impl Cache {
             classes_seen_to: self.classes.seen_to,
             usage: Usage { claims: readable.then_some(claims), pools: self.pools.of(name).collect() },
             claims_installed: self.claims.sync != SyncState::NotInstalled,
+            pools_are_listed: self.pools.sync.is_usable(),
             scratch: Scratch { classes: scratch_classes, claims: scratch_claims },
             policy_installed: self.policy.exists && self.binding.exists,
             kubernetes_minor: if let ServerVersion::Minor(minor) = self.server_version { Some(minor) } else { None },

@@ -15,7 +15,7 @@ use tracing::Instrument;
 use super::Operator;
 use super::requests::Requests;
 use crate::decide::backoff::{Backoff, later};
-use crate::decide::machine::{Effect, Event, State};
+use crate::decide::machine::{Effect, Event, Memory};
 use crate::decide::{self, Problem, Reason, Snapshot};
 use crate::sync::lock;
 use crate::telemetry::events::Outbox;
@@ -30,7 +30,7 @@ struct Driver<'a> {
     requests: &'a Requests<'a>,
     outbox: Outbox,
     /// For each resource, its state and the time of its timer.
-    machines: HashMap<String, (Box<State>, Timestamp)>,
+    machines: HashMap<String, (Box<Memory>, Timestamp)>,
     timers: BTreeSet<(Timestamp, String)>,
     awaiting_turn: VecDeque<String>,
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (String, Event)>>,
@@ -79,7 +79,7 @@ impl Driver<'_> {
         let (state, effects) =
             catch_unwind(AssertUnwindSafe(|| decide::step(*state, event, &seen))).unwrap_or_else(|_| {
                 let failed = Effect::Failed(Problem::new(Reason::ApiError, "The operator panicked."));
-                (State::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
+                (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
         self.machines.insert(name.clone(), (state.into(), Timestamp::MAX));
         effects.into_iter().for_each(|effect| self.carry_out(&name, effect, &seen));

@@ -90,7 +90,9 @@ impl Error {
     pub(super) fn about_abort(&self) -> Problem {
         Problem::new(
             Reason::InvalidTemplate,
-            format!("The class cannot go back: the API server refuses the previous spec: {self}"),
+            format!(
+                "The class cannot go back: the API server refuses the last good spec: {self}. A new template still goes ahead."
+            ),
         )
     }
 

@@ -1,13 +1,17 @@
 //! Every decision. Nothing here does I/O or reads a clock.
 //!
-//! Read it in this order:
+//! | Room | Decides |
+//! |---|---|
+//! | [`record`] | Nothing: it is what status stores, as named states |
+//! | [`lifecycle`] | The moves between those states |
+//! | `gate` | What a new template would do, and whether it may |
+//! | [`preflight`] | Whether a change works on a copy of the class, and on one node |
+//! | [`rollout`] | How a change fares on the real nodes, and where the way back leads |
+//! | [`write`] | The one request that takes a class to its spec |
+//! | `status` | What people are told |
+//! | [`machine`] | Which request comes next. The controller and the simulation both drive its [`step`] |
 //!
-//! 1. [`record`]: the named states of a class's lifecycle, as status stores them.
-//! 2. `lifecycle`: the moves between those states.
-//! 3. `baseline`, `proposal` and `gate`: what a new template is compared with, what it would do, and whether it may.
-//! 4. [`machine`]: [`step`], which turns all that into requests. The controller and the simulation both drive it.
-//!
-//! [`forecast`] gives `plan` the gate's answer without the requests.
+//! [`forecast`] gives the commands the gate's answer without the requests.
 
 pub mod backoff;
 mod error;
@@ -15,8 +19,8 @@ mod gate;
 pub mod lifecycle;
 pub mod machine;
 pub mod preflight;
-mod progress;
 pub mod record;
+pub mod rollout;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
@@ -25,13 +29,13 @@ pub mod write;
 
 pub use error::Error;
 pub use gate::dry_run::{DryRuns, Question};
-pub use gate::forecast::{Forecast, as_kept, forecast, forecast_abort};
+pub use gate::forecast::{Forecast, as_kept, forecast};
 pub use gate::reach::Reach;
 pub use gate::validate::validate;
 pub use machine::step;
 pub use snapshot::{Karpenter, Scratch, Snapshot};
 pub use status::notice::Notice;
-pub use status::problem::{Problem, Reason};
+pub use status::problem::{Problem, Problems, Reason, Task};
 pub use write::Write;
 pub use write::target::Target;
 

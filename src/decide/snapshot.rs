@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Error;
+use super::rollout::Facts;
 use crate::api::DesiredNodeClass;
 use crate::checks::{self, Subject};
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
@@ -21,6 +22,8 @@ pub struct Snapshot {
     pub usage: Usage,
     /// Without their CRD there can be no NodeClaims. With it, those that cannot be read are assumed to exist.
     pub claims_installed: bool,
+    /// Otherwise a NodePool that `usage` lacks may still exist.
+    pub pools_are_listed: bool,
     pub scratch: Scratch,
     /// The admission policy behind `protect` and its binding exist.
     pub policy_installed: bool,
@@ -58,6 +61,7 @@ impl Snapshot {
             class: class.map(Arc::new),
             classes_seen_to: 0,
             claims_installed: usage.claims.is_some(),
+            pools_are_listed: true,
             usage,
             scratch: Scratch::default(),
             policy_installed: true,
@@ -85,6 +89,13 @@ impl Snapshot {
 
     pub fn release(&self) -> &'static Release {
         Release::of(self.class(), self.storage_version())
+    }
+
+    /// What a rollout is judged by, if the class is to be taken as it stands.
+    pub fn facts(&self) -> Facts<'_> {
+        let facts =
+            Facts::of(self.class(), &self.usage, self.release(), self.desired.spec.rollout.join_timeout(), self.now);
+        Facts { pools_are_listed: self.pools_are_listed, ..facts }
     }
 
     pub(super) fn may_have_nodes(&self) -> bool {

@@ -4,11 +4,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::condition::{Condition, Conditions};
+use super::requirement::Requirement;
 use super::wire::{self, Reference};
 use super::{Class, HASH, HASH_VERSION};
 use crate::meta::{Meta, Owner};
 use crate::text;
 
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const GPU_MAKER: &str = "karpenter.k8s.aws/instance-gpu-manufacturer";
@@ -16,8 +19,8 @@ pub const ACCELERATORS: &str = "karpenter.k8s.aws/instance-accelerator-count";
 
 /// The labels that are kept: those that choose an AMI, and those that a pre-flight node must match.
 const LABELS: [&str; 8] = [
-    "kubernetes.io/arch",
-    "kubernetes.io/os",
+    ARCH,
+    OS,
     "node.kubernetes.io/windows-build",
     "karpenter.k8s.aws/instance-gpu-count",
     ACCELERATORS,
@@ -78,11 +81,13 @@ impl NodeClaim {
             && self.hash.as_deref().zip(stamp(HASH)).is_some_and(|(launched, now)| launched != now)
     }
 
-    /// Why Karpenter will replace it. Another hash than the class's counts at once: Karpenter may take minutes to
-    /// say so.
+    /// Why Karpenter will replace it. Another hash or AMI than the class's counts at once: Karpenter may take minutes
+    /// to say so.
     pub fn drift_reason(&self, class: Option<&Class>) -> Option<&str> {
         self.pool.as_ref()?;
-        self.drift.as_deref().or(self.has_other_hash(class).then_some("NodeClassDrift"))
+        let has_other_ami = self.image.as_ref().zip(class).is_some_and(|(ami, class)| class.has_dropped(ami));
+        let foreseen = self.has_other_hash(class).then_some("NodeClassDrift").or(has_other_ami.then_some("AMIDrift"));
+        self.drift.as_deref().or(foreseen)
     }
 }
 
@@ -98,6 +103,7 @@ struct Wire {
 #[serde(default, rename_all = "camelCase")]
 struct WireSpec {
     node_class_ref: Reference,
+    requirements: Vec<Requirement>,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +133,12 @@ impl From<Wire> for NodeClaim {
         let obstacle =
             |why: &Condition| Obstacle { reason: why.reason.clone(), message: text::clip(&why.message, 512) };
         let preflight_of = wire::preflight_of(&metadata);
+        // Until its launch it has no such label, and its requirements are all that tell which AMI it is after.
+        if let Some([arch]) =
+            spec.requirements.iter().find(|it| it.key == ARCH && it.operator == "In").map(|it| &*it.values)
+        {
+            metadata.labels.entry(ARCH.into()).or_insert_with(|| arch.clone());
+        }
         let mut label = |key: &'static str| Some((key, metadata.labels.remove(key)?.into()));
         Self {
             labels: LABELS.into_iter().filter_map(&mut label).collect(),

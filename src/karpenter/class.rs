@@ -65,6 +65,11 @@ impl Class {
         self.ready.as_ref().and_then(|ready| ready.observed_generation).is_some_and(|seen| seen < self.generation)
     }
 
+    /// Whether it resolves to other AMIs than this one. Karpenter is certain to replace a node that has it.
+    pub fn has_dropped(&self, ami: &str) -> bool {
+        !self.resolved.amis.is_empty() && self.resolved.amis.iter().all(|resolved| resolved.id != ami)
+    }
+
     /// Karpenter's verdict on this generation, unless it is that the class is ready. Its message is fit to show.
     pub fn not_ready(&self) -> Option<Condition> {
         let ready = self.ready.clone().filter(|ready| !ready.is_true() && !self.is_ahead_of_karpenter())?;

@@ -40,18 +40,39 @@ impl Conditions {
     /// in "AMIsReady=False", and leave out the cause.
     pub(super) fn ready_with_cause(&self) -> Option<Condition> {
         let ready = self.get("Ready")?;
+        // When Karpenter meets an error it leaves the condition as it was for the spec before, most likely True.
+        let is_decided = |it: &Condition| it.observed_generation == ready.observed_generation && it.status != "Unknown";
         let named = |other: &&Condition| ready.message.contains(&format!("{}={}", other.type_, other.status));
-        let failed = self.0.iter().filter(|other| other.type_ != "Ready" && !other.is_true()).filter(named);
-        let cause = failed.min_by_key(|other| (!other.is_false(), other.reason == "DependenciesNotReady"));
-        Some(match cause {
-            Some(cause) => Condition {
-                reason: cause.reason.clone(),
-                message: format!("{}={}: {}", cause.type_, cause.status, cause.message),
-                ..ready.clone()
-            },
-            None => ready.clone(),
-        })
+        let unmet = self.0.iter().filter(|other| other.type_ != "Ready" && !(other.is_true() && is_decided(other)));
+        let is_consequence = |it: &Condition| it.type_ == "ValidationSucceeded";
+        let cause = unmet
+            .filter(named)
+            .min_by_key(|it| (it.reason == "DependenciesNotReady", !is_decided(it), is_consequence(it)));
+        let (reason, message) = match cause {
+            Some(cause) if is_decided(cause) => (&cause.reason, format!("{}=False: {}", cause.type_, cause.message)),
+            Some(cause) => (&ready.reason, format!("{}=Unknown: {}", cause.type_, likely_cause(&cause.type_))),
+            None if ready.status == "Unknown" => {
+                let words = ready.message.trim_end_matches('.');
+                let hint = "If that lasts, Karpenter's log has the cause, such as an alias version that does not exist";
+                (&ready.reason, if words.is_empty() { hint.into() } else { format!("{words}. {hint}") })
+            }
+            None => return Some(ready.clone()),
+        };
+        Some(Condition { reason: reason.clone(), message, ..ready.clone() })
     }
+}
+
+/// Why a condition of a class stays undecided. Karpenter says that only in its log.
+fn likely_cause(type_: &str) -> String {
+    let cause = match type_ {
+        "AMIsReady" => "the alias version does not exist for this version of Kubernetes",
+        "InstanceProfileReady" => "the role does not exist",
+        "ValidationSucceeded" => {
+            "EC2 refuses a trial launch, as with an instanceProfile that does not exist or a volume smaller than its snapshot"
+        }
+        _ => "AWS answers with an error",
+    };
+    format!("if that lasts, most likely {cause}. Karpenter's log has the error")
 }
 
 #[cfg(test)]
@@ -70,5 +91,24 @@ mod tests {
         .unwrap();
         let ready = conditions.ready_with_cause().unwrap();
         assert_eq!((&*ready.reason, &*ready.message), ("AMINotFound", "AMIsReady=False: did not match any AMIs"));
+    }
+
+    #[test]
+    fn a_condition_that_was_left_from_the_spec_before_is_undecided_whatever_it_says() {
+        for (type_, status, words) in [
+            ("AMIsReady", "True", "AMIsReady=Unknown: if that lasts, most likely the alias version does not exist"),
+            ("AMIsReady", "False", "AMIsReady=Unknown: if that lasts, most likely the alias version does not exist"),
+            ("InstanceProfileReady", "True", "the role does not exist"),
+        ] {
+            let message = format!("ValidationSucceeded=True, {type_}={status}");
+            let conditions: Conditions = serde_json::from_value(json!([
+                {"type": "ValidationSucceeded", "status": "True", "observedGeneration": 1},
+                {"type": type_, "status": status, "observedGeneration": 1},
+                {"type": "Ready", "status": "Unknown", "message": message, "observedGeneration": 2},
+            ]))
+            .unwrap();
+            let ready = conditions.ready_with_cause().unwrap();
+            assert!(ready.message.contains(words), "{ready:?}");
+        }
     }
 }

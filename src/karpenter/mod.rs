@@ -6,6 +6,7 @@ pub mod claim;
 mod class;
 mod condition;
 mod crd;
+pub mod drift;
 pub mod health;
 mod impact;
 mod pool;

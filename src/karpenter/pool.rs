@@ -1,10 +1,13 @@
 //! A NodePool, at v1 or v1beta1, cut down to what the operator needs.
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::budget::Budget;
+use super::requirement::Requirement;
 use super::wire::Reference;
-use crate::meta::Meta;
+use crate::meta::{LastWrite, Meta};
+use crate::spec;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -17,6 +20,10 @@ pub struct NodePool {
     /// The kubelet settings from v1beta1 that it carries in an annotation.
     pub old_kubelet: Option<String>,
     pub budgets: Vec<Budget>,
+    pub requirements: Vec<Requirement>,
+    /// A digest of its name and `spec.template`, which is all of it that bears on what a node is like.
+    pub template: String,
+    pub last_write: Option<LastWrite>,
 }
 
 impl NodePool {
@@ -33,10 +40,9 @@ struct Wire {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 struct WireSpec {
-    node_class_ref: Reference,
-    template: Option<Box<Wire>>,
+    template: Value,
     disruption: Disruption,
 }
 
@@ -48,8 +54,12 @@ struct Disruption {
 
 impl From<Wire> for NodePool {
     fn from(Wire { metadata, spec }: Wire) -> Self {
-        let reference = spec.template.map(|template| template.spec.node_class_ref);
+        let part = |pointer| spec.template.pointer(pointer).unwrap_or(&Value::Null);
+        let reference = Reference::deserialize(part("/spec/nodeClassRef")).ok();
         Self {
+            requirements: Vec::deserialize(part("/spec/requirements")).unwrap_or_default(),
+            template: spec::digest(json!([metadata.name, spec.template])),
+            last_write: LastWrite::in_fields(metadata.managed_fields.as_deref()),
             name: metadata.name,
             is_class_mistyped: reference.as_ref().is_some_and(Reference::is_mistyped),
             class: reference.and_then(Reference::class),
@@ -61,8 +71,6 @@ impl From<Wire> for NodePool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -16,7 +16,7 @@ use crate::spec::{self, Difference, Path, duration};
 use crate::text;
 
 pub const HASH: &str = "karpenter.sh/nodepool-hash";
-const HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+pub const HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
 
 /// A NodeClaim with all that its NodePool is compared with, which is more than the operator keeps.
 pub struct Member {

@@ -23,6 +23,10 @@ impl Usage {
         self.claims().filter(|claim| claim.pool.is_some())
     }
 
+    pub fn pool(&self, name: Option<&str>) -> Option<&NodePool> {
+        self.pools.iter().map(Arc::as_ref).find(|pool| Some(&*pool.name) == name)
+    }
+
     pub fn total(&self) -> Option<u32> {
         self.claims.as_ref().map(|claims| claims.len().try_into().unwrap_or(u32::MAX))
     }

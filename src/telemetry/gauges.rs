@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::Status;
 use crate::decide::Snapshot;
+use crate::decide::rollout::FailureKind;
 use crate::karpenter::budget;
 
 pub const GAUGES: [(&str, &str); 17] = [
@@ -14,7 +15,10 @@ pub const GAUGES: [(&str, &str); 17] = [
     ("stalled", "1 if a person must act."),
     ("class_ready", "1 if Karpenter calls the class ready, 0 if it does not. Absent while it says nothing."),
     ("rolled_out", "1 if no NodeClaim is stale, 0 if some are or may be. Absent if that cannot be told."),
-    ("nodes_healthy", "0 if the nodes of the current spec do not join, else 1. Absent if that cannot be told."),
+    (
+        "nodes_healthy",
+        "0 if nodes of the current spec do not join or cannot launch, else 1. Absent if that cannot be told.",
+    ),
     ("differences", "Open differences between the class and its template."),
     ("node_pools", "NodePools that use the class."),
     ("nodes", "NodeClaims that use the class."),
@@ -52,7 +56,10 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
         .collect();
     all.extend(status.condition("Synced").map(|synced| with_reason("sync_state", &synced.reason)));
     all.extend(status.held.as_ref().map(|reason| with_reason("held", reason)));
-    all.extend(seen.class().and_then(|class| class.ready.as_ref()).map(|it| plain("class_ready", it.is_true().into())));
+    // A `Ready` that Karpenter has left from an earlier spec stays True.
+    let has_failed = status.condition("RolledOut").is_some_and(|it| it.reason == FailureKind::ClassNotReady.reason());
+    let is_ready = seen.class().and_then(|class| class.ready.as_ref()).map(|ready| ready.is_true());
+    all.extend(has_failed.then_some(false).or(is_ready).map(|is_ready| plain("class_ready", is_ready.into())));
     all.push(plain("differences", status.differences.iter().map(|_| 1).sum()));
     all.push(plain("node_pools", seen.usage.pools.iter().map(|_| 1).sum()));
     let warnings: BTreeSet<_> = status.warnings.iter().map(|warning| &warning.reason).collect();

@@ -30,7 +30,7 @@ fn ami(version: &str) -> Value {
 }
 
 #[test]
-fn two_reverts_lead_back_past_a_correction_that_failed_too() {
+fn a_revert_is_free_to_the_last_good_spec_and_not_to_one_that_no_node_has_joined_from() {
     let world = World::new(V1_14);
     let _operator = world.operator();
     let first = world.resource("a").keep_with_a_node();
@@ -38,7 +38,7 @@ fn two_reverts_lead_back_past_a_correction_that_failed_too() {
     for size in ["60Gi", "70Gi"] {
         world.resource("a").with(disk(size)).keep();
     }
-    world.resource("a").manual().with(disk("60Gi")).keep();
+    world.resource("a").manual().with(disk("60Gi")).held();
     assert_eq!(world.resource("a").manual().keep()["spec"], first["spec"]);
 }
 
@@ -145,7 +145,7 @@ fn an_edit_by_hand_that_no_node_has_is_no_way_back() {
     command("resume");
     world.restored(&first);
     world.synced("a", "InSync");
-    assert_has(&abort(&world, "a").err, &["no previous spec"]);
+    assert_has(&abort(&world, "a").err, &["no earlier spec"]);
 }
 
 #[test]

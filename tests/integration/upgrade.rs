@@ -30,7 +30,7 @@ fn left_by_release_0_1() -> (World, Vec<Value>) {
 
 #[track_caller]
 fn wait_for_migration(world: &World, name: &str) {
-    until(|| world.dnc(name)["status"]["record"].to_string(), |record| record.starts_with("\"v2:"));
+    until(|| world.dnc(name)["status"]["record"].to_string(), |record| record.starts_with("\"v3:"));
 }
 
 #[test]

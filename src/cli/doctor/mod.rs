@@ -1,6 +1,5 @@
 //! `doctor`: reads the cluster, and hands each object to the findings about it.
 
-mod nodes;
 mod report;
 mod stored;
 mod webhooks;
@@ -8,10 +7,14 @@ mod webhooks;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::report::{NotChecked, Report, render};
+use self::report::{Report, render};
 use super::{Connection, Failure, failure, print, print_json};
+use crate::NAME;
+use crate::api::DesiredNodeClass;
 use crate::cluster::{Cluster, Error, Kind, Resource};
-use crate::karpenter::{self, Class, Crd, NodePool, Release};
+use crate::explain::findings::{self, Examined, Finding, NotChecked};
+use crate::explain::operator::{self, Absence};
+use crate::karpenter::{self, Class, Crd, NodePool};
 
 /// Find what loses fields, stops launches or misleads in EC2NodeClasses and NodePools
 ///
@@ -23,7 +26,7 @@ Examples:
   nodeclass-keeper doctor --fix
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims; for --fix, patch on the first two.
-Without list on mutatingwebhookconfigurations and desirednodeclasses, it says what it could not check.
+Without list on mutatingwebhookconfigurations, desirednodeclasses and leases, it says what it could not check.
 Exit status: 0 if no findings are left, 1 if some are, 2 for an error.")]
 pub struct Options {
     /// Migrate stale managedFields entries in place. No spec is changed
@@ -42,7 +45,7 @@ enum Format {
 
 pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failure> {
     let (cluster, _) = connection.open_with_karpenter().await?;
-    let report = examine(&cluster, options.fix).await.map_err(failure(&cluster))?;
+    let report = examine(&cluster, options.fix, connection.flags()).await.map_err(failure(&cluster))?;
     match options.output {
         Format::Text => print(&render(&report))?,
         Format::Json => print_json(&report)?,
@@ -59,11 +62,12 @@ struct Installed {
 struct Examination<'a> {
     cluster: &'a Cluster,
     fix: bool,
+    cluster_flags: String,
     report: Report,
 }
 
-async fn examine(cluster: &Cluster, fix: bool) -> Result<Report, Error> {
-    let mut examination = Examination { cluster, fix, report: Report::default() };
+async fn examine(cluster: &Cluster, fix: bool, cluster_flags: String) -> Result<Report, Error> {
+    let mut examination = Examination { cluster, fix, cluster_flags, report: Report::default() };
     let classes = examination.classes().await?;
     examination.pools(&classes).await?;
     examination.installed(Kind::NODE_CLAIM).await?;
@@ -89,6 +93,7 @@ impl Examination<'_> {
         }
         let loss = "If there are any, their allow annotations, approval and record of failed nodes were left out";
         let declared = self.optional(self.cluster.all_desired().await, Resource::DESIRED, "DesiredNodeClasses", loss);
+        self.operator(&declared).await;
         let usage = self.cluster.usage().await?;
         let kubernetes_minor = self.cluster.kubernetes_minor().await.ok().flatten();
         if kubernetes_minor.is_none() {
@@ -102,14 +107,26 @@ impl Examination<'_> {
         for class in &classes {
             self.storage(Kind::CLASS, karpenter::KIND, class, &installed).await;
             let desired = declared.iter().find(|desired| desired.name() == class.name);
-            let (release, usage) = (Release::of(Some(class), version), usage(&class.name));
-            let examined = nodes::Examined { class, desired, release, usage: &usage };
-            self.report.findings.extend(examined.findings(kubernetes_minor, Timestamp::now()));
-            self.report.not_checked.extend(examined.not_joined_yet(Timestamp::now()));
+            let (usage, cluster_flags) = (&usage(&class.name), &self.cluster_flags);
+            let examined = Examined { class, desired, storage_version: version, usage, cluster_flags };
+            let (found, open) = examined.findings(kubernetes_minor, Timestamp::now());
+            self.report.findings.extend(found);
+            self.report.not_checked.extend(open);
         }
-        self.report.not_checked.extend(nodes::not_judged(&classes, version));
+        self.report.not_checked.extend(findings::not_judged(&classes, version));
         self.report.node_classes = classes.len();
         Ok(classes)
+    }
+
+    async fn operator(&mut self, declared: &[DesiredNodeClass]) {
+        let leases = if declared.is_empty() { None } else { self.cluster.leases().await.ok() };
+        match operator::absence(declared, leases.as_deref(), Timestamp::now()) {
+            Some(Absence { is_certain: true, message }) => {
+                self.report.findings.push(Finding::new("Lease", NAME, "OperatorNotRunning", message));
+            }
+            Some(Absence { message, .. }) => self.report.not_checked.push(NotChecked { what: "operator", message }),
+            None => {}
+        }
     }
 
     async fn pools(&mut self, classes: &[Class]) -> Result<(), Error> {
@@ -117,10 +134,10 @@ impl Examination<'_> {
         let resource = Kind::NODE_POOL.at(installed.crd.storage_version());
         // A NodePool has all that the findings about storage read of a class.
         for object in &self.cluster.list::<Class>(resource).await? {
-            self.storage(Kind::NODE_POOL, nodes::NODE_POOL, object, &installed).await;
+            self.storage(Kind::NODE_POOL, findings::NODE_POOL, object, &installed).await;
         }
         let pools: Vec<NodePool> = self.cluster.list(resource).await?;
-        self.report.findings.extend(pools.iter().flat_map(|pool| nodes::pool_findings(pool, classes)));
+        self.report.findings.extend(pools.iter().flat_map(|pool| findings::pool_findings(pool, classes)));
         self.report.node_pools = pools.len();
         Ok(())
     }

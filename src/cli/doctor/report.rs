@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::checks::{self, Severity};
+use crate::explain::findings::{Finding, NotChecked};
 use crate::{karpenter, text};
 
 /// Its JSON form is public interface.
@@ -16,37 +16,6 @@ pub struct Report {
     pub node_pools: usize,
     pub findings: Vec<Finding>,
     pub not_checked: Vec<NotChecked>,
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    kind: &'static str,
-    name: String,
-    reason: String,
-    /// Of a check of the spec. Other findings have none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    severity: Option<Severity>,
-    /// What will go wrong, and what to do.
-    pub message: String,
-    pub fixed: bool,
-}
-
-impl Finding {
-    pub fn new(kind: &'static str, name: &str, reason: &str, message: String) -> Self {
-        Self { kind, name: name.into(), reason: reason.into(), severity: None, message, fixed: false }
-    }
-
-    pub fn of_check(class: &str, found: checks::Finding) -> Self {
-        Self { severity: Some(found.severity), ..Self::new(karpenter::KIND, class, found.reason, found.message) }
-    }
-}
-
-/// Something that could hide a finding. With one of these the verdict is never "healthy".
-#[derive(Serialize)]
-pub struct NotChecked {
-    pub what: &'static str,
-    /// Why not, and what to do.
-    pub message: String,
 }
 
 pub fn render(report: &Report) -> String {

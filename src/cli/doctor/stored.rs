@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::report::Finding;
 use crate::cluster::{Cluster, Error, Kind, PatchMode, Resource};
 use crate::decide::Write;
+use crate::explain::findings::Finding;
 use crate::karpenter::{self, Class, Crd};
 use crate::spec::schema::{self, Fault};
 use crate::spec::{self, Path};

@@ -6,7 +6,7 @@
 
 use serde_json::Value;
 
-use super::report::Finding;
+use crate::explain::findings::Finding;
 use crate::{karpenter, spec, text};
 
 const OLD: &str = "v1beta1";

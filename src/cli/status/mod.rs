@@ -1,28 +1,17 @@
 //! `status`: why Karpenter is replacing nodes, and why it is stuck.
 //!
-//! `read` takes a snapshot of the cluster, `explain` turns it into a report, and `render` into text.
+//! `read` takes an inventory of the cluster, [`explain`] turns it into a report, and `render` into text.
 
-mod blockers;
-mod causes;
-mod explain;
-mod objects;
-mod pods;
 mod read;
 mod render;
-mod report;
-mod snapshot;
-mod state;
-#[cfg(test)]
-mod tests;
 mod watch;
-
-use std::fmt::Display;
 
 use jiff::SignedDuration;
 
 use self::read::Reader;
 use self::render::Detail;
 use super::{Connection, Failure, failure, print, print_json};
+use crate::explain::{self, Query};
 use crate::spec::duration;
 
 /// Show why Karpenter is replacing nodes, and what holds it up
@@ -36,7 +25,7 @@ Examples:
   nodeclass-keeper status default --watch --timeout 2h
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims. With list on desirednodeclasses, \
-nodes, pods, poddisruptionbudgets and events it says more.
+leases, nodes, pods, poddisruptionbudgets and events it says more.
 Exit status: 0 if every rollout is done; 1 if nodes do not join, a class is not ready, or a change was aborted or \
 refused; 2 for an error; 3 if a rollout is unfinished.")]
 pub struct Options {
@@ -67,57 +56,20 @@ fn positive_duration(text: &str) -> Result<SignedDuration, &'static str> {
     duration::parse(text).filter(SignedDuration::is_positive).ok_or("write a duration such as 90s, 10m or 1h30m")
 }
 
-/// What was asked for.
-#[derive(Default)]
-struct Request {
-    /// Empty for every class.
-    names: Vec<String>,
-    join_timeout: Option<SignedDuration>,
-    /// `--kubeconfig` and `--context` as they were given. A suggested command without them would go to another
-    /// cluster.
-    cluster_flags: String,
-}
-
-impl Request {
-    fn includes(&self, class: &str) -> bool {
-        self.names.is_empty() || self.names.iter().any(|name| name == class)
-    }
-}
-
 pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failure> {
     let Options { names, output, watch, timeout, join_timeout } = options;
-    let request = Request { names, join_timeout, cluster_flags: cluster_flags(connection) };
+    let query = Query { names, join_timeout, cluster_flags: connection.flags() };
     let (cluster, class_version) = connection.open_with_karpenter().await?;
     let mut reader = Reader::new(&cluster, class_version).await?;
     let report = if watch {
-        watch::watch(&mut reader, &request, output, timeout.map(SignedDuration::unsigned_abs)).await?
+        watch::watch(&mut reader, &query, output, timeout.map(SignedDuration::unsigned_abs)).await?
     } else {
-        explain::report(&reader.read(&request).await.map_err(failure(&cluster))?, &request)?
+        explain::report(&reader.read(&query).await.map_err(failure(&cluster))?, &query)?
     };
-    let detail = if request.names.is_empty() { Detail::Overview } else { Detail::Full };
+    let detail = if query.names.is_empty() { Detail::Overview } else { Detail::Full };
     match output {
         Format::Text => print(&render::render(&report, detail))?,
         Format::Json => print_json(&report)?,
     }
     Ok(report.exit_status())
-}
-
-fn cluster_flags(connection: &Connection) -> String {
-    let kubeconfig = connection.kubeconfig.as_ref().map(|path| path.to_string_lossy());
-    let flags = [("kubeconfig", kubeconfig.as_deref()), ("context", connection.context.as_deref())];
-    let quoted = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag}={}", quoted(value?)))).collect()
-}
-
-/// The first two items, and how many more there are: a line has room for no more.
-fn few(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(2).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
 }

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::Request;
-use super::objects::{Claim, Class, Desired, Node, Pool};
-use super::pods::{DisruptionBudgets, Pod};
-use super::report::NotRead;
-use super::snapshot::{Snapshot, Workloads};
 use crate::cli::{Failure, failure};
 use crate::cluster::{Cluster, Error, Kind, Resource};
-use crate::karpenter::Crd;
+use crate::explain::Query;
+use crate::explain::inventory::{Inventory, Workloads};
+use crate::explain::objects::{Claim, Node, Pool};
+use crate::explain::pods::{DisruptionBudgets, Pod};
+use crate::explain::report::NotRead;
+use crate::karpenter::{Class, Crd};
 use crate::text;
 
 /// How long a watch goes on with the same workloads. Listing every pod is by far its heaviest request.
@@ -43,10 +43,10 @@ impl<'a> Reader<'a> {
         self.cluster
     }
 
-    pub async fn read(&mut self, request: &Request) -> Result<Snapshot, Error> {
+    pub async fn read(&mut self, query: &Query) -> Result<Inventory, Error> {
         // In the order in which a change travels, so that no object is older than the one that has caused its state.
         let mut not_read = Vec::new();
-        let desired = match self.cluster.list::<Desired>(Resource::DESIRED).await {
+        let desired = match self.cluster.all_desired().await {
             Ok(desired) => desired,
             Err(Error::NotFound) => Vec::new(),
             Err(error @ (Error::Denied(_) | Error::Refused(_))) => {
@@ -60,35 +60,38 @@ impl<'a> Reader<'a> {
             self.cluster.list::<Pool>(Kind::NODE_POOL.at(&self.pool_version)),
         )?;
         let claims = self.cluster.list(Kind::NODE_CLAIM.at(&self.claim_version)).await?;
-        let mut snapshot = Snapshot::new(classes, pools, claims, desired, Timestamp::now());
-        (snapshot.cluster, snapshot.class_version) = (self.cluster.url().into(), self.class_version.clone());
-        snapshot.not_read = not_read;
+        let mut inventory = Inventory::new(classes, pools, claims, desired, Timestamp::now());
+        (inventory.cluster, inventory.class_version) = (self.cluster.url().into(), self.class_version.clone());
+        inventory.not_read = not_read;
+        if inventory.desired.keys().any(|name| query.includes(name)) {
+            inventory.leases = self.cluster.leases().await.ok();
+        }
 
-        let is_asked_for = |claim: &Claim| claim.class.as_ref().is_some_and(|class| request.includes(class));
-        if snapshot.claims.iter().any(|claim| claim.drift.is_some() && is_asked_for(claim)) {
+        let is_asked_for = |claim: &Claim| claim.class.as_ref().is_some_and(|class| query.includes(class));
+        if inventory.claims.iter().any(|claim| claim.drift.is_some() && is_asked_for(claim)) {
             let fresh = self.workloads.take().filter(|(read, _)| read.elapsed() < WORKLOADS_LAST);
             let (read, workloads) = match fresh {
                 Some(fresh) => fresh,
                 None => {
-                    let workloads = self.workloads(&snapshot).await;
+                    let workloads = self.workloads(&inventory).await;
                     (Instant::now(), Rc::new(workloads))
                 }
             };
-            snapshot.workloads = Rc::clone(&workloads);
+            inventory.workloads = Rc::clone(&workloads);
             self.workloads = Some((read, workloads));
         }
-        Ok(snapshot)
+        Ok(inventory)
     }
 
-    async fn workloads(&self, snapshot: &Snapshot) -> Workloads {
+    async fn workloads(&self, inventory: &Inventory) -> Workloads {
         let (cluster, mut found) = (self.cluster, Workloads::default());
-        let managed: HashSet<_> = snapshot.claims.iter().filter_map(|claim| claim.node.as_deref()).collect();
+        let managed: HashSet<_> = inventory.claims.iter().filter_map(|claim| claim.node.as_deref()).collect();
         let mut budgets = DisruptionBudgets::default();
         let budgets_and_pods = async {
             let listed =
                 cluster.for_each(Resource::DISRUPTION_BUDGET, Cluster::pages(), |budget| budgets.add(budget)).await;
             let judge = |pod: Pod| {
-                if let Some(block) = managed.get(pod.node()).and_then(|_| pod.block(&budgets, snapshot.now)) {
+                if let Some(block) = managed.get(pod.node()).and_then(|_| pod.block(&budgets, inventory.now)) {
                     found.pod_blocks.entry(pod.node().into()).or_default().insert(block);
                 }
             };

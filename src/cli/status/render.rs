@@ -7,7 +7,8 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 
-use super::report::{Change, ClassReport, Counts, Report, State};
+use crate::explain::few;
+use crate::explain::report::{Change, ClassReport, Counts, Report, State};
 use crate::{karpenter, text};
 
 const BOLD: Style = Style::new().bold();
@@ -38,8 +39,11 @@ pub fn render(report: &Report, detail: Detail) -> String {
         }
     }
     out.push('\n');
+    let yellow = AnsiColor::Yellow.on_default();
+    if let Some(absence) = &report.operator {
+        let _ = writeln!(out, "{yellow}Operator{yellow:#}: {}", text::one_line(&absence.message));
+    }
     for missing in &report.not_read {
-        let yellow = AnsiColor::Yellow.on_default();
         let _ = writeln!(out, "{yellow}Not read{yellow:#}: {}", text::one_line(&missing.message));
     }
     out + &summary(report) + "\n"
@@ -112,6 +116,7 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     };
     let counted = |count: usize, message: &str| format!("{count}: {message}");
     add("Failed", class.failures.iter().map(|group| counted(group.count, &group.message)).collect(), 1);
+    add("Cause", class.failing.iter().map(|it| format!("{}: {}", it.place, it.cause)).collect(), 1);
     add("Drifted", class.causes.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
     let blockers = class.blockers.iter().map(|blocker| {
         let until = blocker.until.map(|time| {
@@ -123,7 +128,9 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Pace", pace(class), 2);
     add("Held", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
     let changes = class.changes.iter().take(detail.at_most(2));
-    add("Changed", changes.map(|one| change(one, now)).collect(), 2);
+    add("Changed", changes.flat_map(|one| change(one, now, detail)).collect(), 4);
+    let rollout = class.rollout.iter().filter(|it| detail == Detail::Full || it.state != "Done");
+    add("Rollout", rollout.map(|it| it.message.clone()).collect(), 1);
     add("Next", class.advice.iter().cloned().collect(), 1);
     add("Remove", removal(class, detail), 2);
     out
@@ -149,14 +156,18 @@ fn removal(class: &ClassReport, detail: Detail) -> Vec<String> {
     vec![format!("{} never initialized, which no revert removes:", text::count(count, "NodeClaim")), command.clone()]
 }
 
-fn change(change: &Change, now: Timestamp) -> String {
+/// When and by whom, and then a line for each value.
+fn change(change: &Change, now: Timestamp, detail: Detail) -> Vec<String> {
     let what = match (change.kind, change.paths.as_slice()) {
         (karpenter::KIND, []) => "the class".into(),
         (kind, []) => format!("{kind} {}", change.name),
-        (_, paths) => super::few(paths),
+        (_, paths) => few(paths),
     };
     let outcome = change.outcome.as_ref().map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
-    format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager)
+    let head =
+        format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager);
+    let values = change.values.iter().take(detail.at_most(1)).map(|value| format!("  {value}"));
+    std::iter::once(head).chain(values).collect()
 }
 
 /// As kubectl writes ages: `45s`, `12m`, `3h20m`, `9d`.
@@ -180,8 +191,51 @@ fn summary(report: &Report) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::explain::pods::PodBlock;
+    use crate::explain::tests::fixture::*;
+
+    fn text(report: &Report, detail: Detail) -> String {
+        anstream::adapter::strip_str(&render(report, detail)).to_string()
+    }
+
+    #[test]
+    fn a_bad_day_fits_one_screen_and_is_the_manuals_example() {
+        let overview = text(&bad_day(), Detail::Overview);
+        assert!(overview.lines().count() <= 40, "{overview}");
+        assert!(include_str!("../../../docs/status.md").contains(&overview), "docs/status.md should show:\n{overview}");
+    }
+
+    #[test]
+    fn the_overview_leaves_out_what_a_name_shows() {
+        let stuck = |cluster: Cluster, n| {
+            let block = PodBlock::Budget { name: format!("shop/db-{n}"), healthy: n, required: n };
+            cluster.claims(1, &[drifted("AMIDrift")]).pod(1, &block)
+        };
+        let report = (1..=9).fold(one(&[], &[]), stuck).claims(41, &booting(DAY)).report();
+        let [overview, full] = [Detail::Overview, Detail::Full].map(|detail| text(&report, detail));
+        assert!(overview.contains("and 6 more: see `status a`") && !overview.contains("kubectl delete"), "{overview}");
+        assert!(full.contains("shop/db-9") && full.contains(" p-00049\n"), "{full}");
+    }
+
+    #[test]
+    fn words_from_the_cluster_cannot_drive_the_terminal() {
+        let report = one(&[changed("\u{1b}[2J\n", DAY)], &[]).report();
+        assert!(render(&report, Detail::Full).contains(r"by \u{1b}[2J\n: "));
+    }
+
+    #[test]
+    fn a_pause_shows_even_where_no_node_is_left_to_replace() {
+        let paused = json!({"metadata": {"annotations": {crate::api::PAUSED: ""}}});
+        let report = one(&[], &[]).claims(1, &[]).desired(&[paused]).report();
+        assert_eq!(report.classes[0].state, State::Done);
+        assert!(text(&report, Detail::Overview).contains("`nodeclass-keeper resume a`"));
+    }
+
     #[test]
     fn spans_are_short_and_never_negative() {
-        assert_eq!([-5, 119, 120, 3660, 200_000].map(super::span), ["0s", "119s", "2m", "1h01m", "2d"]);
+        assert_eq!([-5, 119, 120, 3660, 200_000].map(span), ["0s", "119s", "2m", "1h01m", "2d"]);
     }
 }

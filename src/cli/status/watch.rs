@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::read::Reader;
-use super::report::{ClassReport, Counts, Report, State};
-use super::{Format, Request, render};
+use super::{Format, render};
 use crate::cli::{Failure, diagnose, failure, print};
 use crate::cluster::Error;
+use crate::explain::report::{ClassReport, Counts, Report, State};
+use crate::explain::{self, Query};
 use crate::text;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -23,7 +24,7 @@ const OUTAGE: Duration = Duration::from_secs(120);
 /// Returns the last report.
 pub async fn watch(
     reader: &mut Reader<'_>,
-    request: &Request,
+    query: &Query,
     format: Format,
     timeout: Option<Duration>,
 ) -> Result<Report, Failure> {
@@ -34,12 +35,12 @@ pub async fn watch(
     loop {
         let asked = Instant::now();
         let is_late = || timeout.is_some_and(|timeout| start.elapsed() >= timeout);
-        match reader.read(request).await {
-            Ok(snapshot) => {
-                let report = super::explain::report(&snapshot, request)?;
+        match reader.read(query).await {
+            Ok(inventory) => {
+                let report = explain::report(&inventory, query)?;
                 last_answer = Some(Instant::now());
                 progress.show(&report)?;
-                let generations = snapshot.generations(request);
+                let generations = inventory.generations(query);
                 let unbroken = done_since.take().filter(|(_, earlier)| *earlier == generations);
                 done_since = (report.exit_status() == 0).then(|| unbroken.unwrap_or((asked, generations)));
                 let is_over = match &done_since {

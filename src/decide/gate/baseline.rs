@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::decide::Snapshot;
 use crate::decide::record::mark::Mark;
 use crate::decide::record::revision::Revision;
-use crate::decide::record::{Keeping, Lifecycle, Premise, Record, Stage};
-use crate::decide::{Snapshot, progress};
+use crate::decide::record::{Keeping, Lifecycle, Premise, Record};
+use crate::decide::rollout::{self, Facts, Rollout, Verdict};
 use crate::karpenter::{Class, tag};
 use crate::spec;
 
@@ -18,6 +19,9 @@ pub struct Baseline<'a> {
     /// What was enforced before, by this resource or an earlier one of its name.
     pub past: Option<Mark>,
     pub tag: tag::State,
+    /// The rollout of `spec`, and the verdict on it.
+    pub rollout: Rollout,
+    pub verdict: Verdict,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +35,15 @@ pub enum Source<'a> {
     /// The class has never been kept.
     Foreign(&'a Class),
     Missing,
+}
+
+impl Source<'_> {
+    pub fn facts<'a>(self, seen: &'a Snapshot) -> Facts<'a> {
+        match self {
+            Self::InForce(keeping) => keeping.facts(seen.facts()),
+            _ => seen.facts(),
+        }
+    }
 }
 
 /// What this resource may write to the class, if anything. A revision counts from when it is stored ahead.
@@ -53,11 +66,11 @@ pub fn baseline<'a>(record: &'a Record, seen: &'a Snapshot) -> Baseline<'a> {
     let remembered = record.lifecycle.latest().map(|keeping| Mark::new(&record.keeper, keeping, seen.class()));
     if let Some(keeping) = in_force(record, seen) {
         let (spec, tag) = (Some(keeping.in_force.spec(seen.class())), keeping.in_force.tag.clone());
-        return Baseline { source: Source::InForce(keeping), spec, past: remembered, tag };
+        return Baseline::new(Source::InForce(keeping), spec, remembered, tag, record, seen);
     }
     let Some(class) = seen.class() else {
         let tag = remembered.as_ref().map(|past| past.tag.clone()).unwrap_or_default();
-        return Baseline { source: Source::Missing, spec: None, past: remembered, tag };
+        return Baseline::new(Source::Missing, None, remembered, tag, record, seen);
     };
 
     let carried = Mark::on(class);
@@ -73,28 +86,39 @@ pub fn baseline<'a>(record: &'a Record, seen: &'a Snapshot) -> Baseline<'a> {
         Some(_) => Source::Edited(class),
         None => Source::Foreign(class),
     };
-    Baseline { source, spec: Some(class.spec.clone()), past, tag }
+    Baseline::new(source, Some(class.spec.clone()), past, tag, record, seen)
 }
 
-impl Baseline<'_> {
+impl<'a> Baseline<'a> {
+    fn new(
+        source: Source<'a>,
+        spec: Option<Value>,
+        past: Option<Mark>,
+        tag: tag::State,
+        record: &Record,
+        seen: &Snapshot,
+    ) -> Self {
+        // A mark tells of the moment when its resource went, which may be long ago, so the nodes are asked again.
+        let own = record
+            .lifecycle
+            .latest()
+            .filter(|it| past.as_ref().is_some_and(|past| past.revision == it.in_force.number));
+        let mut rollout =
+            own.map(|it| &it.rollout).or(past.as_ref().map(|it| &it.rollout)).cloned().unwrap_or_default();
+        if let Source::Edited(_) | Source::Missing = source {
+            // Going back to where the change began would undo the edit too.
+            rollout.last_good = None;
+        }
+        let verdict = rollout::judge(&rollout, &record.evidence, source.facts(seen));
+        rollout.follow(&verdict);
+        Self { source, spec, past, tag, rollout, verdict }
+    }
+
     pub fn premise(&self) -> Premise {
         match self.source {
             Source::InForce(_) => Premise::InForce,
             Source::Resumed(class) | Source::Edited(class) | Source::Foreign(class) => premise_of(Some(class)),
             Source::Missing => premise_of(None),
-        }
-    }
-
-    /// The rollout that is under way, and with it the way round the gate. After an edit by hand, going back to where
-    /// it began would undo that edit too. And a mark tells of the moment when its resource went, which may be long ago.
-    pub fn stage(&self, seen: &Snapshot) -> Stage {
-        let stage = self.past.as_ref().map(|past| past.stage.clone()).unwrap_or_default();
-        let Stage::RollingOut { rollout, .. } = &stage else { return stage };
-        let as_marked = || Keeping { stage: stage.clone(), since: Some(rollout.time), ..Keeping::default() };
-        match self.source {
-            Source::Edited(_) | Source::Missing => Stage::Settling(rollout.clone()),
-            Source::Resumed(_) if progress::is_over(&as_marked(), seen) => Stage::Steady,
-            _ => stage,
         }
     }
 

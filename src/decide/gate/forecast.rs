@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use crate::api::{Approval, DesiredNodeClass, Impact, Mode, PreflightCheck, Warning};
 use crate::decide::gate::baseline;
-use crate::decide::gate::{self, Evidence, Review};
+use crate::decide::gate::{self, Context, Review};
 use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::fingerprint;
-use crate::decide::record::{Lifecycle, Purpose, Record};
+use crate::decide::record::{Purpose, Record};
 use crate::decide::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, status};
 use crate::karpenter::{self, Class};
 use crate::spec;
@@ -38,8 +38,8 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
     lifecycle::advance_preflight(&mut record, seen);
     let record = lifecycle::resumed(&record, seen);
     let hash = spec::drift_hash(&spec.template.spec);
-    let evidence = Evidence { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
-    let mut forecast = match gate::review(seen, evidence)? {
+    let context = Context { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
+    let mut forecast = match gate::review(seen, context)? {
         Review::Refused(problem) => return Ok(Forecast { hold: Some(problem), hash, ..Forecast::default() }),
         Review::InForce => {
             let in_force = baseline::in_force(&record, seen);
@@ -49,6 +49,8 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
         }
         Review::Judged { baseline, proposal, hold } => {
             let is_gated = !proposal.is_way_back && proposal.reach.impact() != Impact::None;
+            // Nothing is held for this, so the pull request is the last moment at which to hear of it.
+            let next = lifecycle::accept(&record, &baseline, &proposal, seen).next;
             let target = proposal.target.clone().replacing(baseline.past.as_ref());
             Forecast {
                 purpose: Some(lifecycle::purpose(&baseline, &proposal)),
@@ -60,7 +62,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
                 preflight: if is_gated { preflight::check_for(seen) } else { PreflightCheck::None },
                 hash: proposal.hash,
                 reach: proposal.reach,
-                warnings: Vec::new(),
+                warnings: status::abort_unavailable(&next.rollout, seen).into_iter().collect(),
             }
         }
     };
@@ -73,7 +75,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
         if spec.mode == Mode::Observe {
             forecast.hold = Problem::diverged(&target.differences(seen.class()), seen.class.is_some());
         }
-        forecast.warnings = status::about_spec(seen, &target.spec);
+        forecast.warnings.extend(status::about_spec(seen, &target.spec));
     }
     Ok(forecast)
 }
@@ -95,17 +97,4 @@ pub fn as_kept(desired: &DesiredNodeClass, stored: Value) -> Class {
     let mut class = Class::of(desired.name(), template.metadata.clone(), stored);
     class.metadata.annotations.insert(mark::ANNOTATION.into(), mark.encode());
     class
-}
-
-/// The nodes that `abort` would replace, or why there is no way back.
-pub fn forecast_abort(seen: &Snapshot) -> Result<Reach, &'static str> {
-    match Record::of(&seen.desired).lifecycle {
-        _ if seen.desired.is_paused() => Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first"),
-        Lifecycle::Keeping(keeping) => lifecycle::way_back(&keeping, seen).map(|(_, reach)| reach).ok_or(
-            "no previous spec is recorded: no change has replaced nodes since this resource was created, or it has gone \
-             back already. Change the template in Git instead",
-        ),
-        Lifecycle::Applying(_) => Err("a change is being written just now. Try again"),
-        Lifecycle::Unkept | Lifecycle::Paused(_) => Err("the operator is not keeping the class. Its Synced condition says why"),
-    }
 }

@@ -12,7 +12,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::api::{Adoption, Approval, Impact, PreflightCheck};
 use crate::decide::backoff::later;
 use crate::decide::lifecycle::order::Order;
-use crate::decide::record::{Record, Stage};
+use crate::decide::record::Record;
+use crate::decide::rollout::RolloutState;
 use crate::decide::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
 use crate::karpenter::warnings;
 use crate::spec::{self, Path};
@@ -21,20 +22,20 @@ use baseline::{Baseline, Source};
 use proposal::{Proposal, Stop};
 
 /// The dry run comes before these: it makes the proposal that they judge.
-const STEPS: [fn(&Case) -> Option<Hold>; 7] =
-    [aborted, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
+const STEPS: [fn(&Case) -> Option<Held>; 8] =
+    [cancelled, aborted, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
 
 /// Karpenter stamps a NodeClaim in milliseconds. If that has not ended by now, it is not going to.
 pub const UPGRADE_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// What the gate works from, beside the snapshot.
 #[derive(Clone, Copy)]
-pub struct Evidence<'a> {
+pub struct Context<'a> {
     pub record: &'a Record,
     pub dry_runs: &'a DryRuns,
     /// Since when Karpenter has been seen stamping NodeClaims anew.
     pub upgrading_since: Option<Timestamp>,
-    /// Judge as if every pre-flight had passed. `plan` cannot run one, and must still show what lies beyond.
+    /// Judge as if every pre-flight had passed that has not failed. `plan` cannot run one, and must still show what lies beyond.
     pub assume_preflight: bool,
 }
 
@@ -46,11 +47,11 @@ pub enum Review<'a> {
     Judged {
         baseline: Box<Baseline<'a>>,
         proposal: Box<Proposal>,
-        hold: Option<Hold>,
+        hold: Option<Held>,
     },
 }
 
-pub struct Hold {
+pub struct Held {
     pub problem: Problem,
     /// The pre-flight that must run before it can be lifted.
     pub needs: PreflightCheck,
@@ -58,69 +59,70 @@ pub struct Hold {
 
 struct Case<'a> {
     seen: &'a Snapshot,
-    evidence: Evidence<'a>,
+    context: Context<'a>,
     baseline: &'a Baseline<'a>,
     proposal: &'a Proposal,
 }
 
 /// What becomes of the current template, or the dry run whose answer is needed first.
-pub fn review<'a>(seen: &'a Snapshot, evidence: Evidence<'a>) -> Result<Review<'a>, Box<Question>> {
+pub fn review<'a>(seen: &'a Snapshot, context: Context<'a>) -> Result<Review<'a>, Box<Question>> {
     if seen.class().is_some_and(|class| class.deleted_at.is_some()) {
         let message = "The class is being deleted, and launches no nodes.";
         return Ok(Review::Refused(Problem::new(Reason::ClassTerminating, message)));
     }
-    if baseline::in_force(evidence.record, seen).is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)) {
+    if baseline::in_force(context.record, seen).is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)) {
         return Ok(Review::InForce);
     }
-    let baseline = baseline::baseline(evidence.record, seen);
-    let proposal = match proposal::propose(seen, evidence.record, &baseline, evidence.dry_runs) {
+    let baseline = baseline::baseline(context.record, seen);
+    let proposal = match proposal::propose(seen, context.record, &baseline, context.dry_runs) {
         Ok(proposal) => proposal,
         Err(Stop::Refuse(problem)) => return Ok(Review::Refused(problem)),
         Err(Stop::Ask(question)) => return Err(question),
     };
-    let case = Case { seen, evidence, baseline: &baseline, proposal: &proposal };
-    let hold = if proposal.is_way_back { None } else { STEPS.iter().find_map(|step| step(&case)) };
+    let case = Case { seen, context, baseline: &baseline, proposal: &proposal };
+    let hold = if proposal.is_way_back { cancelled(&case) } else { STEPS.iter().find_map(|step| step(&case)) };
     Ok(Review::Judged { baseline: baseline.into(), proposal: proposal.into(), hold })
 }
 
-fn hold(reason: Reason, message: String) -> Option<Hold> {
-    Some(Hold { problem: Problem::new(reason, message), needs: PreflightCheck::None })
+fn hold(reason: Reason, message: String) -> Option<Held> {
+    Some(Held { problem: Problem::new(reason, message), needs: PreflightCheck::None })
 }
 
 impl Case<'_> {
     fn is_ordered(&self, order: Order) -> bool {
-        order.is_given(&self.seen.desired, self.evidence.record)
+        order.is_given(&self.seen.desired, self.context.record)
     }
 
-    fn template_hash(&self) -> String {
-        spec::drift_hash(&self.seen.desired.spec.template.spec)
-    }
-
-    fn preflight(&self, check: PreflightCheck) -> Option<Hold> {
-        let applies = preflight::check_for(self.seen) >= check && self.proposal.reach.impact() != Impact::None;
-        if !applies || self.evidence.assume_preflight {
+    fn preflight(&self, check: PreflightCheck) -> Option<Held> {
+        let running = self.context.record.preflight.as_deref();
+        // The nodes that a change would replace can scale to zero, and that must not pass for a verdict.
+        let is_needed = self.proposal.reach.impact() != Impact::None || running.is_some_and(|it| it.has_begun(check));
+        let is_assumed = self.context.assume_preflight && !running.is_some_and(|it| it.has_failed());
+        if preflight::check_for(self.seen) < check || !is_needed || is_assumed {
             return None;
         }
-        let problem = preflight::problem(self.evidence.record.preflight.as_deref(), check, self.seen)?;
-        Some(Hold { problem, needs: check })
+        let problem = preflight::problem(running, check, self.seen)?;
+        Some(Held { problem, needs: check })
     }
 }
 
-fn aborted(case: &Case) -> Option<Hold> {
-    let Stage::Aborted { template, waiting, why, .. } = case.baseline.stage(case.seen) else { return None };
-    let declared = case.template_hash();
-    if !(template == declared || waiting.as_ref() == Some(&declared)) || case.is_ordered(Order::LiftAbort(&declared)) {
-        return None;
-    }
-    let message = format!(
-        "The change was aborted, and the class is back on its previous spec. {why} Revert or correct the template, or \
-         run `nodeclass-keeper retry {}`.",
-        case.seen.desired.name()
-    );
-    hold(Reason::Aborted, message)
+fn cancelled(case: &Case) -> Option<Held> {
+    case.context.record.cancelled.as_ref()?;
+    hold_aborted(case, "The change was aborted before it was written, and the class is unchanged.")
 }
 
-fn adoption(case: &Case) -> Option<Hold> {
+fn aborted(case: &Case) -> Option<Held> {
+    let declared = spec::drift_hash(&case.seen.desired.spec.template.spec);
+    let why = case.baseline.rollout.has_aborted(&declared).filter(|_| !case.is_ordered(Order::LiftAbort(&declared)))?;
+    hold_aborted(case, &format!("The change was aborted, and the class is back on its last good spec. {why}"))
+}
+
+fn hold_aborted(case: &Case, what: &str) -> Option<Held> {
+    let name = case.seen.desired.name();
+    hold(Reason::Aborted, format!("{what} Revert or correct the template, or run `nodeclass-keeper retry {name}`."))
+}
+
+fn adoption(case: &Case) -> Option<Held> {
     let (Source::Foreign(class), Adoption::IfUnchanged) = (case.baseline.source, case.seen.desired.spec.adoption)
     else {
         return None;
@@ -135,7 +137,7 @@ fn adoption(case: &Case) -> Option<Hold> {
     hold(Reason::AdoptionBlocked, message).filter(|_| !differences.is_empty())
 }
 
-fn unsafe_template(case: &Case) -> Option<Hold> {
+fn unsafe_template(case: &Case) -> Option<Held> {
     let found = checks::introduced(&case.seen.subject(&case.proposal.target.spec), case.baseline.spec.as_ref());
     let mut reasons: Vec<_> = found.iter().map(|finding| finding.reason).collect();
     reasons.dedup();
@@ -149,14 +151,15 @@ fn unsafe_template(case: &Case) -> Option<Hold> {
     hold(Reason::UnsafeTemplate, message).filter(|_| !found.is_empty())
 }
 
-fn class_preflight(case: &Case) -> Option<Hold> {
+fn class_preflight(case: &Case) -> Option<Held> {
     case.preflight(PreflightCheck::Class)
 }
 
-fn approval(case: &Case) -> Option<Hold> {
+fn approval(case: &Case) -> Option<Held> {
     let (rollout, Proposal { reach, hash, .. }) = (&case.seen.desired.spec.rollout, case.proposal);
     // Whoever lifts an abort asks for the change that was in force to be made again, and for no other.
-    let was_aborted = matches!(case.baseline.stage(case.seen), Stage::Aborted { template, .. } if template == *hash);
+    let was_aborted =
+        matches!(&case.baseline.rollout.state, RolloutState::Aborted { template, .. } if template == hash);
     let is_approved = rollout.approved_hash.trim() == hash
         || case.is_ordered(Order::Approve(hash))
         || (was_aborted && case.is_ordered(Order::LiftAbort(hash)));
@@ -175,16 +178,16 @@ fn approval(case: &Case) -> Option<Hold> {
     hold(Reason::AwaitingApproval, message)
 }
 
-fn node_preflight(case: &Case) -> Option<Hold> {
+fn node_preflight(case: &Case) -> Option<Held> {
     case.preflight(PreflightCheck::Node)
 }
 
 /// After an upgrade to a new hash version, Karpenter stamps every undrifted NodeClaim with the class's hash as it is
 /// then. A change that lands before that is taken for one that the nodes have, and never reaches them.
-fn karpenter_upgrade(case: &Case) -> Option<Hold> {
+fn karpenter_upgrade(case: &Case) -> Option<Held> {
     let Case { seen, .. } = case;
     let is_upgrading = seen.class().is_some_and(|class| warnings::is_upgrading(class, &seen.usage));
-    let gives_up = later(case.evidence.upgrading_since.unwrap_or(seen.now), UPGRADE_PATIENCE);
+    let gives_up = later(case.context.upgrading_since.unwrap_or(seen.now), UPGRADE_PATIENCE);
     let message = "Karpenter is stamping NodeClaims with a new hash version, and would take this change for one that \
                    they have already. It waits until that has ended, for five minutes at most.";
     hold(Reason::KarpenterUpgrading, message.into())
@@ -219,9 +222,9 @@ mod tests {
             let (record, mut dry_runs) = (Record::default(), DryRuns::default());
             let upgrading_since = Some(now - SignedDuration::from_secs(seconds));
             loop {
-                let evidence =
-                    Evidence { record: &record, dry_runs: &dry_runs, upgrading_since, assume_preflight: false };
-                let question = match review(&seen, evidence) {
+                let context =
+                    Context { record: &record, dry_runs: &dry_runs, upgrading_since, assume_preflight: false };
+                let question = match review(&seen, context) {
                     Ok(Review::Judged { hold, .. }) => return hold.map(|hold| hold.problem.reason),
                     Ok(_) => panic!("it was not judged"),
                     Err(question) => question,

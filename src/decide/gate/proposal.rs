@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::{Change, Impact, PathImpact, Spec};
+use crate::api::{Change, ChangedValue, Impact, PathImpact, Spec};
 use crate::decide::gate::baseline::{Baseline, Source};
 use crate::decide::record::mark::Mark;
 use crate::decide::record::revision::Revision;
-use crate::decide::record::{Keeping, Previous, Record, Stage};
-use crate::decide::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, progress, validate};
+use crate::decide::record::{Keeping, Record};
+use crate::decide::status::changed_values;
+use crate::decide::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, validate};
 use crate::karpenter::{self, Prediction};
 use crate::{spec, text};
 
@@ -21,9 +22,10 @@ pub struct Proposal {
     /// From the baseline.
     pub prediction: Prediction,
     pub reach: Reach,
+    values: Vec<ChangedValue>,
     /// The value for `approvedHash`.
     pub hash: String,
-    /// It restores, byte for byte, the spec from before a change that is still rolling out.
+    /// It restores, byte for byte, the last good spec, while the change since is open or something fails.
     pub is_way_back: bool,
 }
 
@@ -45,14 +47,15 @@ pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: 
     }
     validate(spec, seen.class().map(|class| &class.spec)).map_err(Stop::Refuse)?;
 
+    let free_revert = baseline.rollout.free_revert(&baseline.verdict);
     let restored = match baseline.source {
         Source::InForce(keeping) => {
-            reverted_to(keeping, spec).map(|it| (it.revision.restored_after(&keeping.in_force), it.until))
+            reverted_to(keeping, spec).filter(|_| free_revert.is_some()).map(|it| it.restored_after(&keeping.in_force))
         }
         _ => None,
     };
-    let (previous, left_previous) = restored.unzip();
-    let revision = previous.map_or_else(|| resolve(seen, record, baseline, dry_runs), Ok)?;
+    let is_restored = restored.is_some();
+    let revision = restored.map_or_else(|| resolve(seen, record, baseline, dry_runs), Ok)?;
     let revision = Revision { stale_approval: stale_approval(spec), ..revision };
     let target = Target::new(seen.desired.name(), &revision, seen.class());
     let prediction = match &baseline.spec {
@@ -61,25 +64,27 @@ pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: 
     };
     let resolved = record.preflight.as_ref().and_then(|preflight| preflight.resolved());
     let reach = Reach::exact(&prediction, &seen.usage, seen.class().zip(resolved));
-    let stage = baseline.stage(seen);
-    let (is_way_back, reach) = match left_previous.or(stage.left(&revision.fingerprint)) {
-        Some(left) => (true, reach.only_since(left, progress::outgoing_hash(stage.rollout(), &prediction, seen))),
-        None => (false, reach),
-    };
+    let way_back = free_revert.filter(|good| is_restored || good.fingerprint == revision.fingerprint);
+    let reach = reach.without(|claim| way_back.is_some_and(|good| good.spares(claim, &prediction)));
+    let values = baseline.spec.as_ref().map(|old| changed_values(old, &target.spec)).unwrap_or_default();
     let hash = hash_to_approve(seen, baseline, &prediction);
-    Ok(Proposal { revision: revision.into(), target, prediction, reach, hash, is_way_back })
+    Ok(Proposal { revision: revision.into(), target, prediction, reach, values, hash, is_way_back: way_back.is_some() })
 }
 
-/// The revision from before the rollout, if `spec` takes back the commit that began it. That revision is restored as it
-/// was stored: a dry run would give today's additions, and any byte of difference would replace the nodes that a revert
-/// is to spare.
-pub fn reverted_to<'a>(keeping: &'a Keeping, spec: &Spec) -> Option<&'a Previous> {
-    let (Stage::RollingOut { .. }, Some(previous)) = (&keeping.stage, &keeping.previous) else { return None };
-    let (before, now) = (&previous.revision, &keeping.in_force);
+/// The last good revision, if `spec` takes back the commits since. That revision is restored as it was stored: a dry run
+/// would give today's additions, and any byte of difference would replace the nodes that a revert is to spare.
+fn reverted_to<'a>(keeping: &'a Keeping, spec: &Spec) -> Option<&'a Revision> {
+    let (before, now) = (keeping.rollout.last_good.as_ref()?.revision.as_deref()?, &keeping.in_force);
     let taken_back: Vec<_> = before.ignore.iter().filter(|it| !now.ignore.contains(it)).collect();
     let is_as_before = before.template == spec.template && taken_back.iter().all(|it| spec.ignore.contains(it));
     let was_a_change = before.template != now.template || !taken_back.is_empty();
-    (is_as_before && was_a_change).then_some(previous)
+    (is_as_before && was_a_change).then_some(before)
+}
+
+/// Whether the template is such a revert, and needs no gate.
+pub fn is_free_revert(keeping: &Keeping, record: &Record, seen: &Snapshot) -> bool {
+    reverted_to(keeping, &seen.desired.spec).is_some()
+        && keeping.rollout.free_revert(&keeping.judge(&record.evidence, seen.facts())).is_some()
 }
 
 /// The template, with what the server adds to it and the rollout tag that it needs.
@@ -164,6 +169,6 @@ fn hash_to_approve(seen: &Snapshot, baseline: &Baseline, prediction: &Prediction
 impl Proposal {
     /// None if the stored spec stays as it is, or is created with no node.
     pub fn change(&self) -> Option<Change> {
-        self.reach.describe(&self.hash)
+        self.reach.describe(&self.hash, &self.values)
     }
 }

@@ -1,75 +1,153 @@
-//! The move back to the previous spec, while the template stays as it is.
+//! `abort` undoes the newest thing, while the template stays as it is. A change at the gate is cancelled, with no write.
+//! One that was written goes back to the last good spec.
 
 use std::sync::Arc;
 
-use crate::api::OnFailure;
-use crate::decide::lifecycle::order::Order;
-use crate::decide::progress::{self, Progress};
+use super::order::Order;
+use crate::api::{ChangedValue, OnFailure};
+use crate::decide::gate::proposal;
 use crate::decide::record::revision::Revision;
-use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record, Stage};
+use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
+use crate::decide::rollout::{Lag, LastGood, NoWayBack, Rollout, RolloutState};
+use crate::decide::status::changed_values;
 use crate::decide::{Reach, Snapshot};
-use crate::karpenter::{self, NodeClaim};
+use crate::karpenter::{self, NodeClaim, Prediction, Stage, drift};
 use crate::{NAME, spec};
 
-/// The state that follows an abort, if a person has asked for one or `onFailure` calls for it.
-///
-/// An abort leaves nothing to go back to, so the class never alternates between two specs.
+/// Holds the template once a person has cancelled it, until it changes or is retried.
+pub(super) fn follow_cancellation(record: &mut Record, seen: &Snapshot) {
+    if record.cancelled.is_none() && seen.desired.annotation(Order::Cancel("").annotation()).is_none() {
+        return;
+    }
+    let declared = spec::drift_hash(&seen.desired.spec.template.spec);
+    let is_given = |order: Order| order.is_given(&seen.desired, record);
+    let is_cancelled = is_given(Order::Cancel(&declared))
+        || (record.cancelled.as_ref() == Some(&declared) && !is_given(Order::LiftAbort(&declared)));
+    let is_in_force =
+        record.lifecycle.latest().is_some_and(|it| it.in_force.is_for(&seen.desired.spec) && it.is_on(seen.class()));
+    record.cancelled = (is_cancelled && !is_in_force).then_some(declared);
+}
+
+/// The state that follows going back, if a person has asked for that or `onFailure` calls for it.
 pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
     let Lifecycle::Keeping(keeping) = &record.lifecycle else { return None };
-    keeping.previous.as_ref()?;
     let why = if Order::Abort.is_given(&seen.desired, record) {
         "Someone ran `nodeclass-keeper abort`.".into()
+    } else if keeping.rollout.state == RolloutState::Failed && seen.desired.spec.rollout.on_failure == OnFailure::Abort
+    {
+        record.judge(seen.facts()).own_failure()?.sentence()
     } else {
-        failure(keeping, seen).filter(|_| seen.desired.spec.rollout.on_failure == OnFailure::Abort)? + "."
+        return None;
     };
-    let (revision, reach) = way_back(keeping, seen)?;
-    let (old, new) = (keeping.in_force.spec(seen.class()), revision.spec(seen.class()));
-    let rollout = progress::begin(keeping.stage.rollout(), &karpenter::predict(seen.release(), &old, &new), &new, seen);
+    let WayBack { revision, prediction, reach, values, .. } = WayBack::of(keeping, seen).ok()?;
     let [restored, template, declared] = [&revision.template, &keeping.in_force.template, &seen.desired.spec.template]
         .map(|it| spec::drift_hash(&it.spec));
     let waiting = Some(declared).filter(|declared| ![&restored, &template].contains(&declared));
-    let next = Keeping {
-        change: reach.describe(&restored).map(Arc::new),
-        in_force: revision.into(),
-        previous: None,
-        stage: Stage::Aborted { rollout, template, waiting, why },
+    let rollout = Rollout {
+        state: RolloutState::Aborted { template, waiting, why },
         since: Some(seen.now),
-        missed: None,
+        lag: Some(Lag::of(keeping.rollout.lag.as_ref(), &prediction, &revision.spec(seen.class()), seen.facts())),
+        last_good: None,
     };
-    let prior = record.lifecycle.clone();
+    let change = reach.describe(&restored, &values).map(Arc::new);
     Some(Applying {
-        change: next.change.clone(),
-        next,
+        next: Keeping { in_force: revision.into(), rollout, change: change.clone(), missed: None },
+        change,
         purpose: Purpose::Abort,
         starts_rollout: true,
         premise: Premise::InForce,
-        prior,
+        prior: record.lifecycle.clone(),
         manager: NAME.into(),
     })
 }
 
-/// Why the change that is rolling out has broken nodes. A class that is not ready is not its doing if that was so
-/// before, or if most nodes have joined from it: one stubborn pod can keep a rollout open for months, and a passing
-/// fault in AWS must not then send the whole fleet back.
-fn failure(keeping: &Keeping, seen: &Snapshot) -> Option<String> {
-    let Stage::RollingOut { was_ready, .. } = keeping.stage else { return None };
-    let is_its_own =
-        |claim: &&NodeClaim| Some(claim.created) > keeping.since && claim.stage == karpenter::Stage::Initialized;
-    let is_proven = 2 * seen.usage.pooled().filter(is_its_own).count() > seen.usage.pooled().count();
-    match progress::progress(Some(keeping), progress::health(Some(keeping), seen).as_ref(), seen) {
-        Progress::ClassNotReady(_) if !was_ready || is_proven => None,
-        progress => progress.failure().map(|why| why.trim_end_matches('.').into()),
+/// What going back would write, and what that does.
+struct WayBack<'a> {
+    last_good: &'a LastGood,
+    revision: Revision,
+    prediction: Prediction,
+    reach: Reach,
+    values: Vec<ChangedValue>,
+}
+
+impl<'a> WayBack<'a> {
+    fn of(keeping: &'a Keeping, seen: &Snapshot) -> Result<Self, NoWayBack> {
+        let (last_good, revision) = keeping.rollout.way_back(&seen.api_version())?;
+        let mut revision = revision.restored_after(&keeping.in_force);
+        // Only the spec goes back. Among the annotations may be the one that keeps another tool from deleting the class.
+        Arc::make_mut(&mut revision.template).metadata = keeping.in_force.template.metadata.clone();
+        let (old, new) = (keeping.in_force.spec(seen.class()), revision.spec(seen.class()));
+        let prediction = karpenter::predict(seen.release(), &old, &new);
+        let reach = Reach::new(&prediction, &seen.usage).without(|claim| last_good.spares(claim, &prediction));
+        Ok(Self { last_good, revision, reach, values: changed_values(&old, &new), prediction })
     }
 }
 
-/// The revision that an abort would put in force, and the nodes that this would replace.
-pub fn way_back(keeping: &Keeping, seen: &Snapshot) -> Option<(Revision, Reach)> {
-    let previous = keeping.previous.as_ref().filter(|it| it.revision.template.api_version == seen.api_version())?;
-    let mut revision = previous.revision.restored_after(&keeping.in_force);
-    // Only the spec goes back. Among the annotations may be the one that keeps another tool from deleting the class.
-    Arc::make_mut(&mut revision.template).metadata = keeping.in_force.template.metadata.clone();
-    let (old, new) = (keeping.in_force.spec(seen.class()), revision.spec(seen.class()));
-    let prediction = karpenter::predict(seen.release(), &old, &new);
-    let outgoing = progress::outgoing_hash(keeping.stage.rollout(), &prediction, seen);
-    Some((revision, Reach::new(&prediction, &seen.usage).only_since(previous.until, outgoing)))
+/// What `abort` would do now, for the person who is about to confirm it.
+#[derive(Debug)]
+pub enum Undo {
+    Cancel {
+        /// The drift hash of the template.
+        template: String,
+        /// From the spec in force to the template.
+        values: Vec<ChangedValue>,
+        /// The change before it, if a second `abort` would take that back.
+        earlier: Option<RolloutState>,
+    },
+    GoBack {
+        /// From the spec in force to the last good one.
+        values: Vec<ChangedValue>,
+        state: RolloutState,
+        /// The most nodes that Karpenter replaces afterwards, how many of those it cannot, and how many it leaves be.
+        replaced: usize,
+        uninitialized: usize,
+        spared: usize,
+    },
+}
+
+/// Or else why there is nothing that it could do.
+pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
+    let (declared, mut record) = (&seen.desired.spec, Record::of(&seen.desired));
+    if seen.desired.is_paused() {
+        return Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first".into());
+    }
+    super::resume(&mut record, seen);
+    super::advance(&mut record, seen);
+    let template = spec::drift_hash(&declared.template.spec);
+    let keeping = match &record.lifecycle {
+        Lifecycle::Keeping(keeping) => keeping,
+        Lifecycle::Applying(_) => return Err("a change is being written just now. Try again".into()),
+        Lifecycle::Unkept | Lifecycle::Paused(_) => {
+            let held = seen.desired.status.as_ref().filter(|it| it.held.is_some() && record.cancelled.is_none());
+            let values = held.and_then(|status| status.change.as_ref()).map(|change| change.values.clone());
+            let unkept = "the operator is not keeping the class. Its Synced condition says why";
+            return values.map(|values| Undo::Cancel { template, values, earlier: None }).ok_or(unkept.into());
+        }
+    };
+    let way_back = WayBack::of(keeping, seen);
+    let state = keeping.rollout.state.clone();
+    if is_at_gate(&record, keeping, &template, seen) {
+        let values = changed_values(&keeping.in_force.template.spec, &declared.template.spec);
+        return Ok(Undo::Cancel { template, values, earlier: way_back.is_ok().then_some(state) });
+    }
+    let WayBack { last_good, prediction, reach, values, .. } = way_back.map_err(|why| why.to_string())?;
+    let is_spared = |claim: &&NodeClaim| match claim.drift_reason(seen.class()) {
+        Some(reason) => !drift::is_from_pool(reason) && last_good.spares(claim, &prediction),
+        None => reach.claims.iter().flatten().all(|reached| reached.name != claim.name),
+    };
+    let (spared, replaced): (Vec<_>, Vec<_>) =
+        seen.usage.claims().filter(|it| it.deleted_at.is_none()).partition(is_spared);
+    let uninitialized = replaced.iter().filter(|claim| claim.stage != Stage::Initialized).count();
+    Ok(Undo::GoBack { values, state, replaced: replaced.len(), uninitialized, spared: spared.len() })
+}
+
+/// Whether the template asks for a change that has been neither written nor aborted. A revert that will not be held is
+/// no such change: it leads where an abort does.
+fn is_at_gate(record: &Record, keeping: &Keeping, declared: &str, seen: &Snapshot) -> bool {
+    let is_retried = Order::LiftAbort(declared).is_given(&seen.desired, record);
+    let is_aborted = keeping.rollout.has_aborted(declared).is_some() && !is_retried;
+    !keeping.in_force.is_for(&seen.desired.spec)
+        && !is_aborted
+        && record.cancelled.is_none()
+        && !proposal::is_free_revert(keeping, record, seen)
 }

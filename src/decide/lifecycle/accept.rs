@@ -7,42 +7,31 @@ use jiff::Timestamp;
 use crate::api::{Change, Impact};
 use crate::decide::gate::baseline::{Baseline, Source};
 use crate::decide::gate::proposal::Proposal;
-use crate::decide::record::revision::Revision;
-use crate::decide::record::{Applying, Keeping, Lifecycle, Missed, Origin, Previous, Purpose, Record, Stage};
+use crate::decide::record::{Applying, Keeping, Lifecycle, Missed, Purpose, Record};
+use crate::decide::rollout::{Lag, LastGood, Rollout, RolloutState};
 use crate::decide::status::UNKNOWN_MANAGER;
-use crate::decide::{MAX_LISTED, Snapshot, progress};
-use crate::karpenter::{self, Class};
+use crate::decide::{MAX_LISTED, Snapshot};
+use crate::karpenter::{self, Prediction, Stage, drift};
 
 /// The state that follows once `proposal` has passed the gate.
 pub fn accept(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Snapshot) -> Applying {
     let preflight = record.preflight.as_ref().map(|preflight| preflight.status(seen));
     let change = proposal.change().map(|change| Arc::new(Change { preflight, ..change }));
     let so_far = carried_over(record, baseline, seen);
-    let mut next = Keeping {
-        in_force: proposal.revision.clone(),
-        change: change.clone().or(so_far.change.clone()),
-        ..so_far.clone()
-    };
+    let mut next = Keeping { in_force: proposal.revision.clone(), change: change.clone().or(so_far.change), ..so_far };
 
     // Not by the nodes that it replaces: a change that spares every running node can still break the next one.
-    let starts_rollout = proposal.prediction.impact() != Impact::None;
+    let Prediction { missed: missed_paths, .. } = &proposal.prediction;
+    let starts_rollout =
+        proposal.prediction.impact() != Impact::None || !missed_paths.is_empty() || proposal.is_way_back;
     if starts_rollout {
-        let rollout = progress::begin(so_far.stage.rollout(), &proposal.prediction, &proposal.target.spec, seen);
-        let WaysBack { previous, from } = match proposal.is_way_back {
-            true => rest_of_the_way(&so_far, &proposal.revision),
-            false => ways_back(record, replaced(record, baseline, proposal, seen), &so_far, seen),
-        };
-        let was_ready = seen.class().and_then(Class::not_ready).is_none_or(|ready| !ready.is_false());
-        next.stage =
-            if from.is_empty() { Stage::Settling(rollout) } else { Stage::RollingOut { rollout, from, was_ready } };
-        next.previous = previous;
-        next.since = Some(seen.now);
-    } else if let Stage::Aborted { rollout, .. } = so_far.stage {
-        next.stage = Stage::Settling(rollout);
+        next.rollout = rollout(record, baseline, proposal, seen);
+    } else {
+        next.rollout.end_abort();
     }
     if proposal.prediction.impact() == Impact::Replace {
         next.missed = None;
-    } else if let Some(missed) = missed(&proposal.prediction.missed, seen.now) {
+    } else if let Some(missed) = missed(missed_paths, seen.now) {
         next.missed = Some(missed);
     }
 
@@ -67,71 +56,60 @@ pub fn purpose(baseline: &Baseline, proposal: &Proposal) -> Purpose {
     }
 }
 
-/// The spec that the change takes nodes away from. An edit by hand that no node has been launched from is not that:
-/// going back to it would replace them all.
-fn replaced(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Snapshot) -> Option<Arc<Revision>> {
-    let mut nodes = seen.usage.pooled().peekable();
-    let has_no_node = nodes.peek().is_some() && nodes.all(|claim| claim.has_other_hash(seen.class()));
-    match baseline.source {
-        Source::Edited(_) | Source::Foreign(_) if has_no_node => {
-            let before_the_edit = record.lifecycle.latest().map(|keeping| keeping.in_force.clone());
-            before_the_edit.filter(|revision| revision.fingerprint != proposal.revision.fingerprint)
+fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Snapshot) -> Rollout {
+    let last_good = last_good(record, baseline, seen);
+    let goes_back = proposal.is_way_back
+        || last_good.as_ref().is_some_and(|good| good.fingerprint == proposal.revision.fingerprint);
+    Rollout {
+        state: if goes_back { RolloutState::GoingBack } else { RolloutState::Unproven },
+        since: Some(seen.now),
+        lag: Some(Lag::of(baseline.rollout.lag.as_ref(), &proposal.prediction, &proposal.target.spec, seen.facts())),
+        last_good: last_good.filter(|_| !goes_back),
+    }
+}
+
+/// The spec that the class is leaving, if that is a good one, or else the last good one before it.
+fn last_good(record: &Record, baseline: &Baseline, seen: &Snapshot) -> Option<LastGood> {
+    let Baseline { source, rollout, verdict, .. } = baseline;
+    let (is_good, before) = match source {
+        Source::InForce(_) => (rollout.is_good(), rollout.last_good.clone()),
+        // What came before went with an earlier resource. The class as found is then the first spec that this one keeps.
+        Source::Resumed(_) => {
+            let will_do = rollout.state != RolloutState::Failed && rollout.way_back(&seen.api_version()).is_err();
+            (rollout.is_good() || (will_do && most_nodes_fit(seen)), rollout.last_good.clone())
         }
-        _ => baseline.revision(seen),
-    }
+        // Going back to an edit by hand that few nodes have would replace the rest.
+        Source::Edited(_) | Source::Foreign(_) | Source::Missing => {
+            let before_the_edit =
+                record.lifecycle.latest().and_then(|Keeping { in_force, rollout, .. }| match rollout.is_good() {
+                    true => Some(LastGood::left_at(seen.now, in_force.fingerprint.clone(), Some(in_force.clone()))),
+                    false => rollout.last_good.clone(),
+                });
+            (most_nodes_fit(seen), before_the_edit)
+        }
+    };
+    let leaving = baseline.revision(seen).filter(|_| is_good);
+    leaving.map(|revision| LastGood::leaving(revision, rollout, verdict, source.facts(seen))).or(before)
 }
 
-#[derive(Default)]
-struct WaysBack {
-    /// For an abort.
-    previous: Option<Previous>,
-    /// For a revert.
-    from: Vec<Origin>,
-}
-
-/// As a rule, both ways back from a change lead to the spec that it replaces. But where that is still rolling out
-/// itself and no node has joined from it, the fleet is on the one before. A correction that fails too must go back
-/// there, and never to what it corrects.
-fn ways_back(record: &Record, replaced: Option<Arc<Revision>>, so_far: &Keeping, seen: &Snapshot) -> WaysBack {
-    let origin = |revision: &Arc<Revision>| Origin { fingerprint: revision.fingerprint.clone(), until: seen.now };
-    let mut from = Vec::from_iter(replaced.iter().map(origin));
-    let replaced = replaced.map(|revision| Previous { revision, until: seen.now });
-    let Stage::RollingOut { from: earlier, .. } = &so_far.stage else { return WaysBack { previous: replaced, from } };
-    let health = progress::health(Some(so_far), seen);
-    let is_failing = progress::progress(Some(so_far), health.as_ref(), seen).failure().is_some();
-    let has_landed = !matches!(&record.lifecycle, Lifecycle::Applying(applying) if applying.starts_rollout);
-    if has_landed && !is_failing && health.is_none_or(|health| health.nodes.last_joined.is_some()) {
-        return WaysBack { previous: replaced, from };
-    }
-    from.extend(earlier.last().cloned());
-    WaysBack { previous: so_far.previous.clone().or(replaced.filter(|_| !is_failing)), from }
-}
-
-/// A revert as a rule ends the way back. But that of a correction only brings back the change that it corrected, and
-/// the way from there to the fleet's own spec must stay open for the next revert, or an abort.
-fn rest_of_the_way(so_far: &Keeping, restored: &Revision) -> WaysBack {
-    let Stage::RollingOut { from, .. } = &so_far.stage else { return WaysBack::default() };
-    match from.as_slice() {
-        [corrected, fleet] if corrected.fingerprint == restored.fingerprint => WaysBack {
-            previous: so_far.previous.clone().filter(|it| it.revision.fingerprint != restored.fingerprint),
-            from: vec![fleet.clone()],
-        },
-        _ => WaysBack::default(),
-    }
+/// Whether Karpenter would leave most nodes be if the class stayed as it is, or there are none.
+fn most_nodes_fit(seen: &Snapshot) -> bool {
+    let joined = seen.usage.pooled().filter(|claim| claim.stage == Stage::Initialized);
+    let fitting = joined.clone().filter(|claim| claim.drift_reason(seen.class()).is_none_or(drift::is_from_pool));
+    2 * fitting.count() > joined.count() || seen.usage.total() == Some(0)
 }
 
 /// What still holds of the past once the baseline is taken as given.
 fn carried_over(record: &Record, baseline: &Baseline, seen: &Snapshot) -> Keeping {
     if let Source::InForce(keeping) = baseline.source {
-        return keeping.clone();
+        return Keeping { rollout: baseline.rollout.clone(), ..keeping.clone() };
     }
-    let (stage, before) = (baseline.stage(seen), record.lifecycle.latest().cloned().unwrap_or_default());
-    let since = stage.rollout().map(|rollout| rollout.time).or(before.since);
+    let before = record.lifecycle.latest().cloned().unwrap_or_default();
     // An edit made by hand during a pause moves no rollout tag.
     let by_hand = record.lifecycle.latest().zip(seen.class()).and_then(|(before, class)| {
         missed(&karpenter::predict(seen.release(), &before.in_force.spec(Some(class)), &class.spec).missed, seen.now)
     });
-    Keeping { previous: None, stage, since, missed: by_hand.or(before.missed.clone()), ..before }
+    Keeping { rollout: baseline.rollout.clone(), missed: by_hand.or(before.missed.clone()), ..before }
 }
 
 fn missed(paths: &[String], time: Timestamp) -> Option<Missed> {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-pub use abort::{abort, way_back};
+pub use abort::{Undo, abort, undo};
 pub use accept::{accept, purpose};
 
 use crate::api::{Change, Impact, Outcome, PastChange, PreflightCheck, Spec};
@@ -22,9 +22,10 @@ use crate::decide::gate::proposal;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::preflight::Preflight;
 use crate::decide::record::mark::Mark;
-use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record, Stage, v1};
+use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record, v1};
+use crate::decide::rollout::RolloutState;
 use crate::decide::status::whole_seconds;
-use crate::decide::{Notice, Snapshot, progress};
+use crate::decide::{Notice, Snapshot};
 use crate::karpenter::Class;
 use crate::spec;
 
@@ -47,20 +48,19 @@ pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
         Lifecycle::Keeping(keeping) if is_paused || is_disputed(&keeping, seen) => Lifecycle::Paused(keeping),
         other => other,
     };
+    let is_reverting = record.lifecycle.latest().is_some_and(|keeping| proposal::is_free_revert(keeping, record, seen));
     match &mut record.lifecycle {
         Lifecycle::Unkept => {}
         Lifecycle::Applying(applying) if applying.purpose == Purpose::Revert => {}
-        Lifecycle::Applying(applying) => follow_ignored(&mut applying.next, seen),
+        Lifecycle::Applying(applying) => follow_ignored(&mut applying.next, is_reverting, seen),
         Lifecycle::Keeping(keeping) => {
             share_template(keeping, seen);
-            follow_ignored(keeping, seen);
-            follow_rollout(keeping, &mut record.history, seen);
+            follow_ignored(keeping, is_reverting, seen);
         }
-        Lifecycle::Paused(keeping) => {
-            remember_ignored(keeping, seen);
-            follow_rollout(keeping, &mut record.history, seen);
-        }
+        Lifecycle::Paused(keeping) => remember_ignored(keeping, seen),
     }
+    abort::follow_cancellation(record, seen);
+    follow_rollout(record, seen);
     news
 }
 
@@ -72,7 +72,7 @@ pub fn begin_preflight(record: &mut Record, check: PreflightCheck, seen: &Snapsh
 
 /// Moves the pre-flight on, or ends it if it is for a change that is no longer wanted.
 pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
-    let running = record.preflight.take();
+    let running = record.preflight.take().filter(|_| record.cancelled.is_none());
     let Some(mut preflight) = running.filter(|it| it.is_for(&preflight_subject(record, seen), seen)) else { return };
     if preflight.failed_attempt().is_some_and(|id| Order::Rerun(&id).is_given(&seen.desired, record)) {
         preflight.again();
@@ -94,7 +94,7 @@ fn preflight_subject(record: &Record, seen: &Snapshot) -> String {
 
 /// Whether the pause is over, and has left the class as it was.
 pub fn may_resume(record: &Record, seen: &Snapshot) -> bool {
-    !seen.desired.is_paused() && matches!(&record.lifecycle, Lifecycle::Paused(keeping) if is_as_left(keeping, seen))
+    !seen.desired.is_paused() && matches!(&record.lifecycle, Lifecycle::Paused(keeping) if keeping.is_on(seen.class()))
 }
 
 /// Ends a pause that is over. The class must have been read after the resource: a watch that lags may hide an edit,
@@ -108,7 +108,7 @@ pub fn resume(record: &mut Record, seen: &Snapshot) {
 /// The record as it would be if the pause ended now.
 pub fn resumed(record: &Record, seen: &Snapshot) -> Record {
     match &record.lifecycle {
-        Lifecycle::Paused(keeping) if is_as_left(keeping, seen) => {
+        Lifecycle::Paused(keeping) if keeping.is_on(seen.class()) => {
             Record { lifecycle: Lifecycle::Keeping(keeping.clone()), ..record.clone() }
         }
         _ => record.clone(),
@@ -136,11 +136,7 @@ fn is_disputed(keeping: &Keeping, seen: &Snapshot) -> bool {
     let ours = Mark::new(seen.desired.uid(), keeping, Some(class));
     let agrees = Mark::on(class)
         .is_some_and(|it| (it.revision, it.template, it.tag) == (ours.revision, ours.template, ours.tag));
-    !agrees && !is_as_left(keeping, seen)
-}
-
-fn is_as_left(keeping: &Keeping, seen: &Snapshot) -> bool {
-    seen.class().is_some_and(|class| keeping.in_force.spec(Some(class)) == class.spec)
+    !agrees && !keeping.is_on(Some(class))
 }
 
 /// Nearly always the template in force is the declared one, and a second copy would be a fifth of all memory.
@@ -151,7 +147,7 @@ fn share_template(keeping: &mut Keeping, seen: &Snapshot) {
     }
 }
 
-fn follow_ignored(keeping: &mut Keeping, seen: &Snapshot) {
+fn follow_ignored(keeping: &mut Keeping, is_reverting: bool, seen: &Snapshot) {
     let declared = &seen.desired.spec;
     let is_new = |text: &&String| !keeping.in_force.ignore.contains(text);
     let is_usable = |text: &&String| {
@@ -159,7 +155,7 @@ fn follow_ignored(keeping: &mut Keeping, seen: &Snapshot) {
     };
     let added: Vec<_> = declared.ignore.iter().filter(is_new).filter(is_usable).cloned().collect();
     // A revert must first put back what its commit overwrote there, or the new pointer would freeze that value.
-    if !added.is_empty() && proposal::reverted_to(keeping, declared).is_none() {
+    if !added.is_empty() && !is_reverting {
         keeping.in_force = keeping.in_force.also_ignoring(&added).into();
     }
     remember_ignored(keeping, seen);
@@ -172,17 +168,24 @@ fn remember_ignored(keeping: &mut Keeping, seen: &Snapshot) {
     }
 }
 
-fn follow_rollout(keeping: &mut Keeping, history: &mut [PastChange], seen: &Snapshot) {
-    if let Stage::Aborted { rollout, .. } = &keeping.stage
+/// Remembers what the nodes show now, and the state that this has brought the rollout to.
+fn follow_rollout(record: &mut Record, seen: &Snapshot) {
+    if !seen.is_complete {
+        return;
+    }
+    if let Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) = &mut record.lifecycle
         && keeping.in_force.is_for(&seen.desired.spec)
     {
-        keeping.stage = Stage::Settling(rollout.clone());
+        keeping.rollout.end_abort();
     }
-    let is_rolling = matches!(keeping.stage, Stage::RollingOut { .. } | Stage::Settling(_));
-    if is_rolling && seen.is_complete && progress::is_over(keeping, seen) {
-        keeping.stage = Stage::Steady;
-        conclude(history, Outcome::RolledOut);
+    let verdict = record.judge(seen.facts());
+    if let Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) = &mut record.lifecycle {
+        keeping.rollout.follow(&verdict);
+        if verdict.state == RolloutState::Done {
+            conclude(&mut record.history, Outcome::RolledOut);
+        }
     }
+    record.evidence = verdict.evidence;
 }
 
 /// Ends the entries that are still rolling out.
@@ -195,10 +198,10 @@ fn conclude(history: &mut [PastChange], outcome: Outcome) {
 pub fn written_at(record: &mut Record, now: Timestamp) {
     if let Lifecycle::Applying(applying) = &mut record.lifecycle
         && applying.starts_rollout
-        && let Some(rollout) = applying.next.stage.rollout_mut().filter(|it| now.duration_since(it.time) > LATE)
+        && let Some(lag) = applying.next.rollout.lag.as_mut().filter(|lag| now.duration_since(lag.time) > LATE)
     {
-        rollout.time = now;
-        applying.next.since = Some(now);
+        lag.time = now;
+        applying.next.rollout.since = Some(now);
     }
 }
 
@@ -209,7 +212,7 @@ pub fn land(record: &mut Record, now: Timestamp) -> Option<Notice> {
     let history = &mut record.history;
     match (purpose, &change) {
         (Purpose::Abort, _) => {
-            let began = prior.latest().and_then(|aborted| aborted.since).map(whole_seconds);
+            let began = prior.latest().and_then(|aborted| aborted.rollout.since).map(whole_seconds);
             let is_it = |past: &&mut PastChange| {
                 past.outcome == Outcome::RollingOut
                     || (past.impact != Impact::None && Some(&past.time) >= began.as_ref())
@@ -239,6 +242,7 @@ fn entry(change: &Change, manager: String, outcome: Outcome, now: Timestamp) -> 
         manager,
         impact: change.impact,
         paths: change.paths.iter().take(PATHS_IN_HISTORY).cloned().collect(),
+        values: change.values.iter().take(PATHS_IN_HISTORY).cloned().collect(),
         outcome,
     }
 }

@@ -14,6 +14,8 @@ use crate::spec;
 pub enum Order<'a> {
     /// Let the change with this hash through.
     Approve(&'a str),
+    /// Hold the template with this drift hash at the gate.
+    Cancel(&'a str),
     /// Go back from the revision in force.
     Abort,
     /// Let the aborted template with this drift hash go to the gate again.
@@ -26,16 +28,28 @@ impl Order<'_> {
     pub fn annotation(self) -> &'static str {
         match self {
             Self::Approve(_) => "nodeclass-keeper.dev/approve",
+            Self::Cancel(_) => "nodeclass-keeper.dev/cancel",
             Self::Abort => "nodeclass-keeper.dev/abort",
             Self::LiftAbort(_) => "nodeclass-keeper.dev/retry",
             Self::Rerun(_) => "nodeclass-keeper.dev/retry-preflight",
         }
     }
 
+    /// The annotation that must go when this one is set. Both would hold, with nothing to tell which came last.
+    pub fn overrides(self) -> Option<&'static str> {
+        match self {
+            Self::Cancel(template) => Some(Self::LiftAbort(template).annotation()),
+            Self::LiftAbort(template) => Some(Self::Cancel(template).annotation()),
+            Self::Approve(_) | Self::Abort | Self::Rerun(_) => None,
+        }
+    }
+
     pub fn token(self, desired: &DesiredNodeClass, record: &Record) -> String {
         let (subject, generation) = match self {
             // A change that is withdrawn and pushed again is asked for anew, though no revision has landed between.
-            Self::Approve(subject) | Self::LiftAbort(subject) => (subject, desired.metadata.generation),
+            Self::Approve(subject) | Self::Cancel(subject) | Self::LiftAbort(subject) => {
+                (subject, desired.metadata.generation)
+            }
             Self::Rerun(attempt) => (attempt, None),
             Self::Abort => ("revision", None),
         };

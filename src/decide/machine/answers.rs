@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::request::version_of;
-use super::{Answer, Call, ClassWrite, Effect, Request, Setback, Step};
+use super::{Answer, Call, ClassWrite, Effect, Request, Step};
 use crate::api::Reassertion;
 use crate::decide::backoff::{Backoff, later};
 use crate::decide::record::{Lifecycle, Purpose};
 use crate::decide::status::{self, Findings, UNKNOWN_MANAGER};
-use crate::decide::{Error, MAX_LISTED, Notice, Problem, Reason, lifecycle};
+use crate::decide::{Error, MAX_LISTED, Notice, Problem, Reason, Task, lifecycle};
 use crate::karpenter::Class;
 use crate::spec::Difference;
 use crate::text;
@@ -60,14 +60,14 @@ impl Step<'_> {
                 let mut findings = Findings::default();
                 if self.release(&mut findings, Some(&usage)).is_continue() {
                     let why = findings.deletion_blocked.unwrap_or_default();
-                    self.state.attempts.blocked = Some(Problem::new(Reason::ApiError, why));
+                    self.state.attempts.failed.insert(Task::Deletion, Problem::new(Reason::ApiError, why));
                 }
             }
-            (Request::WriteAhead { status, lifecycle }, _) => {
-                self.state.record.lifecycle = *lifecycle;
+            (Request::WriteAhead { status, applying }, _) => {
+                self.state.record.lifecycle = Lifecycle::Applying(applying);
                 self.state.reporting.stored(&status);
                 self.state.confirmed_for = Some(version_of(class));
-                self.state.attempts.setback = None;
+                self.state.attempts.forget_class();
                 self.state.attempts.dry_runs = Default::default();
             }
             (Request::WriteClass(write), Answer::Class(Some(stored))) => self.class_written(*write, class, &stored),
@@ -110,14 +110,20 @@ impl Step<'_> {
             {
                 let problem =
                     if applying.purpose == Purpose::Abort { error.about_abort() } else { error.about_template() };
+                attempts.failed.insert(applying.task(), problem.clone());
                 *lifecycle = applying.prior.clone();
-                attempts.blocked.insert(problem).clone()
+                problem
             }
-            _ if is_about_resource => attempts.blocked.insert(error.passing()).clone(),
+            (request, ..) if is_about_resource => {
+                let task =
+                    if let Request::WriteAhead { applying, .. } = request { applying.task() } else { Task::Deletion };
+                attempts.failed.insert(task, error.passing());
+                error.passing()
+            }
             (request, ..) => {
                 let problem =
                     if matches!(request, Request::WriteClass(_)) { error.about_repair() } else { error.passing() };
-                attempts.setback = Some(Setback { class_version: version_of(class), problem: Some(problem.clone()) });
+                attempts.class_failed(version_of(class), Some(problem.clone()));
                 problem
             }
         };
@@ -132,18 +138,19 @@ impl Step<'_> {
             lifecycle::written_at(&mut state.record, self.seen.now);
             self.effects.extend(lifecycle::land(&mut state.record, self.seen.now).map(Effect::Announce));
         }
-        let set_back = |problem| Some(Setback { class_version: stored.resource_version.clone(), problem });
         match (target.check(stored), &mut state.record.lifecycle) {
             (Ok(additions), Lifecycle::Keeping(keeping))
                 if keeping.in_force.number == revision && keeping.in_force.additions != additions =>
             {
                 Arc::make_mut(&mut keeping.in_force).additions = additions;
             }
-            (Ok(_), _) if version_of(before) == stored.resource_version => state.attempts.setback = set_back(None),
+            (Ok(_), _) if version_of(before) == stored.resource_version => {
+                state.attempts.class_failed(stored.resource_version.clone(), None)
+            }
             (Ok(_), _) => {}
             (Err(problem), _) => {
                 self.effects.push(Effect::Failed(problem.clone()));
-                state.attempts.setback = set_back(Some(problem));
+                state.attempts.class_failed(stored.resource_version.clone(), Some(problem));
             }
         }
         // Nothing came between what was confirmed and this write, so the same holds of its result.

@@ -6,13 +6,13 @@ use super::request::version_of;
 use super::{ClassWrite, Request, Step};
 use crate::api::PreflightCheck;
 use crate::decide::gate::baseline;
-use crate::decide::gate::{self, Evidence, Review};
+use crate::decide::gate::{self, Context, Review};
 use crate::decide::lifecycle::deletion::{self, Disposal};
 use crate::decide::record::mark::Mark;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
 use crate::decide::status::{self, Findings};
 use crate::decide::write::target;
-use crate::decide::{Karpenter, Problem, Reason, Target, Write, backoff, lifecycle};
+use crate::decide::{Karpenter, Problem, Reason, Target, Task, Write, backoff, lifecycle};
 use crate::karpenter::{Usage, warnings};
 use crate::spec::Difference;
 
@@ -40,29 +40,26 @@ impl Step<'_> {
     fn work(&mut self, findings: &mut Findings) -> Flow {
         match &self.seen.karpenter {
             Karpenter::Unknown => return Break(()),
-            Karpenter::Unreachable(error) => findings.trouble = Some(error.passing()),
+            Karpenter::Unreachable(error) => findings.note(Task::Class, Some(error.passing())),
             Karpenter::Missing => {
                 let message = "The CRD ec2nodeclasses.karpenter.k8s.aws is not installed. Install Karpenter; nothing else is needed.";
-                findings.hold = Some(Problem::new(Reason::KarpenterMissing, message));
+                findings.note(Task::Template, Some(Problem::new(Reason::KarpenterMissing, message)));
                 self.release(findings, None)?;
             }
             Karpenter::Installed(_) => {
                 self.advance();
                 self.resume()?;
                 self.release(findings, None)?;
-                self.abort()?;
+                // A template that passes the gate is newer than any reason to go back.
                 self.review(findings)?;
+                self.abort(findings)?;
                 self.write_class(findings)?;
-                self.keep_finalizer()?;
-                // An abort or a finalizer that fails has no hold to show it.
-                let is_shown =
-                    |problem: &Problem| findings.hold.as_ref().is_some_and(|hold| hold.reason == problem.reason);
-                let blocked = self.state.attempts.blocked.clone().filter(|problem| !is_shown(problem));
-                findings.trouble = findings.trouble.take().or(blocked);
+                self.keep_finalizer(findings)?;
             }
         }
         // Before this, the gate has not had its say.
-        if self.seen.is_complete || findings.trouble.is_some() { Continue(()) } else { Break(()) }
+        let has_news = findings.problems.keys().any(|task| *task != Task::Template);
+        if self.seen.is_complete || has_news { Continue(()) } else { Break(()) }
     }
 
     fn advance(&mut self) {
@@ -101,16 +98,18 @@ impl Step<'_> {
             Disposal::Orphan if self.seen.desired.has_finalizer() => Request::SetFinalizer(false),
             Disposal::Orphan => return Break(()),
         };
-        match self.outage().or(self.state.attempts.blocked.clone()) {
-            Some(problem) => findings.trouble = Some(problem),
-            None => return self.request(request),
+        match self.outage() {
+            None => self.attempt(Task::Deletion, request, findings),
+            outage => {
+                findings.note(Task::Class, outage);
+                Continue(())
+            }
         }
-        Continue(())
     }
 
-    fn abort(&mut self) -> Flow {
+    fn abort(&mut self, findings: &mut Findings) -> Flow {
         match lifecycle::abort(&self.state.record, self.seen).filter(|_| self.seen.is_complete) {
-            Some(applying) => self.write_ahead(applying),
+            Some(applying) => self.write_ahead(applying, findings),
             None => Continue(()),
         }
     }
@@ -125,21 +124,21 @@ impl Step<'_> {
         }
         // A pause must show what resuming would do, so it is judged as its end would be.
         let resumed = seen.desired.is_paused().then(|| lifecycle::resumed(&state.record, seen));
-        let evidence = Evidence {
+        let context = Context {
             record: resumed.as_ref().unwrap_or(&state.record),
             dry_runs: &state.attempts.dry_runs,
             upgrading_since: state.upgrading_since,
             assume_preflight: seen.desired.is_paused(),
         };
-        let (applying, hold) = match gate::review(seen, evidence) {
+        let (applying, hold) = match gate::review(seen, context) {
             Err(_) if self.outage().is_some() => {
-                findings.hold = self.outage();
+                findings.note(Task::Template, self.outage());
                 return Continue(());
             }
             Err(question) => return self.request(Request::DryRun(question)),
             Ok(Review::InForce) => return Continue(()),
             Ok(Review::Refused(problem)) => {
-                findings.hold = Some(problem);
+                findings.note(Task::Template, Some(problem));
                 return Continue(());
             }
             Ok(Review::Judged { baseline, proposal, hold }) => {
@@ -147,7 +146,7 @@ impl Step<'_> {
                 let differences = proposal.target.differences(seen.class());
                 findings.differences = status::open_differences(&differences, seen.class());
                 if seen.desired.is_paused() {
-                    findings.hold = Problem::diverged(&differences, seen.class.is_some());
+                    findings.note(Task::Template, Problem::diverged(&differences, seen.class.is_some()));
                     return Continue(());
                 }
                 let applying = hold.is_none().then(|| lifecycle::accept(&state.record, &baseline, &proposal, seen));
@@ -155,7 +154,6 @@ impl Step<'_> {
             }
         };
         if let Some((hold, spec)) = hold {
-            findings.hold = Some(hold.problem);
             if hold.needs != PreflightCheck::None {
                 self.state.preflight_spec = Some(spec.into());
                 let before = self.state.record.preflight.clone();
@@ -165,27 +163,21 @@ impl Step<'_> {
                     return self.review(findings);
                 }
             }
+            findings.note(Task::Template, Some(hold.problem));
         }
-        if let Some(applying) = applying {
-            self.write_ahead(applying)?;
-            findings.hold = self.state.attempts.blocked.clone();
-        }
-        Continue(())
+        applying.map_or(Continue(()), |applying| self.write_ahead(applying, findings))
     }
 
     /// Stores a revision in status before it goes to the class. That write is guarded, so it also proves that this is
     /// the latest template, and that no other leader has moved on.
-    fn write_ahead(&mut self, applying: Applying) -> Flow {
-        if self.state.attempts.blocked.is_some() {
-            return Continue(());
-        }
-        if self.state.reporting.is_sending() {
+    fn write_ahead(&mut self, applying: Applying, findings: &mut Findings) -> Flow {
+        let (task, applying) = (applying.task(), Box::new(applying));
+        if self.state.reporting.is_sending() && self.failure(task).is_none() {
             return Break(());
         }
-        let lifecycle = Lifecycle::Applying(applying.into());
-        let record = Record { lifecycle: lifecycle.clone(), ..self.state.record.clone() };
+        let record = Record { lifecycle: Lifecycle::Applying(applying.clone()), ..self.state.record.clone() };
         let status = record.stored_in(self.seen.desired.status.clone().unwrap_or_default());
-        self.request(Request::WriteAhead { status: status.into(), lifecycle: lifecycle.into() })
+        self.attempt(task, Request::WriteAhead { status: status.into(), applying }, findings)
     }
 
     /// Brings the class to the revision in force: a repair, or the write of one that has been stored ahead.
@@ -194,8 +186,11 @@ impl Step<'_> {
         let Some(keeping) = baseline::in_force(record, seen) else {
             let is_news =
                 |hold: &&mut Problem| !matches!(hold.reason, Reason::AdoptionBlocked | Reason::ClassTerminating);
-            if let Some(hold) =
-                findings.hold.as_mut().filter(is_news).filter(|_| seen.class.is_some() && !seen.desired.is_paused())
+            if let Some(hold) = findings
+                .problems
+                .get_mut(&Task::Template)
+                .filter(is_news)
+                .filter(|_| seen.class.is_some() && !seen.desired.is_paused())
             {
                 hold.message.insert_str(0, "The class is not repaired until this template goes ahead. ");
             }
@@ -208,12 +203,12 @@ impl Step<'_> {
         }
         let damage = self.damage(&differences);
         let Some(write) = Write::plan(&target, seen.class(), &differences, self.state.attempts.apply_fails) else {
-            findings.trouble = self.contested();
+            findings.note(Task::Class, self.contested());
             return Continue(());
         };
         let (revision, is_new) = (keeping.in_force.number, matches!(record.lifecycle, Lifecycle::Applying(_)));
-        if self.state.attempts.setback.is_some() || (!is_new && self.must_wait(&damage)) {
-            findings.trouble = self.setback().or(self.contested());
+        if self.state.attempts.futile_at.is_some() || (!is_new && self.must_wait(&damage)) {
+            findings.note(Task::Class, self.failure(Task::Class).or(self.contested()));
             return Continue(());
         }
         // Another leader, or a watch that lags, could have this one undo a newer revision or miss a pause. Where the
@@ -273,26 +268,33 @@ impl Step<'_> {
         until.map(|_| Problem::contested(self.state.rival.as_deref()))
     }
 
-    fn keep_finalizer(&mut self) -> Flow {
+    fn keep_finalizer(&mut self, findings: &mut Findings) -> Flow {
         let desired = &self.seen.desired;
         let is_right = desired.is_deleting() || deletion::wants_finalizer(desired) == desired.has_finalizer();
-        if is_right || self.state.attempts.blocked.is_some() {
+        if is_right {
             return Continue(());
         }
-        self.request(Request::SetFinalizer(deletion::wants_finalizer(desired)))
+        self.attempt(Task::Deletion, Request::SetFinalizer(deletion::wants_finalizer(desired)), findings)
     }
 
     fn is_confirmed(&self) -> bool {
         self.state.confirmed_for == Some(version_of(self.seen.class()))
     }
 
-    fn setback(&self) -> Option<Problem> {
-        self.state.attempts.setback.as_ref()?.problem.clone()
+    fn failure(&self, task: Task) -> Option<Problem> {
+        self.state.attempts.failed.get(&task).cloned()
     }
 
     /// A failure that any further request about the class would meet too.
     fn outage(&self) -> Option<Problem> {
-        self.setback().filter(|problem| problem.reason == Reason::ApiError)
+        self.failure(Task::Class).filter(|problem| problem.reason == Reason::ApiError)
+    }
+
+    /// Makes the request, unless its task has failed and waits for its next try.
+    fn attempt(&mut self, task: Task, request: Request, findings: &mut Findings) -> Flow {
+        let Some(problem) = self.failure(task) else { return self.request(request) };
+        findings.note(task, Some(problem));
+        Continue(())
     }
 
     pub(super) fn request(&mut self, request: Request) -> Flow {

@@ -26,7 +26,7 @@ use crate::decide::backoff::later;
 use crate::decide::machine::pace::Pace;
 use crate::decide::record::Record;
 use crate::decide::status::Findings;
-use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Snapshot};
+use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Problems, Snapshot, Task};
 use crate::spec::Difference;
 use latest::Latest;
 use report::Reporting;
@@ -66,7 +66,7 @@ pub enum Effect {
 
 /// What is remembered between steps. Only `record` matters after a restart, and status has that.
 #[derive(Default)]
-pub struct State {
+pub struct Memory {
     record: Record,
     latest: Latest,
     /// The generation and the CRD that `attempts` holds for.
@@ -100,39 +100,32 @@ pub struct State {
 #[derive(Default)]
 struct Attempts {
     dry_runs: DryRuns,
-    /// Why no revision is stored ahead and no finalizer set or removed: such a write failed, the server refused the
-    /// revision after all, or it lists users of the class that the cache does not have yet.
-    blocked: Option<Problem>,
+    failed: Problems,
+    /// A request achieved nothing while the class had this version, so sending it again would be a loop. With no problem
+    /// for [`Task::Class`], only ownership could not be settled, which harms no node.
+    futile_at: Option<String>,
     /// An apply has failed in a way that a JSON patch may not.
     apply_fails: bool,
-    setback: Option<Setback>,
     failures: u32,
     retry_at: Option<Timestamp>,
     /// The server has asked, with `Retry-After`, that what failed is not tried again before then.
     not_before: Option<Timestamp>,
 }
 
-/// A request about the class that achieved nothing. Sending it again while the class is as it was would be a loop.
-struct Setback {
-    class_version: String,
-    /// None if only ownership could not be settled, which harms no node.
-    problem: Option<Problem>,
-}
-
 /// One step under way.
 struct Step<'a> {
-    state: State,
+    state: Memory,
     seen: &'a Snapshot,
     effects: Vec<Effect>,
     wake_at: Timestamp,
 }
 
-pub fn step(mut state: State, event: Event, cached: &Snapshot) -> (State, Vec<Effect>) {
+pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<Effect>) {
     if state.record.keeper != cached.desired.uid() {
-        state = State {
+        state = Memory {
             record: Record::of(&cached.desired),
             reporting: Reporting::of(&cached.desired),
-            ..State::default()
+            ..Memory::default()
         };
     }
     // An answer for an earlier resource of this name is of no use to this one.
@@ -186,15 +179,27 @@ impl Step<'_> {
             state.attempts = Attempts { failures: state.attempts.failures, ..Attempts::default() };
         }
         let (version, may_go) = (request::version_of(seen.class()), state.attempts.not_before <= Some(seen.now));
-        state.attempts.setback.take_if(|setback| setback.class_version != version && may_go);
+        if may_go && state.attempts.futile_at.as_ref().is_some_and(|futile| *futile != version) {
+            state.attempts.forget_class();
+        }
     }
 }
 
 impl Attempts {
+    fn class_failed(&mut self, version: String, problem: Option<Problem>) {
+        self.forget_class();
+        self.futile_at = Some(version);
+        self.failed.extend(problem.map(|problem| (Task::Class, problem)));
+    }
+
+    fn forget_class(&mut self) {
+        self.futile_at = None;
+        self.failed.remove(&Task::Class);
+    }
+
     /// Sets the time at which to try again whatever has failed.
     fn schedule_retry(&mut self, now: Timestamp) {
-        let setback = self.setback.as_ref().and_then(|setback| setback.problem.as_ref());
-        let problems = [setback, self.blocked.as_ref(), self.dry_runs.failure()].into_iter().flatten();
+        let problems = self.failed.values().chain(self.dry_runs.failure());
         let Some(backoff) = problems.map(|problem| problem.reason.backoff()).min_by_key(|backoff| backoff.first) else {
             self.failures = 0;
             self.retry_at = None;

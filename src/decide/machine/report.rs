@@ -54,7 +54,7 @@ impl Cue {
 
 fn record_digest(status: Option<&Status>) -> u64 {
     let mut hasher = DefaultHasher::new();
-    status.map_or((&None, &None), |status| (&status.record, &status.preflight_record)).hash(&mut hasher);
+    status.map_or([&None; 3], |it| [&it.record, &it.rollout_record, &it.preflight_record]).hash(&mut hasher);
     hasher.finish()
 }
 

@@ -8,7 +8,7 @@ use crate::api::{DesiredNodeClass, Status};
 use crate::decide::preflight::NodeReport;
 use crate::decide::preflight::scratch::ScratchRequest;
 use crate::decide::record::revision::Revision;
-use crate::decide::record::{Lifecycle, Record};
+use crate::decide::record::{Applying, Record};
 use crate::decide::{Question, Snapshot, Target, Write};
 use crate::karpenter::{Class, Usage};
 use crate::spec::Difference;
@@ -20,10 +20,10 @@ pub enum Request {
     ReadResource,
     /// List what uses the class from the server.
     ReadUsage,
-    /// Store `status`, which holds `lifecycle`, before anything is done about it.
+    /// Store `status`, which holds `applying`, before anything is done about it.
     WriteAhead {
         status: Box<Status>,
-        lifecycle: Box<Lifecycle>,
+        applying: Box<Applying>,
     },
     WriteClass(Box<ClassWrite>),
     DeleteClass,

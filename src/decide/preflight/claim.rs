@@ -9,6 +9,7 @@ use crate::decide::backoff::later;
 use crate::karpenter::claim::INSTANCE_TYPE;
 use crate::karpenter::health::{self, Blame, Standing};
 use crate::karpenter::{NodeClaim, Stage};
+use crate::spec::redact;
 
 /// While any NodeClaim has not launched, Karpenter neither provisions nor disrupts, in the whole cluster.
 const LAUNCH_LIMIT: SignedDuration = SignedDuration::from_secs(28);
@@ -50,8 +51,9 @@ impl Preflight {
             let why = "The scratch NodeClaim was deleted, as Karpenter does when there is no capacity.";
             return (self.claim(seen).is_some() || seen.now >= later(since, WATCH_LAG)).then(|| inconclusive(why));
         };
-        let failure = health::failure(claim, self.live_class(seen));
-        let words = format!("{}: {}.", failure.reason, failure.message.trim_end_matches('.'));
+        let (reason, message) = health::why_not_joined(claim);
+        let message = redact::message(message, self.live_class(seen).map(|class| &class.spec).as_slice());
+        let words = format!("{reason}: {}.", message.trim_end_matches('.'));
         match health::launch_blame(claim) {
             Some(blame) => {
                 let why = format!("A node could not be launched: {words}");

@@ -31,12 +31,9 @@ impl Preflight {
             self.passed = PreflightCheck::Class;
             return Some(if self.goal == PreflightCheck::Node { self.next_node(seen) } else { Phase::Idle });
         };
-        let (has_failed, hint) = match ready.is_false() {
-            true => (has_lasted, ""),
-            false => (is_late, " Karpenter's log has the cause, such as an alias version that does not exist."),
-        };
+        let has_failed = if ready.is_false() { has_lasted } else { is_late };
         let (reason, message) = (&ready.reason, ready.message.trim_end_matches('.'));
-        let why = format!("Karpenter does not call a copy of the class ready: {reason}: {message}.{hint}");
+        let why = format!("Karpenter does not call a copy of the class ready: {reason}: {message}.");
         has_failed.then_some(Phase::Failed { why })
     }
 }

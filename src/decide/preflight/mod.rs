@@ -122,8 +122,16 @@ impl Preflight {
 
     /// Whether it is still wanted, now that `subject` is what would be tried.
     pub(super) fn is_for(&self, subject: &str, seen: &Snapshot) -> bool {
-        let is_off = seen.desired.is_paused() || seen.desired.is_deleting() || check_for(seen) < self.goal;
-        !is_off && self.subject == subject
+        let is_paused = seen.desired.is_paused() && !self.has_failed();
+        !(is_paused || seen.desired.is_deleting() || check_for(seen) < self.goal) && self.subject == subject
+    }
+
+    pub(super) fn has_begun(&self, check: PreflightCheck) -> bool {
+        self.goal >= check
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.phase, Phase::Failed { .. })
     }
 
     pub(super) fn resolved(&self) -> Option<&Resolved> {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::NAME;
 use crate::decide::record::revision::fingerprint;
-use crate::decide::record::{Keeping, Stage, v1};
+use crate::decide::record::{Keeping, v1, v2};
+use crate::decide::rollout::Rollout;
 use crate::karpenter::{Class, tag};
 use crate::spec;
 
@@ -39,8 +40,8 @@ pub struct Mark {
     pub tag: tag::State,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stale_approval: Option<String>,
-    #[serde(skip_serializing_if = "Stage::is_steady")]
-    pub stage: Stage,
+    #[serde(skip_serializing_if = "Rollout::is_blank")]
+    pub rollout: Rollout,
 }
 
 impl Mark {
@@ -58,16 +59,26 @@ impl Mark {
             annotations: revision.template.metadata.annotations.keys().cloned().collect(),
             tag: revision.tag.clone(),
             stale_approval: revision.stale_approval.clone(),
-            stage: keeping.stage.clone(),
+            rollout: keeping.rollout.without_values(),
         }
     }
 
     /// Whatever mark the class carries, which may be a copy of another object's.
     pub fn on(class: &Class) -> Option<Self> {
         match class.metadata.annotation(ANNOTATION) {
-            Some(json) => serde_json::from_str(json).ok(),
+            Some(json) => Self::decode(json),
             None => Self::from_v1(class),
         }
+    }
+
+    fn decode(json: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Earlier {
+            stage: v2::Stage,
+        }
+        let mark: Self = serde_json::from_str(json).ok()?;
+        let earlier = serde_json::from_str(json).ok().map(|Earlier { stage }| stage.migrate());
+        Some(Self { rollout: earlier.unwrap_or(mark.rollout), ..mark })
     }
 
     /// The record that release 0.1 left on a class names no uid. It passes for the class's own only if the operator

@@ -13,19 +13,21 @@
 
 pub mod mark;
 pub mod revision;
+mod stored;
 pub(super) mod v1;
+mod v2;
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Change, DesiredNodeClass, PastChange, Status};
+use crate::api::{Change, PastChange};
+use crate::decide::Task;
 use crate::decide::preflight::Preflight;
 use crate::decide::record::revision::Revision;
-
-const FORMAT: &str = "v2:";
+use crate::decide::rollout::{self, Evidence, Facts, Rollout, Verdict};
+use crate::karpenter::Class;
 
 /// All that the operator must not forget about one class.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,26 +35,30 @@ pub struct Record {
     /// The uid of the `DesiredNodeClass`. A status that was restored or copied onto another one has enforced nothing.
     pub keeper: String,
     pub lifecycle: Lifecycle,
+    pub evidence: Evidence,
+    /// The drift hash of the template, if that was aborted at the gate.
+    pub cancelled: Option<String>,
     pub preflight: Option<Box<Preflight>>,
     pub history: Vec<PastChange>,
 }
 
+/// `K` is for reading an earlier format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Lifecycle {
+pub enum Lifecycle<K = Keeping> {
     /// This resource has enforced nothing, and so repairs nothing.
     #[default]
     Unkept,
     /// A revision has been let through and stored here, and its write to the class is not known to have landed.
-    Applying(Box<Applying>),
+    Applying(Box<Applying<K>>),
     /// The class is repaired to the revision in force.
-    Keeping(Keeping),
+    Keeping(K),
     /// People may have edited the class since this revision was enforced, and may have meant it.
-    Paused(Keeping),
+    Paused(K),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Applying {
-    pub next: Keeping,
+pub struct Applying<K = Keeping> {
+    pub next: K,
     pub purpose: Purpose,
     /// None if the stored spec stays as it is.
     pub change: Option<Arc<Change>>,
@@ -61,7 +67,7 @@ pub struct Applying {
     /// What the gate compared `next` with.
     pub premise: Premise,
     /// Where to return if the server refuses the write after all.
-    pub prior: Lifecycle,
+    pub prior: Lifecycle<K>,
     /// Who asked for it.
     pub manager: String,
 }
@@ -71,7 +77,7 @@ pub enum Purpose {
     Create,
     Adopt,
     Update,
-    /// The template has gone back to the previous spec.
+    /// The template has gone back to the last good spec.
     Revert,
     /// The class goes back, and the template does not.
     Abort,
@@ -90,63 +96,11 @@ pub enum Premise {
 #[serde(rename_all = "camelCase")]
 pub struct Keeping {
     pub in_force: Arc<Revision>,
-    /// What an abort goes back to.
-    pub previous: Option<Previous>,
-    pub stage: Stage,
+    pub rollout: Rollout,
     /// The latest change of spec.
     pub change: Option<Arc<Change>>,
-    /// When the spec last changed in a way that may replace nodes.
-    pub since: Option<Timestamp>,
-    /// Changes since then that running nodes will not get.
+    /// Changes that running nodes will not get.
     pub missed: Option<Missed>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Previous {
-    pub revision: Arc<Revision>,
-    /// When the class left it. Going back spares the nodes from before then.
-    pub until: Timestamp,
-}
-
-/// A spec that a revert may restore, as far as the mark can hold it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    pub fingerprint: String,
-    /// When the class left it.
-    pub until: Timestamp,
-}
-
-/// How far the latest change that may replace nodes has come.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all_fields = "camelCase")]
-pub enum Stage {
-    /// It has reached every node, or there has been none.
-    #[default]
-    Steady,
-    /// Until it ends, a template whose spec is in `from` goes round the gate. The fleet came from the last of them.
-    RollingOut { rollout: Rollout, from: Vec<Origin>, was_ready: bool },
-    /// It is rolling out, and there is no free way back: it is a way back itself, or was edited by hand since.
-    Settling(Rollout),
-    /// The class has gone back, and stays there while the template has one of these drift hashes: that of the aborted
-    /// change, or that of a later one which was waiting at the gate then, and most likely has the same fault.
-    Aborted { rollout: Rollout, template: String, waiting: Option<String>, why: String },
-}
-
-/// What it takes to tell whether Karpenter has noticed a change.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rollout {
-    pub time: Timestamp,
-    /// Karpenter's hash on the class at that time, if the change must move it.
-    pub outdated: Option<Stamp>,
-    /// Nothing on the class will show when Karpenter has judged the change.
-    pub unhashed: bool,
-}
-
-/// Karpenter's hash, and a digest of the stored spec that it stands for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub hash: Option<String>,
-    pub spec: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,7 +120,7 @@ impl Lifecycle {
     }
 
     /// What is known to have reached the class last.
-    pub(super) fn landed(&self) -> Option<&Keeping> {
+    pub fn landed(&self) -> Option<&Keeping> {
         match self {
             Self::Applying(applying) => applying.prior.landed(),
             other => other.latest(),
@@ -179,8 +133,8 @@ impl Lifecycle {
 
     /// Every revision that it holds, and so whose `userData` a server could quote.
     pub(super) fn revisions(&self) -> Vec<Arc<Revision>> {
-        let previous = self.latest().and_then(|keeping| keeping.previous.as_ref()).map(|it| &it.revision);
-        let own = previous.into_iter().chain(self.latest().map(|keeping| &keeping.in_force));
+        let last_good = self.latest().and_then(|keeping| keeping.rollout.last_good.as_ref()?.revision.as_ref());
+        let own = last_good.into_iter().chain(self.latest().map(|keeping| &keeping.in_force));
         match self {
             Self::Applying(applying) => own.cloned().chain(applying.prior.revisions()).collect(),
             _ => own.cloned().collect(),
@@ -188,81 +142,34 @@ impl Lifecycle {
     }
 }
 
-impl Stage {
-    pub fn rollout(&self) -> Option<&Rollout> {
-        match self {
-            Self::Steady => None,
-            Self::RollingOut { rollout, .. } | Self::Settling(rollout) | Self::Aborted { rollout, .. } => Some(rollout),
-        }
-    }
-
-    pub(super) fn rollout_mut(&mut self) -> Option<&mut Rollout> {
-        match self {
-            Self::Steady => None,
-            Self::RollingOut { rollout, .. } | Self::Settling(rollout) | Self::Aborted { rollout, .. } => Some(rollout),
-        }
-    }
-
-    /// When the class left the spec with this fingerprint, if a revert may restore that.
-    pub(super) fn left(&self, fingerprint: &str) -> Option<Timestamp> {
-        let Self::RollingOut { from, .. } = self else { return None };
-        from.iter().find(|origin| origin.fingerprint == fingerprint).map(|origin| origin.until)
-    }
-
-    pub(super) fn is_steady(&self) -> bool {
-        *self == Self::Steady
+impl Applying {
+    pub fn task(&self) -> Task {
+        if self.purpose == Purpose::Abort { Task::Abort } else { Task::Template }
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored<P> {
-    keeper: String,
-    #[serde(rename = "phase")]
-    lifecycle: P,
+impl Keeping {
+    /// The verdict on this revision's rollout.
+    pub fn judge(&self, evidence: &Evidence, facts: Facts) -> Verdict {
+        rollout::judge(&self.rollout, evidence, self.facts(facts))
+    }
+
+    pub fn facts<'a>(&self, facts: Facts<'a>) -> Facts<'a> {
+        Facts { is_edited: !self.is_on(facts.class), ..facts }
+    }
+
+    /// Whether the class has just this spec.
+    pub fn is_on(&self, class: Option<&Class>) -> bool {
+        class.is_some_and(|class| self.in_force.spec(Some(class)) == class.spec)
+    }
 }
 
 impl Record {
-    /// The record in the resource's own status. One that is garbled, or another resource's, is no record.
-    pub fn of(desired: &DesiredNodeClass) -> Self {
-        let keeper = desired.uid().to_owned();
-        let Some(status) = &desired.status else { return Self { keeper, ..Self::default() } };
-        let lifecycle = status.record.as_deref().and_then(|text| match text.strip_prefix(FORMAT) {
-            Some(encoded) => {
-                decode::<Stored<Lifecycle>>(encoded).filter(|it| it.keeper == keeper).map(|it| it.lifecycle)
-            }
-            None => v1::decode(desired.name(), text).map(Lifecycle::Keeping),
-        });
-        Self {
-            keeper,
-            lifecycle: lifecycle.unwrap_or_default(),
-            preflight: status.preflight_record.as_deref().and_then(|json| serde_json::from_str(json).ok()),
-            history: status.history.clone(),
+    /// The verdict on what has reached the class last. A resource that has enforced nothing judges it as it stands.
+    pub fn judge(&self, facts: Facts) -> Verdict {
+        match self.lifecycle.landed() {
+            Some(keeping) => keeping.judge(&self.evidence, facts),
+            None => rollout::judge(&Rollout::default(), &self.evidence, facts),
         }
     }
-
-    /// `status` with this record in it. The admission policy protects a class only while there is a `record`.
-    pub(super) fn stored_in(&self, status: Status) -> Status {
-        // Base64 keeps `userData` out of `kubectl describe`, dashboards and diffs. It is not encryption.
-        let encode = || serde_json::to_vec(&Stored { keeper: self.keeper.clone(), lifecycle: &self.lifecycle }).ok();
-        let record = self.lifecycle.latest().and_then(|_| encode());
-        Status {
-            record: record.map(|json| format!("{FORMAT}{}", BASE64_STANDARD.encode(json))),
-            preflight_record: self.preflight_record(),
-            history: self.history.clone(),
-            ..status
-        }
-    }
-
-    /// Whether status has the pre-flight as it now stands.
-    pub(super) fn is_preflight_stored(&self, desired: &DesiredNodeClass) -> bool {
-        desired.status.as_ref().is_some_and(|status| status.preflight_record == self.preflight_record())
-    }
-
-    fn preflight_record(&self) -> Option<String> {
-        serde_json::to_string(self.preflight.as_ref()?).ok()
-    }
-}
-
-fn decode<T: serde::de::DeserializeOwned>(base64: &str) -> Option<T> {
-    serde_json::from_slice(&BASE64_STANDARD.decode(base64).ok()?).ok()
 }

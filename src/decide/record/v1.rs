@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Keeping, Missed, Revision, Rollout, Stage};
+use super::{Keeping, Missed, Revision, stored};
 use crate::api::{Change, Template};
+use crate::decide::rollout::{Lag, Rollout, RolloutState};
 use crate::karpenter::{Class, tag};
 
 /// The operator removes it in the write that sets the mark.
@@ -21,7 +22,7 @@ struct Record {
     additions: Value,
     tag: tag::State,
     change: Option<Change>,
-    rollout: Option<Rollout>,
+    rollout: Option<Lag>,
     missed: Option<Missed>,
 }
 
@@ -34,16 +35,19 @@ pub fn is(text: &str) -> bool {
 pub fn decode(name: &str, text: &str) -> Option<Keeping> {
     let is_whole = |old: &Record| old.name == name && old.template.spec.is_object() && old.additions.is_object();
     let Record { revision, template, ignore, additions, tag, change, rollout, missed, .. } =
-        super::decode(text.strip_prefix(FORMAT)?).filter(is_whole)?;
+        stored::decode(text.strip_prefix(FORMAT)?).filter(is_whole)?;
     // This format did not remember ignored values.
     let ignored = ignore.is_empty().then(|| json!({}));
     let revision = Revision { number: revision, template, ignore, additions, ignored, tag, ..Revision::default() };
     Some(Keeping {
         in_force: Arc::new(revision.sealed()),
-        previous: None,
-        since: rollout.as_ref().map(|rollout| rollout.time),
-        // Nor did it note the end of a rollout.
-        stage: rollout.map_or(Stage::Steady, Stage::Settling),
+        // Nor did it note the end of a rollout, or the spec before it.
+        rollout: rollout.map_or_else(Rollout::default, |lag| Rollout {
+            state: RolloutState::Proven,
+            since: Some(lag.time),
+            lag: Some(lag),
+            last_good: None,
+        }),
         change: change.map(Arc::new),
         missed,
     })
@@ -70,10 +74,10 @@ mod tests {
 
     #[test]
     fn a_stored_record_opens_whole_and_keeps_its_tag() {
-        let Keeping { in_force, stage, change, missed, .. } = decode("gpu", &stored()).unwrap();
+        let Keeping { in_force, rollout, change, missed, .. } = decode("gpu", &stored()).unwrap();
         let opened = json!({
             "name": "gpu", "revision": in_force.number, "template": in_force.template, "ignore": in_force.ignore,
-            "additions": in_force.additions, "tag": in_force.tag, "change": change, "rollout": stage.rollout(),
+            "additions": in_force.additions, "tag": in_force.tag, "change": change, "rollout": rollout.lag,
             "missed": missed,
         });
         assert_eq!(opened, serde_json::from_str::<Value>(STORED).unwrap());

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::fleet::{self, Boot};
 use super::people::Git;
-use super::server::{BAD, Server, merged};
+use super::rollouts::Rollouts;
+use super::server::{Server, merged};
 use crate::api::{Adoption, Approval, OnFailure, PreflightCheck};
 use crate::decide::Error;
 use crate::decide::machine::{Answer, Call, Request};
+use crate::decide::record::Purpose;
 use crate::decide::record::mark;
 use crate::karpenter::tag;
 
@@ -21,6 +24,8 @@ pub struct Checker {
     aborts_by_itself: bool,
     /// Since a rollout last ended.
     pub was_told_to_abort: bool,
+    /// Something may have failed since then, which opens the way back again.
+    may_fail: bool,
     /// Every template that a resource in this cluster has had.
     declared: Vec<Value>,
     /// Those that a person has approved, each with the template that had been written last then.
@@ -41,6 +46,7 @@ pub struct Checker {
     meant: BTreeMap<&'static str, Value>,
     /// The uids of each resource and each class that it has written to.
     kept: BTreeSet<(String, String)>,
+    pub rollouts: Rollouts,
     pub writes: BTreeMap<&'static str, usize>,
     log: Vec<String>,
 }
@@ -51,7 +57,7 @@ struct Approved {
 }
 
 /// Without what the server, the operator and the owner of the ignored path add.
-fn as_declared(spec: &Value) -> Value {
+pub fn as_declared(spec: &Value) -> Value {
     merged(spec.clone(), json!({"metadataOptions": null, "tags": {tag::KEY: null, "policy": null, "owner": null}}))
 }
 
@@ -102,7 +108,7 @@ impl Checker {
         self.approved.retain(|it| it.from == now || it.to == now);
         self.waived.retain(|it| *it == now);
         self.untriable.retain(|it| *it == now);
-        self.was_told_to_abort = false;
+        (self.was_told_to_abort, self.may_fail) = (false, false);
     }
 
     fn was_in_force(&mut self, spec: &Value) {
@@ -113,19 +119,27 @@ impl Checker {
     pub fn note_nodes(&mut self, server: &Server, git: &Git) {
         // A watch may lag, so any template so far may be the one that the operator is looking at.
         let so_far = || self.declared.iter().chain([&git.spec.template.spec]).cloned().collect();
-        if server.claims.iter().all(|claim| claim["status"]["nodeName"].is_null()) {
+        if server.fleet.nodes.iter().all(|node| node.boot == Boot::Refused) {
             self.untriable = so_far();
         }
-        if server.claims.is_empty() {
+        if server.fleet.nodes.is_empty() {
             self.waived = so_far();
             self.meant.clear();
         }
+        self.may_fail |= server.readiness(&server.class["spec"]) != "True"
+            || server.fleet.nodes.iter().any(|it| it.boot != Boot::Joined);
+        self.rollouts.observe(server);
+    }
+
+    pub fn at_quiet_moment(&mut self, server: &Server) {
+        self.rollouts.observe(server);
+        self.rollouts.at_quiet_moment(server).unwrap_or_else(|why| self.fail(why));
     }
 
     pub fn edited(&mut self, server: &Server, path: &'static str, is_meant: bool) {
         self.meant.remove(path);
         let is_marked = server.class["metadata"]["annotations"][mark::ANNOTATION].is_string();
-        if is_meant && !server.class.is_null() && !server.claims.is_empty() && (is_marked || !self.overwrites) {
+        if is_meant && !server.class.is_null() && !server.fleet.nodes.is_empty() && (is_marked || !self.overwrites) {
             self.meant.insert(path, at(&server.class["spec"], path).clone());
         }
     }
@@ -157,7 +171,13 @@ impl Checker {
                 self.last_written = as_declared(&write.target.spec);
                 remember(&mut self.written, &self.last_written);
             }
-            Request::WriteAhead { .. } if result.is_ok() => {
+            Request::WriteAhead { applying, .. } if result.is_ok() => {
+                let abort = (applying.purpose == Purpose::Abort).then_some(self.was_told_to_abort);
+                if abort == Some(false) && !self.aborts_by_itself {
+                    self.fail("a change was taken back that nobody meant to abort");
+                }
+                let spec = applying.next.in_force.spec(call.class.as_deref());
+                self.rollouts.let_through(server, &keeper, &spec, abort).unwrap_or_else(|why| self.fail(why));
                 call.class.iter().for_each(|found| self.was_in_force(&found.spec));
             }
             Request::DeleteClass if result.is_ok() => {
@@ -186,7 +206,7 @@ impl Checker {
         let (template, whole) = (as_declared(spec), without_ignored(spec));
         let is_repair = self.enforced.get(keeper) == Some(&whole);
         // An abort may return to a class as it was found, and a revert to one as an earlier resource left it.
-        let is_way_back = (self.was_told_to_abort && self.once_in_force.contains(&whole))
+        let is_way_back = ((self.was_told_to_abort || self.may_fail) && self.once_in_force.contains(&whole))
             || (self.revertible.contains(&whole) && (self.aborts_by_itself || self.declared.contains(&template)));
         let is_approved = self.approved.iter().any(|it| it.to == template);
         let is_waived = self.waived.contains(&template);
@@ -199,8 +219,7 @@ impl Checker {
         if self.is_manual && !self.spares_meant(spec) {
             self.fail(&format!("an edit was undone that nobody agreed to undo: {:?}", self.meant));
         }
-        let is_bad = spec["context"].as_str().is_some_and(|context| context.starts_with(BAD));
-        if self.boots_a_node && is_bad && !(is_way_back || self.untriable.contains(&template)) {
+        if self.boots_a_node && fleet::is_bad(spec) && !(is_way_back || self.untriable.contains(&template)) {
             self.fail("a change got past a pre-flight that it fails");
         }
         let kind = match (is_repair, self.written.contains(&template)) {

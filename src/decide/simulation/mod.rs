@@ -3,8 +3,11 @@
 //! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
 
 mod checker;
+mod fleet;
+mod outside;
 mod people;
 mod process;
+mod rollouts;
 mod server;
 
 use std::collections::BTreeMap;
@@ -37,7 +40,7 @@ impl Simulation {
         let mut simulation = Self { random, server, processes, git, checker, faults: BTreeMap::new() };
         simulation.sync_git();
         simulation.come_to_rest();
-        simulation.server.launch();
+        simulation.server.replace_all_nodes();
         simulation.come_to_rest();
         simulation
     }
@@ -52,7 +55,8 @@ impl Simulation {
             22..32 => return process.wake(&self.server),
             32..72 => return process.serve(&mut self.server, &mut self.checker, random),
             72..78 => return self.server.run_karpenter(random),
-            78..91 => return self.act(),
+            78..87 => return self.act(),
+            87..91 => return self.happen(),
             91..94 => process.lose_answer(&mut self.server, &mut self.checker, random),
             94..96 => process.fail_request(random),
             // Its requests are on their way, and may yet land.
@@ -98,10 +102,15 @@ impl Simulation {
     }
 
     fn come_to_rest(&mut self) {
-        for seconds in [3, 3, 3, 3, 90] {
-            self.server.tend();
-            self.run_for(seconds);
+        for seconds in [3, 3, 3, 3, 45, 45] {
+            self.rest_for(seconds);
         }
+    }
+
+    fn rest_for(&mut self, seconds: i64) {
+        self.server.tend();
+        self.run_for(seconds);
+        self.checker.at_quiet_moment(&self.server);
     }
 
     /// With the faults over, a good template that is approved must land, and then nothing be written.
@@ -132,10 +141,14 @@ fn no_interleaving_breaks_an_invariant() {
         }
         simulation.converge();
         simulation.faults.into_iter().for_each(|(fault, count)| *faults.entry(fault).or_default() += count);
+        simulation.checker.rollouts.judged.into_iter().for_each(|kind| *writes.entry(kind).or_default() += 1);
         simulation.checker.writes.into_iter().for_each(|(kind, count)| *writes.entry(kind).or_default() += count);
     }
-    println!("faults: {faults:?}\nwrites judged: {writes:?}");
-    for kind in ["repair", "change", "way back"].into_iter().filter(|_| number("SEED").is_none()) {
+    println!("faults: {faults:?}\njudged: {writes:?}");
+    for kind in ["repair", "change", "way back", "failure", "abort by itself", "way back to a known spec"]
+        .into_iter()
+        .filter(|_| number("SEED").is_none())
+    {
         assert!(writes.contains_key(kind), "the run has met no {kind}, and so proves nothing about it");
     }
 }

@@ -6,10 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::Simulation;
-use super::server::{BAD, CLASS, merged};
+use super::fleet::{BAD, BAD_FOR_ARM, UNREADY, UNRESOLVED};
+use super::process::Process;
+use super::server::{CLASS, merged};
 use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec};
 use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
+use crate::decide::lifecycle::{self, Undo};
 use crate::decide::record::mark;
 use crate::decide::record::{Lifecycle, Record};
 use crate::karpenter::tag;
@@ -36,6 +39,7 @@ impl Git {
         let checks = [PreflightCheck::None, PreflightCheck::None, PreflightCheck::Class, PreflightCheck::Node];
         spec.rollout.preflight.check = random.choice(checks).unwrap();
         spec.rollout.preflight.soak = "1s".into();
+        spec.rollout.join_timeout = "1m".into();
         Self { reverted: spec.template.spec.clone(), spec }
     }
 }
@@ -43,14 +47,16 @@ impl Git {
 impl Simulation {
     pub(super) fn act(&mut self) {
         let unique = self.server.next_version();
-        let (what, is_fault) = match self.random.u8(0..38) {
+        let (what, is_fault) = match self.random.u8(0..44) {
             0..3 => (self.commit("edit", json!({"context": unique.to_string()})), false),
             3 => (self.commit("missed edit", json!({"ipPrefixCount": 1 + unique % 3})), false),
-            4 => (self.commit("bad edit", json!({"context": format!("{BAD}-{unique}")})), false),
+            4 | 35 | 36 => (self.commit_a_fault(unique), false),
+            37 => (self.commit("new AMI", json!({"amiSelectorTerms": [{"name": unique.to_string()}]})), false),
+            38 | 39 => (self.correct(unique), false),
             5 => (self.commit("invalid edit", json!({"misspelled": true})), false),
             6 | 7 => (self.revert(), false),
             8..14 => (self.approve(), false),
-            14 => (self.order_abort_or_retry(), false),
+            14 | 40 => (self.order_abort_or_retry(), false),
             15 => (self.toggle_ignore(), false),
             16..19 => (self.toggle_pause(), false),
             19..22 => (self.hotfix(unique), false),
@@ -85,6 +91,23 @@ impl Simulation {
         what
     }
 
+    fn commit_a_fault(&mut self, unique: u64) -> &'static str {
+        let name =
+            format!("{}-{unique}", self.random.choice([BAD, BAD_FOR_ARM, BAD_FOR_ARM, UNREADY, UNRESOLVED]).unwrap());
+        let edit =
+            if self.random.bool() { json!({"context": name}) } else { json!({"amiSelectorTerms": [{"name": name}]}) };
+        self.commit("bad edit", edit)
+    }
+
+    /// A good spec, which someone sees through the gate and onto some nodes.
+    fn correct(&mut self, unique: u64) -> &'static str {
+        self.commit("", json!({"context": unique.to_string(), "amiSelectorTerms": null}));
+        self.rest();
+        self.approve();
+        self.roll_on();
+        "correction"
+    }
+
     fn revert(&mut self) -> &'static str {
         std::mem::swap(&mut Arc::make_mut(&mut self.git.spec.template).spec, &mut self.git.reverted);
         // As Terraform does.
@@ -107,7 +130,9 @@ impl Simulation {
     fn give(&mut self, order: Order) {
         self.server.edit_desired(|desired| {
             let token = order.token(desired, &Record::of(desired));
-            desired.metadata.annotations.get_or_insert_default().insert(order.annotation().into(), token);
+            let annotations = desired.metadata.annotations.get_or_insert_default();
+            annotations.retain(|key, _| Some(&**key) != order.overrides());
+            annotations.insert(order.annotation().into(), token);
         });
     }
 
@@ -126,13 +151,22 @@ impl Simulation {
     }
 
     fn order_abort_or_retry(&mut self) -> &'static str {
-        if let Some(change) = self.held(Reason::Aborted).and_then(|desired| desired.status?.change) {
+        if let Some(change) = self.held(Reason::Aborted).and_then(|it| it.status?.change).filter(|_| self.random.bool())
+        {
             self.checker.approved(&self.git, &change.paths);
             self.give(Order::LiftAbort(&crate::spec::drift_hash(&self.git.spec.template.spec)));
             return "retry";
         }
-        self.checker.was_told_to_abort = true;
-        self.give(Order::Abort);
+        // Whoever sees a change wait at the gate means that one, whatever the command makes of it.
+        let is_waiting = self.held(Reason::AwaitingApproval).or(self.held(Reason::Preflight)).is_some();
+        match Process::start(&self.server).snapshot(&self.server).map(|seen| lifecycle::undo(&seen)) {
+            Some(Ok(Undo::Cancel { template, .. })) => self.give(Order::Cancel(&template)),
+            Some(Ok(Undo::GoBack { .. })) => {
+                self.checker.was_told_to_abort |= !is_waiting;
+                self.give(Order::Abort);
+            }
+            _ => return "nothing to abort",
+        }
         "abort"
     }
 
@@ -166,8 +200,7 @@ impl Simulation {
     }
 
     fn rest(&mut self) -> &'static str {
-        self.server.tend();
-        self.run_for(2);
+        self.rest_for(2);
         "a quiet moment"
     }
 
@@ -216,7 +249,7 @@ impl Simulation {
 
     fn drain_or_toggle_webhook(&mut self) -> &'static str {
         if self.random.bool() {
-            self.server.claims.clear();
+            self.server.fleet.nodes.clear();
             return "all nodes go";
         }
         self.server.has_webhook ^= true;
@@ -292,6 +325,7 @@ impl Simulation {
     }
 
     pub(super) fn set_things_right(&mut self) {
+        self.mend();
         self.server.has_webhook = false;
         self.git.spec.adoption = Adoption::Overwrite;
         self.git.spec.deletion_policy = DeletionPolicy::Orphan;
@@ -299,6 +333,6 @@ impl Simulation {
         self.resume();
         // A resource that was being deleted goes now. An abort takes effect, which would hold a later template too.
         self.come_to_rest();
-        self.commit("", json!({"context": "last"}));
+        self.commit("", json!({"context": "last", "amiSelectorTerms": null}));
     }
 }

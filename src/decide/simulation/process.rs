@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::checker::Checker;
 use super::server::Server;
-use crate::decide::machine::{Answer, Call, Effect, Event, State};
+use crate::decide::machine::{Answer, Call, Effect, Event, Memory};
 use crate::decide::{Error, Karpenter, Snapshot, step};
 
 pub struct Process {
-    state: State,
+    state: Memory,
     /// How many versions of the resource and of the class its watches have delivered.
     desired_seen: usize,
     class_seen: usize,
@@ -30,7 +30,7 @@ impl Process {
         Self { state, desired_seen, class_seen, requests, answers, timer: server.now, wants_turn: false }
     }
 
-    fn snapshot(&self, server: &Server) -> Option<Snapshot> {
+    pub fn snapshot(&self, server: &Server) -> Option<Snapshot> {
         let (classes_seen_to, class) = server.class_versions[..self.class_seen].last().cloned().unwrap_or_default();
         let crd = serde_json::from_value(json!({"spec": {"versions": [{"name": "v1", "storage": true}]}})).unwrap();
         Some(Snapshot {
@@ -39,8 +39,9 @@ impl Process {
             karpenter: Karpenter::Installed(Arc::new(crd)),
             class,
             classes_seen_to,
-            usage: server.usage(),
+            usage: server.fleet.usage(),
             claims_installed: true,
+            pools_are_listed: true,
             scratch: server.scratch(),
             policy_installed: true,
             kubernetes_minor: None,

@@ -1,21 +1,20 @@
-//! As much of the API server, and of Karpenter, as one class needs: versions, guards, defaults and a webhook.
+//! As much of the API server as one class needs: versions, guards, defaults and a webhook.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::fleet::Fleet;
 use crate::api::{DesiredNodeClass, FINALIZER};
 use crate::decide::machine::{Answer, Call, Request};
 use crate::decide::preflight::NodeReport;
 use crate::decide::preflight::scratch::ScratchRequest;
 use crate::decide::{Error, Scratch, Write};
-use crate::karpenter::{self, Class, Usage};
+use crate::karpenter::{self, Class};
 use crate::{NAME, spec};
 
 pub const CLASS: &str = "a";
-/// Nodes do not launch with this `context`.
-pub const BAD: &str = "bad";
 
 /// Every version that an object has had, for watches to lag behind.
 pub type Versions<T> = Vec<(u64, Option<Arc<T>>)>;
@@ -31,7 +30,7 @@ pub struct Server {
     pub desired_versions: Versions<DesiredNodeClass>,
     /// A webhook adds a tag to every write.
     pub has_webhook: bool,
-    pub claims: Vec<Value>,
+    pub fleet: Fleet,
     pub scratch: Vec<Value>,
 }
 
@@ -40,7 +39,7 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
     base
 }
 
-fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> Arc<T> {
+pub fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> Arc<T> {
     serde_json::from_str(&object.to_string()).unwrap()
 }
 
@@ -154,7 +153,7 @@ impl Server {
                 return Ok(Answer::Class(Some(parse(&self.admit(self.written(&question.write)?)?))));
             }
             Request::ReadClass => return Ok(Answer::Class(self.read_class())),
-            Request::ReadUsage => return Ok(Answer::Usage(self.usage())),
+            Request::ReadUsage => return Ok(Answer::Usage(self.fleet.usage())),
             Request::WriteClass(write) => {
                 self.store_class(self.admit(self.written(&write.write)?)?);
                 return Ok(Answer::Class(self.read_class()));
@@ -206,66 +205,8 @@ impl Server {
         Ok(Answer::Done)
     }
 
-    pub fn usage(&self) -> Usage {
-        Usage { claims: Some(self.claims.iter().map(parse).collect()), pools: Vec::new() }
-    }
-
     pub fn scratch(&self) -> Scratch {
         let of = |kind: &'static str| self.scratch.iter().filter(move |object| object["kind"] == kind);
         Scratch { classes: of(karpenter::KIND).map(parse).collect(), claims: of("NodeClaim").map(parse).collect() }
-    }
-}
-
-/// Karpenter.
-impl Server {
-    fn stamp(&self) -> Value {
-        json!({karpenter::HASH: spec::digest(self.class["spec"].clone()), karpenter::HASH_VERSION: "v5"})
-    }
-
-    fn launched_from(spec: &Value) -> Value {
-        match spec["context"].as_str().is_some_and(|context| context.starts_with(BAD)) {
-            true => json!({"conditions": [{"type": "Launched", "status": "Unknown", "reason": "AMINotFound"}]}),
-            false => json!({"conditions": [{"type": "Initialized", "status": "True"}], "nodeName": "node"}),
-        }
-    }
-
-    /// Stamps the class and calls it ready, and does the same for scratch objects.
-    pub fn tend(&mut self) {
-        let ready = |generation: &Value| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": generation}], "amis": [{"id": "ami"}]});
-        self.patch_class(
-            json!({"metadata": {"annotations": self.stamp()}, "status": ready(&self.class["metadata"]["generation"])}),
-        );
-        let classes = self.scratch.clone();
-        for object in &mut self.scratch {
-            let class =
-                classes.iter().find(|class| class["metadata"]["name"] == object["spec"]["nodeClassRef"]["name"]);
-            match class {
-                Some(class) => object["status"] = Self::launched_from(&class["spec"]),
-                None if object["kind"] == karpenter::KIND => object["status"] = ready(&json!(0)),
-                None => {}
-            }
-        }
-    }
-
-    pub fn launch(&mut self) {
-        if !self.class.is_null() {
-            let (name, labels) = (self.next_version().to_string(), json!({"karpenter.sh/nodepool": "pool"}));
-            let metadata =
-                json!({"name": name, "creationTimestamp": self.now, "labels": labels, "annotations": self.stamp()});
-            self.claims.push(json!({"metadata": metadata, "status": Self::launched_from(&self.class["spec"])}));
-        }
-    }
-
-    pub fn replace_all_nodes(&mut self) {
-        self.claims.clear();
-        self.launch();
-    }
-
-    pub fn run_karpenter(&mut self, random: &mut fastrand::Rng) {
-        self.tend();
-        if random.bool() {
-            self.launch();
-            self.claims.drain(..self.claims.len().saturating_sub(2));
-        }
     }
 }

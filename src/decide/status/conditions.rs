@@ -2,10 +2,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{Findings, whole_seconds};
 use crate::api::Nodes;
-use crate::decide::progress::{self, Progress};
 use crate::decide::record::Keeping;
-use crate::decide::{Problem, Reason, Snapshot};
-use crate::karpenter::health::{self, Health};
+use crate::decide::rollout::{Failure, FailureKind, Progress, Readiness, RolloutState, Verdict};
+use crate::decide::{Problem, Reason, Snapshot, Task};
+use crate::karpenter::drift;
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,19 +17,23 @@ enum Truth {
 
 /// A condition without its type and times.
 #[derive(Clone)]
-struct Verdict {
+struct Statement {
     truth: Truth,
     reason: String,
     message: String,
 }
 
-impl Verdict {
+impl Statement {
     fn new(truth: Truth, reason: &str, message: impl Into<String>) -> Self {
         Self { truth, reason: reason.into(), message: message.into() }
     }
 
     fn no(reason: &str, message: impl Into<String>) -> Self {
         Self::new(Truth::False, reason, message)
+    }
+
+    fn failed(failure: &Failure) -> Self {
+        Self::no(failure.kind.reason(), format!("{} {}", failure.sentence(), failure.cause()))
     }
 
     fn unavailable() -> Self {
@@ -42,71 +46,72 @@ pub(super) fn all(
     seen: &Snapshot,
     keeping: Option<&Keeping>,
     findings: &Findings,
-    health: Option<&Health>,
-    progress: &Progress,
+    verdict: &Verdict,
 ) -> Vec<Condition> {
     let problem = problem(findings);
     let synced = synced(problem.as_ref(), seen);
-    let (ready, needs_person) = ready(findings, problem.as_ref(), &synced, seen);
-    let healthy = nodes_healthy(health);
+    let (ready, needs_person) = ready(findings, problem.as_ref(), &synced, verdict, seen);
+    let healthy = nodes_healthy(verdict);
     let is_applied = problem.is_none()
         || (findings.pending.is_none() && keeping.is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)));
     // A template that merely waits must not hide that the spec in force breaks nodes.
-    let rolled_out = match is_applied || progress.failure().is_some() {
-        true => rolled_out(progress, keeping, health.map(|health| &health.nodes)),
-        false => Verdict::no("TemplateNotApplied", "The template has not reached the class: see Synced."),
-    };
+    let failure = verdict.failures.first().map(Statement::failed);
+    let rolled_out = failure.clone().unwrap_or_else(|| match is_applied {
+        true => rolled_out(verdict),
+        false => Statement::no("TemplateNotApplied", "The template has not reached the class: see Synced."),
+    });
     // kstatus, and so Flux, looks only at whether these two are True. They share the reason of what is wrong.
-    let (stalled, reconciling) = match (needs_person, healthy.truth, ready.truth) {
+    let (stalled, reconciling) = match (needs_person, &failure, ready.truth) {
         (true, ..) => (Some(&ready), None),
-        (false, Truth::False, _) => (Some(&healthy), None),
+        (false, Some(failure), _) => (Some(failure), None),
         (false, _, Truth::True) => (None, None),
         (false, ..) => (None, Some(&ready)),
     };
-    let abnormal = |cause: Option<&Verdict>| match cause {
-        Some(cause) => Verdict { truth: Truth::True, ..cause.clone() },
-        None => Verdict::no(&ready.reason, ""),
+    let abnormal = |cause: Option<&Statement>| match cause {
+        Some(cause) => Statement { truth: Truth::True, ..cause.clone() },
+        None => Statement::no(&ready.reason, ""),
     };
-    let verdicts = [
+    let statements = [
         ("Ready", ready.clone()),
         ("Synced", synced),
         ("RolledOut", rolled_out),
         ("Reconciling", abnormal(reconciling)),
         ("Stalled", abnormal(stalled)),
-        ("NodesHealthy", healthy.clone()),
+        ("NodesHealthy", healthy),
     ];
-    verdicts.into_iter().map(|(type_, verdict)| condition(type_, verdict, seen)).collect()
+    statements.into_iter().map(|(type_, statement)| condition(type_, statement, seen)).collect()
 }
 
-fn condition(type_: &str, verdict: Verdict, seen: &Snapshot) -> Condition {
-    let status = format!("{:?}", verdict.truth);
+fn condition(type_: &str, statement: Statement, seen: &Snapshot) -> Condition {
+    let status = format!("{:?}", statement.truth);
     let unchanged = seen.desired.status.as_ref().and_then(|it| it.condition(type_)).filter(|old| old.status == status);
     Condition {
         type_: type_.into(),
         last_transition_time: unchanged.map_or(whole_seconds(seen.now), |old| old.last_transition_time.clone()),
         observed_generation: seen.desired.metadata.generation,
         status,
-        reason: verdict.reason,
-        message: text::clip(&verdict.message, 4096),
+        reason: statement.reason,
+        message: text::clip(&statement.message, 4096),
     }
 }
 
-/// `Synced` has one reason, and alerts go by it. A class that is wrong now is graver than a template that waits, so a
-/// hold gives way, and is told in the message.
+/// `Synced` has one reason, and alerts go by it. A class that is wrong now is graver than a template that waits, so the
+/// second gives way, and is told in the message.
 fn problem(findings: &Findings) -> Option<Problem> {
-    match (findings.trouble.clone(), findings.hold.clone()) {
-        (Some(trouble), Some(hold)) if hold.reason != Reason::ClassTerminating && hold.reason != trouble.reason => {
+    let gravest = findings.problems.range(..Task::Template).next().map(|(_, problem)| problem);
+    match (gravest.cloned(), findings.problems.get(&Task::Template).cloned()) {
+        (Some(gravest), Some(held)) if held.reason != Reason::ClassTerminating && held != gravest => {
             let message =
-                format!("{} The template is held too, as {}: {}", trouble.message, hold.reason.as_str(), hold.message);
-            Some(Problem { message, ..trouble })
+                format!("{} The template is held too, as {}: {}", gravest.message, held.reason.as_str(), held.message);
+            Some(Problem { message, ..gravest })
         }
-        (trouble, hold) => hold.or(trouble),
+        (gravest, held) => held.or(gravest),
     }
 }
 
-fn synced(problem: Option<&Problem>, seen: &Snapshot) -> Verdict {
+fn synced(problem: Option<&Problem>, seen: &Snapshot) -> Statement {
     let Some(Problem { reason, message }) = problem else {
-        return Verdict::new(Truth::True, "InSync", "The class matches the template.");
+        return Statement::new(Truth::True, "InSync", "The class matches the template.");
     };
     let holder = match (reason, seen.usage.total(), seen.class()) {
         (Reason::ClassTerminating, Some(claims @ 1..), _) => format!(
@@ -121,13 +126,19 @@ fn synced(problem: Option<&Problem>, seen: &Snapshot) -> Verdict {
         ),
         _ => String::new(),
     };
-    Verdict::no(reason.as_str(), format!("{message}{holder}"))
+    Statement::no(reason.as_str(), format!("{message}{holder}"))
 }
 
 /// `Ready`, and whether a person must act.
-fn ready(findings: &Findings, problem: Option<&Problem>, synced: &Verdict, seen: &Snapshot) -> (Verdict, bool) {
+fn ready(
+    findings: &Findings,
+    problem: Option<&Problem>,
+    synced: &Statement,
+    verdict: &Verdict,
+    seen: &Snapshot,
+) -> (Statement, bool) {
     if let Some(message) = &findings.deletion_blocked {
-        return (Verdict::no("DeletionBlocked", message), !seen.usage.pools.is_empty());
+        return (Statement::no("DeletionBlocked", message), !seen.usage.pools.is_empty());
     }
     if let Some(problem) = problem {
         let needs_person = match problem.reason {
@@ -137,51 +148,53 @@ fn ready(findings: &Findings, problem: Option<&Problem>, synced: &Verdict, seen:
         };
         return (synced.clone(), needs_person);
     }
-    match seen.class().and_then(|class| class.not_ready()) {
-        Some(verdict) => (Verdict::no(&verdict.reason, format!("Karpenter: {}", verdict.message)), verdict.is_false()),
-        None if progress::has_verdict(seen) => (synced.clone(), false),
-        None if seen.class().is_some_and(|class| class.ready.is_none()) => {
-            (Verdict::no("AwaitingKarpenter", "Karpenter has not reported on the class yet. Is it running?"), false)
+    let awaiting = |message| (Statement::no("AwaitingKarpenter", message), false);
+    match &verdict.readiness {
+        Readiness::Ready => (synced.clone(), false),
+        readiness @ (Readiness::Resolving(said) | Readiness::NotReady(said)) => (
+            Statement::no(&said.reason, format!("Karpenter: {}", said.message)),
+            matches!(readiness, Readiness::NotReady(_)),
+        ),
+        Readiness::Unseen if seen.class().is_some_and(|class| class.ready.is_none()) => {
+            awaiting("Karpenter has not reported on the class yet. Is it running?")
         }
-        None => {
-            (Verdict::no("AwaitingKarpenter", "Karpenter has not looked at this generation of the class yet."), false)
-        }
+        Readiness::Unseen => awaiting("Karpenter has not looked at this generation of the class yet."),
     }
 }
 
-fn nodes_healthy(health: Option<&Health>) -> Verdict {
-    match health.map(|health| &health.not_joining) {
-        None => Verdict::unavailable(),
-        Some(Some(why)) => Verdict::no("NodesNotJoining", why),
-        Some(None) => Verdict::new(Truth::True, "NodesJoining", "Nothing shows that new nodes fail to join."),
+/// A class that is not ready has `Ready` to say so.
+fn nodes_healthy(verdict: &Verdict) -> Statement {
+    match verdict.failures.iter().find(|failure| failure.kind != FailureKind::ClassNotReady) {
+        Some(failure) => Statement::failed(failure),
+        None if verdict.nodes.is_none() => Statement::unavailable(),
+        None => Statement::new(Truth::True, "NodesJoining", "Nothing shows that new nodes fail to join."),
     }
 }
 
-fn rolled_out(progress: &Progress, keeping: Option<&Keeping>, nodes: Option<&Nodes>) -> Verdict {
-    match progress {
-        Progress::Done => Verdict::new(Truth::True, "NodesCurrent", "No NodeClaim is stale."),
-        Progress::NodeClaimsUnavailable => Verdict::unavailable(),
-        Progress::NodesNotJoining(why) => Verdict::no("NodesNotJoining", why),
-        Progress::ClassNotReady(ready) if ready.is_false() => {
-            Verdict::no("ClassNotReady", format!("Karpenter: {}", ready.message))
-        }
-        Progress::ClassNotReady(_) | Progress::AwaitingKarpenter(_) => Verdict::no(
+fn rolled_out(verdict: &Verdict) -> Statement {
+    match &verdict.progress {
+        Progress::NodesCurrent if verdict.state == RolloutState::Unproven => Statement::new(
+            Truth::True,
+            "NodesCurrent",
+            "No NodeClaim is stale. The change is unproven until its first nodes join.",
+        ),
+        Progress::NodesCurrent => Statement::new(Truth::True, "NodesCurrent", "No NodeClaim is stale."),
+        Progress::NodeClaimsUnavailable => Statement::unavailable(),
+        Progress::AwaitingKarpenter => Statement::no(
             "AwaitingKarpenter",
             "Karpenter has yet to call the class ready, or to compare running nodes with it.",
         ),
-        Progress::NodesJoining => Verdict::no("AwaitingNodes", "No node of the changed class has joined yet."),
+        Progress::AwaitingNodes(group) => Statement::no("AwaitingNodes", format!("No node of {group} has joined yet.")),
         Progress::NodesDrifted => {
-            let is_ours = keeping.is_some_and(|keeping| keeping.stage.rollout().is_some());
-            Verdict::no("NodesDrifted", nodes.map(|nodes| drift(nodes, is_ours)).unwrap_or_default())
+            let is_ours = verdict.state != RolloutState::Done;
+            Statement::no("NodesDrifted", verdict.nodes.as_ref().map(|it| drifted(it, is_ours)).unwrap_or_default())
         }
     }
 }
 
-fn drift(nodes: &Nodes, is_ours: bool) -> String {
-    let causes = nodes
-        .causes
-        .iter()
-        .map(|it| format!("{} because {} ({})", it.count, health::drift_in_words(&it.reason), it.reason));
+fn drifted(nodes: &Nodes, is_ours: bool) -> String {
+    let causes =
+        nodes.causes.iter().map(|it| format!("{} because {} ({})", it.count, drift::in_words(&it.reason), it.reason));
     let blame = if is_ours { "" } else { " No change of this resource is rolling out." };
     format!(
         "Drifted: {} of {}; {}.{blame}",

@@ -9,16 +9,15 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 
-pub use warnings::about_spec;
+pub use warnings::{abort_unavailable, about_spec};
 
-use crate::api::{Change, OpenDifference, Reassertion, Status};
-use crate::decide::progress::{self, Progress};
+use crate::api::{Change, ChangedValue, OpenDifference, Reassertion, Status};
 use crate::decide::record::Record;
 use crate::decide::write::target;
-use crate::decide::{MAX_LISTED, Problem, Snapshot};
+use crate::decide::{MAX_LISTED, Problem, Problems, Snapshot, Task};
 use crate::karpenter::Class;
 use crate::ownership::Owners;
-use crate::spec::{self, Difference};
+use crate::spec::{self, Difference, Path};
 use crate::text;
 
 pub const UNKNOWN_MANAGER: &str = "unknown";
@@ -26,10 +25,7 @@ pub const UNKNOWN_MANAGER: &str = "unknown";
 /// How the last look at a class ended.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    /// Why the current template is not the one in force.
-    pub hold: Option<Problem>,
-    /// Why the class is not as the revision in force has it, or will not stay so.
-    pub trouble: Option<Problem>,
+    pub problems: Problems,
     /// A change that has not been let through.
     pub pending: Option<Change>,
     pub differences: Vec<OpenDifference>,
@@ -38,36 +34,39 @@ pub struct Findings {
     pub deletion_blocked: Option<String>,
 }
 
+impl Findings {
+    pub fn note(&mut self, task: Task, problem: Option<Problem>) {
+        self.problems.extend(problem.map(|problem| (task, problem)));
+    }
+}
+
 /// The status, and when it may next change with no event.
 pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status, Option<Timestamp>) {
     let keeping = record.lifecycle.landed();
-    let health = progress::health(keeping, seen);
-    let progress = progress::progress(keeping, health.as_ref(), seen);
-    let settles = if let Progress::AwaitingKarpenter(until) = progress { until } else { None };
-    let recheck = health.as_ref().and_then(|health| health.next_deadline).into_iter().chain(settles).min();
-
+    let verdict = record.judge(seen.facts());
     let preflight = record.preflight.as_ref().map(|preflight| preflight.status(seen));
     let pending = findings.pending.clone().map(|change| Change { preflight, ..change });
     let stored_reassertion = || seen.desired.status.as_ref()?.last_reassertion.clone();
     let status = Status {
         observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(seen, keeping, findings, health.as_ref(), &progress),
-        held: findings.hold.as_ref().map(|hold| hold.reason.as_str().into()),
+        conditions: conditions::all(seen, keeping, findings, &verdict),
+        held: findings.problems.get(&Task::Template).map(|problem| problem.reason.as_str().into()),
         drift_hash: keeping.map(|keeping| spec::drift_hash(&keeping.in_force.template.spec)),
         differences: findings.differences.clone(),
         last_reassertion: findings.last_reassertion.clone().or_else(stored_reassertion),
         change: pending.or_else(|| record.lifecycle.latest()?.change.as_deref().cloned()),
-        nodes: health.map(|health| health.nodes),
+        nodes: verdict.nodes,
         warnings: warnings::all(seen, keeping),
         ..Status::default()
     };
-    (record.stored_in(status), recheck)
+    (record.stored_in(status), verdict.recheck)
 }
 
 /// Whether `new` tells only that nodes have come and gone. Nobody waits for that, unlike for a failure.
 pub fn differs_only_in_counts(old: &Status, new: &Status) -> bool {
     let news = |status: &Status| {
-        let mut rest = status.clone();
+        // What matters in the evidence shows in the conditions and the failures too.
+        let mut rest = Status { rollout_record: None, ..status.clone() };
         rest.conditions.iter_mut().filter(|it| it.type_ == "RolledOut").for_each(|it| it.message.clear());
         let failures = rest.nodes.take().map(|nodes| (nodes.failures, nodes.last_joined.is_some()));
         (rest, failures)
@@ -88,7 +87,6 @@ pub fn author<'a>(difference: &Difference, owners: &'a Owners) -> Option<&'a str
 pub fn open_differences(differences: &[Difference], class: Option<&Class>) -> Vec<OpenDifference> {
     let is_owned = differences.iter().any(|difference| difference.have.is_some());
     let owners = class.filter(|_| is_owned).map(Class::owners).unwrap_or_default();
-    let brief = |value: Value| text::clip(&value.to_string(), 120);
     let open = |difference: &Difference| OpenDifference {
         path: difference.path.to_string(),
         cause: difference.cause(),
@@ -97,4 +95,18 @@ pub fn open_differences(differences: &[Difference], class: Option<&Class>) -> Ve
         desired: difference.shown_want().map(brief),
     };
     differences.iter().filter(|difference| !target::is_own_annotation(difference)).take(MAX_LISTED).map(open).collect()
+}
+
+/// Where two specs differ, fit to show.
+pub fn changed_values(old: &Value, new: &Value) -> Vec<ChangedValue> {
+    let changed = |difference: &Difference| ChangedValue {
+        path: difference.path.to_string(),
+        before: difference.shown_have().map(brief),
+        after: difference.shown_want().map(brief),
+    };
+    spec::diff(&Path::spec(), new, old).iter().take(MAX_LISTED).map(changed).collect()
+}
+
+fn brief(value: Value) -> String {
+    text::clip(&value.to_string(), 120)
 }

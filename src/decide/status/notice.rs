@@ -37,8 +37,8 @@ impl Notice {
             Purpose::Create => ("Created", "Created the class"),
             Purpose::Adopt => ("Adopted", "Took over the class"),
             Purpose::Update => ("Updated", "Applied the template"),
-            Purpose::Revert => ("Updated", "Went back to the previous template"),
-            Purpose::Abort => ("Restored", "Went back to the previous spec"),
+            Purpose::Revert => ("Updated", "Went back to the last good template"),
+            Purpose::Abort => ("Restored", "Went back to the last good spec"),
         };
         let hash = spec::drift_hash(&keeping.in_force.template.spec);
         let note = match change {
@@ -67,7 +67,12 @@ impl Notice {
             ("ClassTerminating", Some(before)) => before.reason != now.reason,
             (_, before) => before.is_none_or(|before| before.message != now.message),
         });
-        let begun = [("Ready", "DeletionBlocked"), ("NodesHealthy", "NodesNotJoining"), ("RolledOut", "ClassNotReady")];
+        let begun = [
+            ("Ready", "DeletionBlocked"),
+            ("NodesHealthy", "NodesNotJoining"),
+            ("NodesHealthy", "NodePoolCannotLaunch"),
+            ("RolledOut", "ClassNotReady"),
+        ];
         let begun = begun.into_iter().filter_map(move |(type_, reason)| {
             let with_reason = |status: &'a Status| status.condition(type_).filter(|it| it.reason == reason);
             with_reason(new).filter(|_| old.and_then(with_reason).is_none())

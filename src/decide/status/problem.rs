@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use crate::decide::backoff::Backoff;
 use crate::spec::Difference;
 use crate::text;
@@ -53,6 +55,22 @@ impl Reason {
         }
     }
 }
+
+/// What the operator works at for a class, from the most pressing down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    /// Keeping the class as the revision in force has it.
+    Class,
+    /// Going back to the last good spec.
+    Abort,
+    /// The finalizer, and what it holds the resource for.
+    Deletion,
+    /// Getting the current template into force.
+    Template,
+}
+
+/// Why each task is not done. One that fails is never in the way of another.
+pub type Problems = BTreeMap<Task, Problem>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {

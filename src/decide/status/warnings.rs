@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use crate::api::{PAUSED, Warning};
 use crate::decide::record::Keeping;
+use crate::decide::record::mark::Mark;
+use crate::decide::rollout::Rollout;
 use crate::decide::{Snapshot, preflight};
 use crate::karpenter::{budget, warnings};
 use crate::ownership::tracking;
@@ -12,6 +14,9 @@ use crate::{checks, text};
 pub(super) fn all(seen: &Snapshot, keeping: Option<&Keeping>) -> Vec<Warning> {
     let Some(class) = seen.class() else { return Vec::new() };
     let mut found = Vec::from_iter(paused(seen));
+    // A resource that has enforced nothing yet knows of a rollout only from the mark.
+    let marked = || Mark::on(class).filter(|mark| mark.was_written_on(class)).map(|mark| mark.rollout);
+    found.extend(keeping.map(|it| it.rollout.clone()).or_else(marked).and_then(|it| abort_unavailable(&it, seen)));
     found.extend(about_spec(seen, &class.spec));
     found.extend([not_protected(seen), not_rolled_out(seen, keeping), rollout_blocked(seen)].into_iter().flatten());
     found
@@ -34,11 +39,20 @@ pub fn about_spec(seen: &Snapshot, spec: &Value) -> Vec<Warning> {
     found
 }
 
+pub fn abort_unavailable(rollout: &Rollout, seen: &Snapshot) -> Option<Warning> {
+    let why = rollout.way_back(&seen.api_version()).err().filter(|_| rollout.is_open())?;
+    let message =
+        format!("Neither `nodeclass-keeper abort` nor onFailure: Abort can take the latest change back: {why}.");
+    Some(Warning::new("AbortUnavailable", message))
+}
+
 /// Unlike `mode`, a pause shows neither in Git nor in a column, and one that is forgotten leaves the class unguarded.
 fn paused(seen: &Snapshot) -> Option<Warning> {
     let name = seen.desired.name();
-    let message =
-        format!("The class is neither repaired nor protected until you run `nodeclass-keeper resume {name}`.");
+    let message = format!(
+        "The class is neither repaired nor protected, and no change is aborted, until you run `nodeclass-keeper resume \
+         {name}`. Karpenter goes on replacing nodes."
+    );
     seen.desired.annotation(PAUSED).map(|_| Warning::new("Paused", message))
 }
 

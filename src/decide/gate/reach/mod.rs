@@ -6,9 +6,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
-use crate::api::{Change, Impact, PathImpact};
+use crate::api::{Change, ChangedValue, Impact, PathImpact};
 use crate::decide::MAX_LISTED;
 use crate::karpenter::claim::ZONE;
 use crate::karpenter::resolved::{Identified, Resolved};
@@ -46,14 +44,9 @@ impl Reach {
         Self { effects, claims: if tests.is_empty() { Some(Vec::new()) } else { claims } }
     }
 
-    /// For a way back, which spares the nodes from before the change that it undoes. Age alone does not show that: the
-    /// change may itself have returned to the spec that they were launched from. So an older node with the `outgoing`
-    /// hash, which the way back moves the class away from, is not spared.
-    pub fn only_since(mut self, time: Timestamp, outgoing: Option<&str>) -> Self {
-        let is_the_changes = |claim: &NodeClaim| {
-            claim.created.as_second() >= time.as_second() || (outgoing.is_some() && claim.hash.as_deref() == outgoing)
-        };
-        self.claims.iter_mut().for_each(|claims| claims.retain(|claim| is_the_changes(claim)));
+    /// Without the nodes that a way back spares.
+    pub fn without(mut self, is_spared: impl Fn(&NodeClaim) -> bool) -> Self {
+        self.claims.iter_mut().for_each(|claims| claims.retain(|claim| !is_spared(claim)));
         self
     }
 
@@ -71,11 +64,19 @@ impl Reach {
     }
 
     /// None if no stored value changes.
-    pub fn describe(&self, hash: &str) -> Option<Change> {
+    pub fn describe(&self, hash: &str, values: &[ChangedValue]) -> Option<Change> {
         let reasons: Vec<_> = self.effects.iter().take(MAX_LISTED).cloned().collect();
         let paths = reasons.iter().map(|effect| effect.path.clone()).collect();
         let (impact, nodes) = (self.impact(), self.nodes());
-        (!reasons.is_empty()).then(|| Change { hash: hash.into(), impact, paths, nodes, reasons, preflight: None })
+        (!reasons.is_empty()).then(|| Change {
+            hash: hash.into(),
+            impact,
+            paths,
+            values: values.into(),
+            nodes,
+            reasons,
+            preflight: None,
+        })
     }
 }
 

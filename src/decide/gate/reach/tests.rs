@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::*;
@@ -107,13 +108,5 @@ fn a_node_pool_with_its_own_kubelet_settings_is_spared_a_kubelet_edit() {
     for (moves_hash, nodes) in [(false, "intel"), (true, "intel, arm")] {
         let edit = Prediction { moves_hash, ..change("kubelet.maxPods", Replace) };
         assert_eq!(outcome(&Reach::new(&edit, &usage)), (Replace, nodes.into()));
-    }
-}
-
-#[test]
-fn a_way_back_replaces_the_nodes_from_the_second_of_the_change_on() {
-    for (millisecond, nodes) in [(10_900, "intel, arm"), (11_000, "arm"), (21_000, "")] {
-        let reach = Reach::new(&change("userData", Replace), &fleet());
-        assert_eq!(outcome(&reach.only_since(Timestamp::from_millisecond(millisecond).unwrap(), None)).1, nodes);
     }
 }

@@ -1,14 +1,19 @@
 //! Clusters written out by hand, at a fixed time.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::cli::status::pods::PodBlock;
-use crate::cli::status::report::{ClassReport, Report};
-use crate::cli::status::snapshot::{Snapshot, Workloads};
-use crate::cli::status::{Request, explain};
+use crate::api::Status;
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Keeping, Lifecycle, Record};
+use crate::decide::rollout::{LastGood, Rollout, RolloutState};
+use crate::explain::inventory::{Inventory, Workloads};
+use crate::explain::pods::PodBlock;
+use crate::explain::report::{ClassReport, Report};
+use crate::explain::{self, Query};
 use crate::karpenter::{HASH, HASH_VERSION};
 
 pub const MINUTE: i64 = 60;
@@ -62,6 +67,7 @@ impl Cluster {
     pub fn class(mut self, name: &str, edits: &[Value]) -> Self {
         let class = json!({
             "metadata": {"name": name, "generation": 1, "annotations": {HASH: "now", HASH_VERSION: "v5"}},
+            "spec": {},
             "status": {"amis": [{"id": "ami-now"}], "conditions": [{"type": "Ready", "status": "True"}]},
         });
         self.classes.push(edits.iter().fold(class, merged));
@@ -101,7 +107,8 @@ impl Cluster {
     /// For the class that was added last.
     pub fn desired(mut self, edits: &[Value]) -> Self {
         let metadata = json!({"name": self.classes.last().unwrap()["metadata"]["name"], "generation": 1});
-        let desired = json!({"metadata": metadata, "status": {"observedGeneration": 1}});
+        let desired =
+            json!({"metadata": metadata, "spec": {"template": {"spec": {}}}, "status": {"observedGeneration": 1}});
         self.desired.push(edits.iter().fold(merged(desired, &with(&["Synced=True:InSync"])), merged));
         self
     }
@@ -118,14 +125,101 @@ impl Cluster {
         fn read<T: serde::de::DeserializeOwned>(all: Vec<Value>) -> Vec<T> {
             serde_json::from_str(&Value::from(all).to_string()).unwrap()
         }
-        let mut snapshot =
-            Snapshot::new(read(self.classes), read(self.pools), read(self.claims), read(self.desired), ago(0));
-        (snapshot.class_version, snapshot.workloads) = ("v1".into(), Rc::new(self.workloads));
-        explain::report(&snapshot, &Request::default()).unwrap()
+        let mut inventory =
+            Inventory::new(read(self.classes), read(self.pools), read(self.claims), read(self.desired), ago(0));
+        (inventory.class_version, inventory.workloads) = ("v1".into(), Rc::new(self.workloads));
+        inventory.leases =
+            Some(read(vec![json!({"spec": {"holderIdentity": "pod", "renewTime": format!("{:.6}", ago(1))}})]));
+        explain::report(&inventory, &Query::default()).unwrap()
     }
 
     /// The gravest class.
     pub fn first(self) -> ClassReport {
         self.report().classes.remove(0)
     }
+}
+
+/// One class with one NodePool.
+pub fn one(class: &[Value], pool: &[Value]) -> Cluster {
+    Cluster::default().class("a", class).pool("p", pool)
+}
+
+pub fn budget(budget: Value) -> Value {
+    json!({"spec": {"disruption": {"budgets": [budget]}}})
+}
+
+pub fn booting(seconds_ago: i64) -> [Value; 2] {
+    let unregistered = "Registered=Unknown:NodeNotFound:Node not registered with cluster";
+    [with(&["Launched=True", unregistered]), created(seconds_ago)]
+}
+
+pub fn history(seconds_ago: i64, path: &str, outcome: &str) -> Value {
+    let change = json!({
+        "time": ago(seconds_ago), "hash": "5d41402a", "manager": "argocd-controller", "impact": "Replace",
+        "paths": [path], "outcome": outcome,
+        "values": [{"path": format!("{path}[0].name"), "before": "\"platform-2026-02-10\"", "after": "\"platform-2026-03-11\""}],
+    });
+    json!({"status": {"history": [change]}})
+}
+
+/// The record of a change that can be aborted.
+pub fn unproven(seconds_ago: i64) -> Value {
+    let template = serde_json::from_str(r#"{"spec": {}}"#).unwrap();
+    let in_force = Arc::new(Revision { template, additions: json!({}), ..Revision::default() });
+    let last_good = Some(LastGood::left_at(ago(seconds_ago), String::new(), Some(in_force.clone())));
+    let rollout = Rollout { state: RolloutState::Unproven, since: Some(ago(seconds_ago)), lag: None, last_good };
+    let lifecycle = Lifecycle::Keeping(Keeping { in_force, rollout, ..Keeping::default() });
+    json!({"status": {"record": Record { lifecycle, ..Record::default() }.stored_in(Status::default()).record}})
+}
+
+pub fn deleted(seconds_ago: i64) -> Value {
+    json!({"metadata": {"deletionTimestamp": ago(seconds_ago)}})
+}
+
+pub fn tight_budget() -> PodBlock {
+    PodBlock::Budget { name: "shop/postgres".into(), healthy: 3, required: 3 }
+}
+
+/// Eight classes and 495 NodeClaims, on a bad day.
+pub fn bad_day() -> Report {
+    let amis = |id, name| json!({"status": {"amis": [{"id": id, "name": name}]}});
+    let image = |id| json!({"status": {"imageID": id}});
+    let (old, new) = ("ami-0a1b2c3d4e5f60718", "ami-0f9e8d7c6b5a40312");
+    let [unregistered, recent] = booting(12 * MINUTE);
+    let office_hours = budget(json!({"nodes": "0", "schedule": "0 9 * * mon-fri", "duration": "8h"}));
+    Cluster::default()
+        .class("default", &[amis(new, "platform-2026-03-11"), changed(crate::NAME, 14 * MINUTE)])
+        .desired(&[history(14 * MINUTE, "spec.amiSelectorTerms", "RollingOut"), unproven(14 * MINUTE)])
+        .pool("general", &[])
+        .claims(147, &[drifted("AMIDrift"), image(old)])
+        .claims(5, &[unregistered, recent, image(new)])
+        .pool("spot", &[])
+        .claims(60, &[drifted("AMIDrift"), image(old)])
+        .class("batch", &[amis("ami-05c4b3a2918070f6e", "")])
+        .pool("batch", &[office_hours])
+        .claims(90, &[drifted("AMIDrift"), image(old)])
+        .class("data", &[])
+        .pool("data", &[changed("helm", 200 * MINUTE)])
+        .claims(21, &[])
+        .claims(3, &[drifted("NodePoolDrifted")])
+        .pod(3, &tight_budget())
+        .class("web", &[changed("terraform", 25 * MINUTE)])
+        .pool("web", &[])
+        .claims(48, &[])
+        .claims(4, &booting(40))
+        .claims(4, &[with(&["Initialized=True", "Drifted=True:NodeClassDrift", "DisruptionReason=True"])])
+        .claims(30, &[drifted("NodeClassDrift")])
+        .class("arm", &[])
+        .pool("arm", &[])
+        .claims(40, &[])
+        .pool("arm-spot", &[])
+        .claims(20, &[])
+        .class("gpu", &[])
+        .pool("gpu", &[])
+        .claims(14, &[])
+        .class("system", &[])
+        .pool("system", &[])
+        .claims(9, &[])
+        .class("windows", &[])
+        .report()
 }

@@ -1,121 +1,16 @@
-mod fixture;
+pub mod fixture;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::fixture::*;
-use super::pods::PodBlock;
-use super::render::{Detail, render};
-use super::report::{BlockerReason, Report, State};
+use super::report::{BlockerReason, State};
 use crate::karpenter::HASH;
-
-/// One class with one NodePool.
-fn one(class: &[Value], pool: &[Value]) -> Cluster {
-    Cluster::default().class("a", class).pool("p", pool)
-}
-
-fn budget(budget: Value) -> Value {
-    json!({"spec": {"disruption": {"budgets": [budget]}}})
-}
-
-fn booting(seconds_ago: i64) -> [Value; 2] {
-    let unregistered = "Registered=Unknown:NodeNotFound:Node not registered with cluster";
-    [with(&["Launched=True", unregistered]), created(seconds_ago)]
-}
-
-fn history(seconds_ago: i64, path: &str, outcome: &str) -> Value {
-    let change = json!({
-        "time": ago(seconds_ago), "hash": "5d41402a", "manager": "argocd-controller", "impact": "Replace",
-        "paths": [path], "outcome": outcome,
-    });
-    json!({"status": {"history": [change]}})
-}
-
-fn deleted(seconds_ago: i64) -> Value {
-    json!({"metadata": {"deletionTimestamp": ago(seconds_ago)}})
-}
-
-fn tight_budget() -> PodBlock {
-    PodBlock::Budget { name: "shop/postgres".into(), healthy: 3, required: 3 }
-}
-
-fn text(report: &Report, detail: Detail) -> String {
-    anstream::adapter::strip_str(&render(report, detail)).to_string()
-}
-
-/// Eight classes and 495 NodeClaims, on a bad day.
-fn bad_day() -> Report {
-    let amis = |id, name| json!({"status": {"amis": [{"id": id, "name": name}]}});
-    let image = |id| json!({"status": {"imageID": id}});
-    let (old, new) = ("ami-0a1b2c3d4e5f60718", "ami-0f9e8d7c6b5a40312");
-    let [unregistered, recent] = booting(12 * MINUTE);
-    let office_hours = budget(json!({"nodes": "0", "schedule": "0 9 * * mon-fri", "duration": "8h"}));
-    Cluster::default()
-        .class("default", &[amis(new, "platform-2026-03-11"), changed(crate::NAME, 14 * MINUTE)])
-        .desired(&[history(14 * MINUTE, "spec.amiSelectorTerms", "RollingOut")])
-        .pool("general", &[])
-        .claims(147, &[drifted("AMIDrift"), image(old)])
-        .claims(5, &[unregistered, recent, image(new)])
-        .pool("spot", &[])
-        .claims(60, &[drifted("AMIDrift"), image(old)])
-        .class("batch", &[amis("ami-05c4b3a2918070f6e", "")])
-        .pool("batch", &[office_hours])
-        .claims(90, &[drifted("AMIDrift"), image(old)])
-        .class("data", &[])
-        .pool("data", &[changed("helm", 200 * MINUTE)])
-        .claims(21, &[])
-        .claims(3, &[drifted("NodePoolDrifted")])
-        .pod(3, &tight_budget())
-        .class("web", &[changed("terraform", 25 * MINUTE)])
-        .pool("web", &[])
-        .claims(48, &[])
-        .claims(4, &booting(40))
-        .claims(4, &[with(&["Initialized=True", "Drifted=True:NodeClassDrift", "DisruptionReason=True"])])
-        .claims(30, &[drifted("NodeClassDrift")])
-        .class("arm", &[])
-        .pool("arm", &[])
-        .claims(40, &[])
-        .pool("arm-spot", &[])
-        .claims(20, &[])
-        .class("gpu", &[])
-        .pool("gpu", &[])
-        .claims(14, &[])
-        .class("system", &[])
-        .pool("system", &[])
-        .claims(9, &[])
-        .class("windows", &[])
-        .report()
-}
-
-#[test]
-fn a_bad_day_fits_one_screen_and_is_the_manuals_example() {
-    let overview = text(&bad_day(), Detail::Overview);
-    assert!(overview.lines().count() <= 40, "{overview}");
-    assert!(include_str!("../../../../docs/status.md").contains(&overview), "docs/status.md should show:\n{overview}");
-}
 
 #[test]
 fn the_json_keeps_its_names() {
     let mut report = bad_day();
     report.classes.truncate(2);
     insta::assert_snapshot!("json", serde_json::to_string_pretty(&report).unwrap());
-}
-
-#[test]
-fn the_overview_leaves_out_what_a_name_shows() {
-    let stuck = |cluster: Cluster, n| {
-        let block = PodBlock::Budget { name: format!("shop/db-{n}"), healthy: n, required: n };
-        cluster.claims(1, &[drifted("AMIDrift")]).pod(1, &block)
-    };
-    let report = (1..=9).fold(one(&[], &[]), stuck).claims(41, &booting(DAY)).report();
-    let [overview, full] = [Detail::Overview, Detail::Full].map(|detail| text(&report, detail));
-    assert!(overview.contains("and 6 more: see `status a`") && !overview.contains("kubectl delete"), "{overview}");
-    assert!(full.contains("shop/db-9") && full.contains(" p-00049\n"), "{full}");
-}
-
-#[test]
-fn words_from_the_cluster_cannot_drive_the_terminal() {
-    let report = one(&[changed("\u{1b}[2J\n", DAY)], &[]).report();
-    assert!(render(&report, Detail::Full).contains(r"by \u{1b}[2J\n: "));
 }
 
 #[test]
@@ -145,9 +40,9 @@ fn a_change_is_pending_until_everyone_has_had_time_to_see_it() {
         (one(&[changed("git", 30)], &[]).claims(1, &[created(20)]), State::Done),
         (one(&[changed("git", 90)], &[]).claims(1, &[]), State::Done),
         (one(&[], &[changed("git", 5)]).claims(1, &[]), State::Pending),
-        // The operator's write may be a repair, and it says itself when a change has yet to settle.
+        // The operator's write may be a repair, and its record says when a change has yet to settle.
         (one(&[changed(crate::NAME, 30)], &[]).claims(1, &[]).desired(&[]), State::Done),
-        (one(&[], &[]).desired(&[with(&["Synced=True", "RolledOut=False:AwaitingKarpenter"])]), State::Pending),
+        (one(&[changed("tool", 30)], &[]).claims(1, &[]).desired(&[unproven(DAY)]), State::Done),
     ]
     .into_iter()
     .enumerate()
@@ -278,12 +173,4 @@ fn an_abort_is_a_change_of_the_class_and_outlasts_a_passing_error() {
         (report.state, report.causes[0].message.as_str()),
         (State::Aborted, "the class resolves to another AMI")
     );
-}
-
-#[test]
-fn a_pause_shows_even_where_no_node_is_left_to_replace() {
-    let paused = json!({"status": {"warnings": [{"reason": "Paused", "message": ""}]}});
-    let report = one(&[], &[]).claims(1, &[]).desired(&[paused]).report();
-    assert_eq!(report.classes[0].state, State::Done);
-    assert!(text(&report, Detail::Overview).contains("`nodeclass-keeper resume a`"));
 }

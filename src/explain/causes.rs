@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::few;
+use super::inventory::ClassView;
 use super::objects::Claim;
-use super::report::Group;
-use super::snapshot::Subject;
+use super::report::Tally;
 use crate::karpenter::claim::{INSTANCE_TYPE, ZONE};
-use crate::karpenter::health::drift_in_words;
+use crate::karpenter::drift;
 use crate::karpenter::requirement::Requirement;
 
 /// The reasons that come from what selector terms resolve to, which AWS can change by itself.
@@ -18,21 +18,21 @@ const RESERVATION: &str = "karpenter.k8s.aws/capacity-reservation-id";
 const PLACEMENT_GROUP: &str = "karpenter.k8s.aws/placement-group-id";
 
 /// The commonest first.
-pub fn causes(subject: &Subject) -> Vec<Group> {
+pub fn causes(view: &ClassView) -> Vec<Tally> {
     let mut by_reason = BTreeMap::<&str, Vec<&Claim>>::new();
-    for claim in subject.drifted() {
+    for claim in view.drifted() {
         by_reason.entry(claim.drift.as_deref().unwrap_or_default()).or_default().push(claim);
     }
     let group = |(reason, claims): (&str, Vec<&Claim>)| {
-        let mut message = drift_in_words(reason).to_owned();
-        if RESOLVED.contains(&reason) && is_unchanged_since_launch(subject, &claims) {
+        let mut message = drift::in_words(reason).to_owned();
+        if RESOLVED.contains(&reason) && is_unchanged_since_launch(view, &claims) {
             message += ", though its spec has not changed";
         }
-        let particulars: BTreeSet<_> = claims.iter().flat_map(|claim| particulars(subject, claim, reason)).collect();
+        let particulars: BTreeSet<_> = claims.iter().flat_map(|claim| particulars(view, claim, reason)).collect();
         if !particulars.is_empty() {
             message += &format!(": {}", few(particulars));
         }
-        Group { reason: reason.into(), count: claims.len(), message }
+        Tally { reason: reason.into(), count: claims.len(), message }
     };
     let mut groups: Vec<_> = by_reason.into_iter().map(group).collect();
     groups.sort_by_key(|group| Reverse(group.count));
@@ -40,16 +40,16 @@ pub fn causes(subject: &Subject) -> Vec<Group> {
 }
 
 /// Whether one of these was launched from the very spec that the class has now, so that no edit can be the cause.
-fn is_unchanged_since_launch(subject: &Subject, claims: &[&Claim]) -> bool {
-    let never_edited = subject.class.filter(|class| class.generation == 1);
-    let created = never_edited.map(|class| class.more.metadata.creation_timestamp);
+fn is_unchanged_since_launch(view: &ClassView, claims: &[&Claim]) -> bool {
+    let never_edited = view.class.filter(|class| class.generation == 1);
+    let created = never_edited.map(|class| class.created);
     created.is_some_and(|created| claims.iter().any(|claim| claim.created >= created))
-        || subject.changed().is_some_and(|changed| claims.iter().any(|claim| claim.created > changed))
+        || view.changed().is_some_and(|changed| claims.iter().any(|claim| claim.created > changed))
 }
 
-fn particulars(subject: &Subject, claim: &Claim, reason: &str) -> Vec<String> {
-    let resolved = subject.class.map(|class| &class.resolved);
-    let pool = claim.pool.as_ref().and_then(|name| subject.snapshot.pools.get(name));
+fn particulars(view: &ClassView, claim: &Claim, reason: &str) -> Vec<String> {
+    let resolved = view.class.map(|class| &class.resolved);
+    let pool = claim.pool.as_ref().and_then(|name| view.inventory.pools.get(name));
     let label = |key| claim.more.metadata.label(key);
     match reason {
         // Karpenter gives only the first cause, and a changed spec often brings another AMI too.
@@ -77,7 +77,7 @@ fn particulars(subject: &Subject, claim: &Claim, reason: &str) -> Vec<String> {
             phrases.collect()
         }),
         // A reason from a newer Karpenter has no words of ours.
-        _ if drift_in_words(reason) == drift_in_words("") => vec![reason.into()],
+        _ if drift::in_words(reason) == drift::in_words("") => vec![reason.into()],
         _ => Vec::new(),
     }
 }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::api::{Impact, Outcome};
+use super::operator::Absence;
+use crate::api::{ChangedValue, Impact, Outcome};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -12,6 +13,9 @@ pub struct Report {
     pub time: Timestamp,
     /// The gravest first.
     pub classes: Vec<ClassReport>,
+    /// If there are DesiredNodeClasses, and no operator is known to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<Absence>,
     pub not_read: Vec<NotRead>,
 }
 
@@ -66,9 +70,11 @@ pub struct ClassReport {
     pub message: String,
     pub nodes: Counts,
     pub node_pools: Vec<PoolReport>,
+    /// What fails the class.
+    pub failing: Vec<Failing>,
     /// Why NodeClaims of the current spec have failed, also those that have gone since.
-    pub failures: Vec<Group>,
-    pub causes: Vec<Group>,
+    pub failures: Vec<Tally>,
+    pub causes: Vec<Tally>,
     pub blockers: Vec<Blocker>,
     /// NodeClaims of any spec that are past the join timeout, oldest first.
     pub never_initialized: Vec<String>,
@@ -79,9 +85,29 @@ pub struct ClassReport {
     pub held: Option<Held>,
     /// The latest first.
     pub changes: Vec<Change>,
+    /// That of the latest change that the operator wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutReport>,
     /// What a person can do about the state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Failing {
+    pub reason: &'static str,
+    /// A group of nodes, a NodePool or the class.
+    pub place: String,
+    pub message: String,
+    /// The change that it follows.
+    pub cause: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RolloutReport {
+    pub state: &'static str,
+    pub since: Timestamp,
+    pub message: String,
 }
 
 /// Each NodeClaim is in exactly one of the last four.
@@ -112,7 +138,7 @@ pub struct PoolReport {
 
 /// NodeClaims that have one reason in common.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Group {
+pub struct Tally {
     /// Karpenter's own.
     pub reason: String,
     pub count: usize,
@@ -170,6 +196,8 @@ pub struct Change {
     /// This and what follows are known only from a DesiredNodeClass's history.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<ChangedValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,0 +1,111 @@
+//! Which change is a failure down to? Undoing the wrong one mends nothing, and may replace every node.
+
+use jiff::Timestamp;
+
+use super::evidence::{Evidence, Group};
+use super::{Facts, Rollout};
+use crate::NAME;
+use crate::karpenter::{NodeClaim, Stage, drift};
+use crate::meta::LastWrite;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Suspect {
+    /// The change that the operator wrote at this time. It is the only suspect that an abort takes back.
+    Change(Timestamp),
+    /// Someone else's write of the class.
+    ClassEdit(LastWrite),
+    PoolEdit {
+        pool: String,
+        write: LastWrite,
+    },
+    /// The class resolves to this AMI now, with no change of its spec.
+    NewAmi(String),
+}
+
+impl Suspect {
+    pub fn describe(&self) -> String {
+        let at = |time: &Timestamp| time.strftime("%F %R UTC").to_string();
+        match self {
+            Self::Change(time) => format!("the template's change of {}", at(time)),
+            Self::ClassEdit(write) => format!("the write of the class by {} at {}", write.manager, at(&write.time)),
+            Self::PoolEdit { pool, write } => {
+                format!("the write of NodePool {pool} by {} at {}", write.manager, at(&write.time))
+            }
+            Self::NewAmi(ami) => format!("{ami}, which the class has come to resolve to with no change of its spec"),
+        }
+    }
+}
+
+/// A rollout as the verdict has just found it.
+pub(super) struct Case<'a> {
+    pub rollout: &'a Rollout,
+    /// Most of the class's nodes have joined from it.
+    pub is_proven: bool,
+    pub evidence: &'a Evidence,
+    pub facts: Facts<'a>,
+}
+
+impl Case<'_> {
+    /// For a class that is not ready. Once most nodes have joined from a change, that has another cause: one stubborn pod
+    /// can keep a rollout open for months, and a passing fault in AWS must not then send the whole fleet back.
+    pub fn of_class(&self) -> Vec<Suspect> {
+        let was_ready = self.rollout.last_good.as_ref().is_none_or(|good| good.was_ready);
+        let change = self.change().filter(|_| was_ready && !self.is_proven);
+        change.into_iter().chain(self.class_edit(self.newest_joined(|_| true))).collect()
+    }
+
+    /// For a NodePool that can launch nothing.
+    pub fn of_pool(&self, pool: &str) -> Vec<Suspect> {
+        let could = self.rollout.last_good.as_ref().is_none_or(|good| good.pools.iter().any(|name| name == pool));
+        let mut suspects = self.of_group(&Group { pool: Some(pool.into()), ..Group::default() });
+        suspects.retain(|suspect| could || !matches!(suspect, Suspect::Change(_)));
+        suspects
+    }
+
+    /// For a group whose nodes do not join: whatever has changed for it, and is not yet proven in it.
+    pub fn of_group(&self, group: &Group) -> Vec<Suspect> {
+        let any_ami = Group { ami: None, ..group.clone() };
+        let newest_joined = self.newest_joined(|other| any_ami.includes(other));
+        let change = self.change().filter(|_| self.answers_for(group));
+        let of_class: Vec<_> = change.into_iter().chain(self.class_edit(newest_joined)).collect();
+        let has_moved = of_class.is_empty() && self.claims(group).any(|it| it.drift.as_deref() == Some("AMIDrift"));
+        let new_ami = group.ami.clone().filter(|_| has_moved).map(Suspect::NewAmi);
+        self.pool_edit(group).into_iter().chain(of_class).chain(new_ami).collect()
+    }
+
+    fn change(&self) -> Option<Suspect> {
+        self.rollout.since.filter(|_| !self.facts.is_edited).map(Suspect::Change)
+    }
+
+    fn answers_for(&self, group: &Group) -> bool {
+        let is_in_scope = !self.is_proven || self.evidence.scope.as_ref().is_some_and(|it| it.has(group, self.facts));
+        is_in_scope && !self.evidence.proven.iter().any(|proven| group.includes(proven))
+    }
+
+    fn class_edit(&self, newest_joined: Option<Timestamp>) -> Option<Suspect> {
+        let write = self.facts.class?.last_change()?;
+        (write.manager != NAME && Some(write.time) >= newest_joined).then_some(Suspect::ClassEdit(write))
+    }
+
+    /// managedFields does not tell an edit of the template from one of the budgets, but drifted nodes do. Where there is
+    /// no node to drift, a write counts that is newer than the class's.
+    fn pool_edit(&self, group: &Group) -> Option<Suspect> {
+        let pool = self.facts.usage.pool(group.pool.as_deref())?;
+        let write = pool.last_write.clone()?;
+        let has_drifted = self.claims(group).any(|claim| claim.drift.as_deref().is_some_and(drift::is_from_pool));
+        let class_changed = self.rollout.since.or_else(|| Some(self.facts.class?.last_write()?.time));
+        let is_untried = self.newest_joined(|other| other.pool == group.pool).is_none();
+        (has_drifted || (is_untried && Some(write.time) > class_changed))
+            .then(|| Suspect::PoolEdit { pool: pool.name.clone(), write })
+    }
+
+    /// Those of the group's NodePool, of any spec.
+    fn claims(&self, group: &Group) -> impl Iterator<Item = &NodeClaim> {
+        self.facts.usage.claims().filter(move |claim| claim.pool == group.pool)
+    }
+
+    fn newest_joined(&self, is_wanted: impl Fn(&Group) -> bool) -> Option<Timestamp> {
+        let joined = self.facts.usage.claims().filter(|claim| claim.stage == Stage::Initialized);
+        joined.filter(|claim| is_wanted(&Group::of(claim, self.facts.class))).map(|claim| claim.created).max()
+    }
+}

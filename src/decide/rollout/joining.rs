@@ -1,0 +1,192 @@
+//! Do the nodes of a class's current spec join the cluster?
+//!
+//! Karpenter does not say. It deletes a NodeClaim that never registers and launches the next, so a class whose every
+//! node fails looks calm at any one moment, and healthy amd64 nodes hide an arm64 image that never boots. So nodes are
+//! judged by group, and the ones that decide are remembered.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::Facts;
+use super::evidence::{Fate, Group, Launch, Source, Why};
+use crate::api::{NodeFailure, Nodes};
+use crate::decide::backoff::later;
+use crate::karpenter::health::{self, Standing};
+use crate::karpenter::{NodeClaim, Stage, drift};
+use crate::spec::redact;
+use crate::text;
+
+/// With this many failures after the newest node that joined, the nodes before them vouch for nothing.
+const IN_A_ROW: usize = 3;
+/// How many failures status lists.
+const LISTED: usize = 10;
+
+/// Creation times are whole seconds, so a NodeClaim from the moment of a change may be of the spec before it. After
+/// this long Karpenter has stamped the class, and has tried a refused launch again.
+const DOUBT: SignedDuration = SignedDuration::from_secs(5);
+
+pub(super) struct Joining {
+    /// None while NodeClaims cannot be read.
+    pub nodes: Option<Nodes>,
+    /// Each with why, in words.
+    pub failing: Vec<(Group, String)>,
+    /// A group has nodes on their way, and none that has arrived.
+    pub awaited: Option<Group>,
+    /// What to remember.
+    pub launches: Vec<Launch>,
+    /// When a NodeClaim may next fail with no event.
+    pub next_deadline: Option<Timestamp>,
+}
+
+/// Whether the NodeClaim was launched from the class as it is, and as it has been since then.
+pub(super) fn is_evidence(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> bool {
+    since.is_none_or(|since| claim.created.as_second() >= since.as_second())
+        && claim.drift_reason(facts.class).is_none()
+        && !claim.has_other_hash(facts.class)
+}
+
+pub(super) fn judge(since: Option<Timestamp>, remembered: &[Launch], facts: Facts) -> Joining {
+    let present = facts.usage.claims().filter(|claim| is_evidence(claim, since, facts));
+    let standings: Vec<_> = present.map(|claim| (claim, standing(claim, since, facts))).collect();
+    let (mut launches, outdated): (Vec<_>, Vec<_>) = gone(remembered, facts).partition(|it| it.is_relevant(facts));
+    launches.extend(standings.iter().filter_map(|(claim, standing)| launch(claim, *standing, facts)));
+    launches.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+
+    let mut groups = BTreeMap::<&Group, Vec<&Launch>>::new();
+    launches.iter().for_each(|launch| groups.entry(&launch.group).or_default().push(launch));
+    let joins: Vec<_> = groups.values().filter_map(|own| own.iter().rfind(|it| it.fate == Fate::Joined)).collect();
+    let unjoined: Vec<_> = launches.iter().filter(|it| it.fate != Fate::Joined).collect();
+    let still_there: HashSet<_> = standings.iter().map(|(claim, _)| &claim.name).collect();
+    let running = running_groups(facts);
+
+    let (mut failing, mut failures, mut awaited, mut kept) = (Vec::new(), Vec::new(), None, Vec::new());
+    for (group, own) in &groups {
+        let last_joined = joins.iter().filter(|it| group.includes(&it.group)).map(|it| it.created).max();
+        // A NodeClaim that never launched counts for each group that it could have ended up in.
+        let streak = streak(unjoined.iter().copied().filter(|it| it.group.includes(group)), last_joined);
+        let has_part = streak.iter().rev().take(IN_A_ROW).any(|it| it.group == **group);
+        let why = why_failing(group, &streak, last_joined.is_some(), facts).filter(|_| has_part);
+        // One interruption is no failure, and a slow node that others have overtaken is one only while it is there.
+        failures.extend(streak.iter().filter(|it| why.is_some() || matches!(it.fate, Fate::Failed(_))));
+        let overtaken = own.iter().filter(|it| Some(it.created) <= last_joined && still_there.contains(&it.name));
+        failures.extend(overtaken.filter(|it| matches!(it.fate, Fate::Failed(_))));
+        failing.extend(why.map(|why| ((*group).clone(), why)));
+
+        // A NodeClaim can come and go between two looks at it, so one that is on its way is remembered too.
+        let at_risk = own.iter().find(|it| matches!(it.fate, Fate::Joining(Some(_))) && Some(it.created) > last_joined);
+        kept.extend(streak.iter().rev().take(IN_A_ROW).chain(at_risk));
+        let has_none = last_joined.is_none() && !running.iter().any(|other| group.includes(other));
+        if has_none && own.iter().any(|it| matches!(it.fate, Fate::Joining(_))) {
+            awaited.get_or_insert_with(|| (*group).clone());
+        }
+    }
+    failures.sort_by_key(|it: &&Launch| Reverse((it.created, &it.name)));
+    failures.dedup();
+    kept.extend(joins.iter().copied().chain(failures.iter().take(LISTED)));
+    let mut kept: Vec<_> = kept.into_iter().map(|launch: &Launch| scrubbed(launch, facts)).collect();
+    // Damage to the class makes a failure look outdated for a moment, and its repair must bring the failure back.
+    kept.extend(outdated.into_iter().rev().take(LISTED));
+    kept.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+    kept.dedup();
+
+    let deadlines = standings.iter().filter_map(|(_, standing)| match standing {
+        Standing::Joining(deadline) => Some(*deadline),
+        _ => None,
+    });
+    let causes = drift::causes(facts.usage, facts.class);
+    let nodes = facts.usage.total().map(|total| Nodes {
+        total,
+        drifted: causes.iter().map(|cause| cause.count).sum(),
+        joining: deadlines.clone().map(|_| 1).sum(),
+        failed: failures.iter().map(|_| 1).sum(),
+        causes,
+        failures: failures.iter().take(LISTED).filter_map(|launch| failure(launch, facts)).collect(),
+        last_joined: joins.iter().map(|launch| Time(launch.created)).max(),
+    });
+    Joining { nodes, failing, awaited, launches: kept, next_deadline: deadlines.flatten().min() }
+}
+
+/// A correction must not be blamed for the last failure of what it corrects.
+fn standing(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> Standing {
+    let is_in_doubt = |since: &Timestamp| claim.created.duration_since(*since) < SignedDuration::from_secs(1);
+    let doubt_ends = since.filter(is_in_doubt).map(|since| later(since, DOUBT));
+    match health::standing(claim, facts.join_timeout, facts.now) {
+        Standing::Failed if doubt_ends > Some(facts.now) => Standing::Joining(doubt_ends),
+        other => other,
+    }
+}
+
+/// None for a NodeClaim that was deleted for lack of capacity.
+fn launch(claim: &NodeClaim, standing: Standing, facts: Facts) -> Option<Launch> {
+    let why = |(reason, message): (&str, &str)| Why { reason: reason.into(), message: message.into() };
+    let fate = match standing {
+        Standing::Joined => Fate::Joined,
+        Standing::Failed => Fate::Failed(why(health::why_not_joined(claim))),
+        Standing::Joining(_) => Fate::Joining(health::why_lost(claim).map(why)),
+        Standing::Deleted(time) => Fate::Lost(why(health::why_lost(claim)?), time),
+    };
+    let group = Group::of(claim, facts.class);
+    let source = Some(Source::now(&group, facts));
+    Some(Launch { name: claim.name.clone(), created: claim.created, group, fate, source })
+}
+
+/// A memory counts only once its NodeClaim has gone. One that is still there speaks for itself: it may have joined after
+/// all, or turned out to be of an older spec. While none can be read, all stays as it was last seen.
+fn gone<'a>(remembered: &'a [Launch], facts: Facts<'a>) -> impl Iterator<Item = Launch> + 'a {
+    let present: HashSet<_> = facts.usage.claims().map(|claim| &claim.name).collect();
+    remembered.iter().filter(move |launch| !present.contains(&launch.name)).cloned().map(move |launch| {
+        match (launch.fate.clone(), &facts.usage.claims) {
+            (Fate::Joining(Some(why)), Some(_)) => Launch { fate: Fate::Lost(why, facts.now), ..launch },
+            _ => launch,
+        }
+    })
+}
+
+fn running_groups(facts: Facts) -> BTreeSet<Group> {
+    let is_running =
+        |claim: &&NodeClaim| claim.stage == Stage::Initialized && claim.drift_reason(facts.class).is_none();
+    facts.usage.claims().filter(is_running).map(|claim| Group::of(claim, facts.class)).collect()
+}
+
+/// The failures after the newest node that joined, oldest first. NodeClaims that are lost together, as when a zone's spot
+/// capacity is taken back, count once: it is a fault if those that replace them go too.
+fn streak<'a>(launches: impl Iterator<Item = &'a Launch>, last_joined: Option<Timestamp>) -> Vec<&'a Launch> {
+    let mut last_loss = None;
+    let counts = |launch: &&Launch| match launch.fate {
+        Fate::Failed(_) => true,
+        Fate::Lost(_, time) if Some(launch.created.as_second()) >= last_loss => {
+            last_loss = Some(time.as_second().max(launch.created.as_second() + 1));
+            true
+        }
+        _ => false,
+    };
+    launches.filter(|launch| Some(launch.created) > last_joined).filter(counts).collect()
+}
+
+/// The one rule: a NodeClaim has failed and none has joined, or the last three have failed or were lost.
+fn why_failing(group: &Group, streak: &[&Launch], has_joined: bool, facts: Facts) -> Option<String> {
+    let is_first = !has_joined && streak.iter().any(|launch| matches!(launch.fate, Fate::Failed(_)));
+    let newest = streak.last().filter(|_| is_first || streak.len() >= IN_A_ROW)?;
+    let NodeFailure { name, reason, message, .. } = failure(newest, facts)?;
+    let (failed, rest) = (text::count(streak.len(), "NodeClaim"), if has_joined { " since" } else { "" });
+    Some(format!("{failed} of {} failed, and none has joined{rest}. {name}: {reason}: {message}", group.describe()))
+}
+
+/// Karpenter's messages can quote `userData`. Scrubbing is slow, so it is done only for the few that are kept or shown.
+fn scrubbed(launch: &Launch, facts: Facts) -> Launch {
+    let mut launch = launch.clone();
+    if let Fate::Joining(Some(why)) | Fate::Lost(why, _) | Fate::Failed(why) = &mut launch.fate {
+        why.message = redact::message(&why.message, facts.class.map(|class| &class.spec).as_slice());
+    }
+    launch
+}
+
+fn failure(launch: &Launch, facts: Facts) -> Option<NodeFailure> {
+    let Launch { name, created, fate: Fate::Failed(why) | Fate::Lost(why, _), .. } = scrubbed(launch, facts) else {
+        return None;
+    };
+    Some(NodeFailure { name, created: Time(created), reason: why.reason, message: why.message })
+}

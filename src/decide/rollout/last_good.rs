@@ -1,0 +1,127 @@
+//! The last good spec: the latest that most nodes have joined from and that has not failed, or else the first one kept.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Facts, Readiness, Rollout, Verdict, launch};
+use crate::api::Impact;
+use crate::decide::record::revision::Revision;
+use crate::karpenter::{HASH, HASH_VERSION, NodeClaim, Prediction};
+use crate::spec;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastGood {
+    /// By this a revert to it is known.
+    pub fingerprint: String,
+    /// What an abort writes. None if it was an earlier resource of this name that had it: the mark holds no value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Arc<Revision>>,
+    /// When the class left it.
+    pub left: Timestamp,
+    /// Whether the class could launch then, and which NodePools. A change is not to blame for what was broken before.
+    pub was_ready: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traits: Option<Traits>,
+}
+
+/// What a node that was launched from a spec shows of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traits {
+    hash: String,
+    hash_version: Option<String>,
+    /// Digests of the ids.
+    amis: BTreeSet<String>,
+}
+
+/// Why there can be no abort.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoWayBack {
+    NoEarlierSpec,
+    Recreated,
+    OtherApiVersion,
+}
+
+impl fmt::Display for NoWayBack {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoEarlierSpec => {
+                "no earlier spec is recorded that its nodes have run, or the class has gone back to it already. Change \
+                 the template in Git instead"
+            }
+            Self::Recreated => {
+                "the resource was deleted and created again, and the last good spec went with its status. Revert the \
+                 commit instead, which needs no approval while the change is rolling out or failing"
+            }
+            Self::OtherApiVersion => {
+                "the last good spec is of another API version than the cluster stores. Change the template in Git instead"
+            }
+        })
+    }
+}
+
+impl LastGood {
+    /// For a spec that the class is about to leave. `verdict` is on that spec.
+    pub fn leaving(revision: Arc<Revision>, rollout: &Rollout, verdict: &Verdict, facts: Facts) -> Self {
+        let is_unstamped = rollout.lag.as_ref().is_some_and(|lag| lag.is_unstamped(facts));
+        let judged = facts.class.filter(|_| verdict.readiness == Readiness::Ready && !is_unstamped && !facts.is_edited);
+        let traits = judged.and_then(|class| {
+            Some(Traits {
+                hash: class.metadata.annotation(HASH)?.into(),
+                hash_version: class.metadata.annotation(HASH_VERSION).map(String::from),
+                amis: class.resolved.amis.iter().map(|ami| digest(&ami.id)).collect(),
+            })
+        });
+        let can_launch = |pool| facts.class.is_none_or(|class| launch::obstacle(pool, class).is_none());
+        Self {
+            fingerprint: revision.fingerprint.clone(),
+            revision: Some(revision),
+            left: facts.now,
+            was_ready: !matches!(verdict.readiness, Readiness::NotReady(_)),
+            pools: facts.usage.pools.iter().filter(|pool| can_launch(pool)).map(|pool| pool.name.clone()).collect(),
+            traits,
+        }
+    }
+
+    /// For a spec of which nothing is known but when the class left it.
+    pub fn left_at(left: Timestamp, fingerprint: String, revision: Option<Arc<Revision>>) -> Self {
+        Self { fingerprint, revision, left, was_ready: true, pools: Vec::new(), traits: None }
+    }
+
+    /// Whether Karpenter is certain to leave this node be once the class is back. `back` is what going there changes.
+    pub fn spares(&self, claim: &NodeClaim, back: &Prediction) -> bool {
+        let is_older = claim.created.as_second() < self.left.as_second();
+        let Some(traits) =
+            self.traits.as_ref().filter(|it| claim.hash.is_some() && it.hash_version == claim.hash_version)
+        else {
+            return is_older;
+        };
+        let has_its_ami =
+            claim.image.as_ref().filter(|_| !traits.amis.is_empty()).map(|it| traits.amis.contains(&digest(it)));
+        // A node shows its hash and its AMI, but not its subnet or its security groups.
+        let only_amis_differ =
+            back.effects.iter().all(|it| it.impact == Impact::None || it.path.starts_with("spec.amiSelectorTerms"));
+        let is_as_good = has_its_ami == Some(true) && only_amis_differ && claim.drift.is_none();
+        claim.hash.as_ref() == Some(&traits.hash) && has_its_ami != Some(false) && (is_older || is_as_good)
+    }
+}
+
+impl Rollout {
+    /// The last good spec, and what an abort would write.
+    pub fn way_back(&self, api_version: &str) -> Result<(&LastGood, &Revision), NoWayBack> {
+        let good = self.last_good.as_ref().ok_or(NoWayBack::NoEarlierSpec)?;
+        let revision = good.revision.as_deref().ok_or(NoWayBack::Recreated)?;
+        (revision.template.api_version == api_version).then_some((good, revision)).ok_or(NoWayBack::OtherApiVersion)
+    }
+}
+
+fn digest(ami: &str) -> String {
+    spec::digest(ami.into())
+}

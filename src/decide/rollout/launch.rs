@@ -1,0 +1,102 @@
+//! Can a node be launched at all? If not, no NodeClaim is even made, and there is none to fail.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::evidence::Unready;
+use super::lag::READY_LAG;
+use super::{Facts, Rollout};
+use crate::decide::backoff::later;
+use crate::karpenter::claim::{ARCH, OS, ZONE};
+use crate::karpenter::resolved::Ami;
+use crate::karpenter::{Class, Condition, NodePool, Stage, requirement};
+use crate::text;
+
+/// Some faults, such as an alias version that does not exist, leave a class `Ready=Unknown` for ever.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+
+/// What Karpenter makes of the class as it is now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Readiness {
+    Ready,
+    /// It has yet to look at this generation, or there is no class to look at.
+    Unseen,
+    /// It has looked, and has yet to decide.
+    Resolving(Condition),
+    /// It says that the class is not ready, or has had its time to say that it is.
+    NotReady(Condition),
+}
+
+pub(super) struct Launching {
+    pub readiness: Readiness,
+    /// What to remember.
+    pub unready: Option<Unready>,
+    /// When `readiness` may next change with no event.
+    pub next_deadline: Option<Timestamp>,
+}
+
+pub(super) fn judge(rollout: &Rollout, remembered: Option<Unready>, facts: Facts) -> Launching {
+    let settled = |readiness| Launching { readiness, unready: None, next_deadline: None };
+    let Some(class) = facts.class.filter(|class| class.deleted_at.is_none()) else { return settled(Readiness::Unseen) };
+    let is_unseen = class.ready.as_ref().map_or(facts.release.reports_ready, |_| class.is_ahead_of_karpenter());
+    let said = class.not_ready();
+    if said.is_none() && !is_unseen {
+        return settled(Readiness::Ready);
+    }
+    // A fix must not be taken back for what Karpenter said of the spec that it mends.
+    let may_be_stale = said.as_ref().is_some_and(|ready| ready.observed_generation.is_none());
+    let stale_until = rollout.lag.as_ref().map(|lag| later(lag.time, READY_LAG));
+    let stale_until = stale_until.filter(|time| may_be_stale && *time > facts.now);
+    let said = said.filter(|_| stale_until.is_none());
+
+    let remembered = remembered.filter(|it| it.generation == class.generation).map(|it| it.since);
+    let since = remembered.or_else(|| unready_since(class, said.as_ref()?, rollout)).unwrap_or(facts.now);
+    let deadline = later(since, facts.join_timeout.clamp(READY_LAG, PATIENCE));
+    let readiness = match (said, facts.now >= deadline) {
+        (Some(ready), is_late) if is_late || ready.is_false() => Readiness::NotReady(ready),
+        (Some(ready), _) => Readiness::Resolving(ready),
+        (None, true) => Readiness::NotReady(silence()),
+        (None, false) => Readiness::Unseen,
+    };
+    let unready = Some(Unready { generation: class.generation, since });
+    Launching { readiness, unready, next_deadline: stale_until.or(Some(deadline)) }
+}
+
+/// `Ready` keeps its time from one spec to the next while its status stays the same, and each spec gets its own wait.
+fn unready_since(class: &Class, ready: &Condition, rollout: &Rollout) -> Option<Timestamp> {
+    ready.last_transition_time.max(class.last_write().map(|write| write.time)).max(rollout.since)
+}
+
+fn silence() -> Condition {
+    let message =
+        "it has not looked at this spec. Either it is not running, or it cannot decode the class: read its log";
+    Condition { reason: "AwaitingKarpenter".into(), message: message.into(), ..Condition::default() }
+}
+
+/// The NodePools that could launch from the class and no longer can, each with why. Karpenter calls a class ready that
+/// has any AMI and any subnet at all.
+pub(super) fn stranded_pools<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<(&'a NodePool, String)> {
+    let could = |pool: &NodePool| {
+        facts.usage.claims().any(|claim| claim.pool.as_ref() == Some(&pool.name) && claim.stage > Stage::Pending)
+            || rollout.last_good.as_ref().is_some_and(|good| good.pools.contains(&pool.name))
+    };
+    let obstacles = facts.usage.pools.iter().filter_map(|pool| Some((&**pool, obstacle(pool, facts.class?)?)));
+    obstacles.filter(|(pool, _)| could(pool)).collect()
+}
+
+/// Why the NodePool can launch nothing from what the class resolves to, where its requirements make that certain.
+pub(super) fn obstacle(pool: &NodePool, class: &Class) -> Option<String> {
+    let (amis, subnets) = (&class.resolved.amis, &class.resolved.subnets);
+    let wanted = requirement::by_key(&pool.requirements);
+    let admits = |key: &str, value: &str| wanted.get(key).is_none_or(|wanted| wanted.admits(Some(value)));
+    let suits = |ami: &Ami| {
+        let mut fixed = ami.requirements.iter().filter(|it| [ARCH, OS].contains(&&*it.key) && it.operator == "In");
+        fixed.all(|it| it.values.iter().any(|value| admits(&it.key, value)))
+    };
+    if !amis.is_empty() && !amis.iter().any(suits) {
+        let amis = text::list(amis.iter().map(|ami| &ami.id));
+        return Some(format!("it allows the architecture and system of none of the class's AMIs ({amis})"));
+    }
+    let zones = || text::list(subnets.iter().map(|subnet| &subnet.zone));
+    (!subnets.is_empty() && !subnets.iter().any(|subnet| admits(ZONE, &subnet.zone)))
+        .then(|| format!("it allows the zone of none of the class's subnets ({})", zones()))
+}

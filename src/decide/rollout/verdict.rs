@@ -1,0 +1,214 @@
+//! The one verdict on a rollout.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::blame::{Case, Suspect};
+use super::evidence::{Evidence, Group, Scope};
+use super::joining::{self, Joining};
+use super::launch::{self, Launching, Readiness};
+use super::{Facts, Rollout, RolloutState};
+use crate::api::Nodes;
+use crate::karpenter::{NodeClaim, Stage};
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    /// The state that the rollout has reached.
+    pub state: RolloutState,
+    /// One is enough to fail the class.
+    pub failures: Vec<Failure>,
+    /// How far the nodes have come, whether or not any fail.
+    pub progress: Progress,
+    /// A group that has nodes on their way, and none that has arrived.
+    pub awaited: Option<String>,
+    pub readiness: Readiness,
+    /// None while NodeClaims cannot be read.
+    pub nodes: Option<Nodes>,
+    /// What to give the next judgement.
+    pub evidence: Evidence,
+    /// When it may next change with no event.
+    pub recheck: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The group, the NodePool or the class.
+    pub place: String,
+    pub message: String,
+    /// None where nothing has changed that could explain it.
+    pub suspects: Vec<Suspect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureKind {
+    NodesNotJoining,
+    NodePoolCannotLaunch,
+    ClassNotReady,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    NodeClaimsUnavailable,
+    NodesDrifted,
+    /// It has yet to call the class ready, or to compare the running nodes with it.
+    AwaitingKarpenter,
+    /// No old node is left, and the first nodes of this group have yet to join.
+    AwaitingNodes(String),
+    /// No node is left to replace.
+    NodesCurrent,
+}
+
+pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
+    let mut evidence = Some(earlier.clone()).filter(|it| it.since == rollout.since).unwrap_or_default();
+    let Launching { readiness, unready, next_deadline: ready_by } = launch::judge(rollout, evidence.unready, facts);
+    let Joining { nodes, failing, awaited, launches, next_deadline: joined_by } =
+        joining::judge(rollout.since, &evidence.launches, facts);
+    evidence = Evidence { since: rollout.since, launches, unready, ..evidence };
+
+    let is_undecided = readiness != Readiness::Ready || rollout.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
+    let awaited = awaited.as_ref().map(Group::describe);
+    let progress = match (&nodes, &awaited) {
+        (None, _) => Progress::NodeClaimsUnavailable,
+        (Some(Nodes { drifted: 1.., .. }), _) => Progress::NodesDrifted,
+        _ if is_undecided => Progress::AwaitingKarpenter,
+        (_, Some(group)) => Progress::AwaitingNodes(group.clone()),
+        (_, None) => Progress::NodesCurrent,
+    };
+
+    let was_proven = match rollout.state {
+        RolloutState::Unproven => false,
+        RolloutState::Failed => evidence.scope.is_some(),
+        _ => true,
+    };
+    let is_proven = prove(&mut evidence, was_proven, is_undecided, facts);
+    let failures = failures(&Case { rollout, is_proven, evidence: &evidence, facts }, failing, &readiness);
+
+    // The change's own nodes drifting again, as when `@latest` moves, are no part of it.
+    let has_older_nodes = rollout.since.is_some_and(|since| facts.usage.any_launched_before(since));
+    let is_through = progress == Progress::NodesCurrent || (progress == Progress::NodesDrifted && !has_older_nodes);
+    let state = match &rollout.state {
+        state if facts.is_edited => state.clone(),
+        _ if failures.iter().any(Failure::is_the_changes) => RolloutState::Failed,
+        RolloutState::Failed if is_undecided => RolloutState::Failed,
+        _ if !is_proven => RolloutState::Unproven,
+        state @ (RolloutState::Done | RolloutState::Aborted { .. }) => state.clone(),
+        _ if is_through && failures.is_empty() => RolloutState::Done,
+        RolloutState::GoingBack => RolloutState::GoingBack,
+        _ => RolloutState::Proven,
+    };
+    let deadlines = [ready_by, joined_by, rollout.lag.as_ref().and_then(|lag| lag.ends(facts))];
+    let recheck = deadlines.into_iter().flatten().filter(|time| *time > facts.now).min();
+    Verdict { state, failures, progress, awaited, readiness, nodes, evidence, recheck }
+}
+
+/// Notes the groups in which most nodes have joined, and returns whether that is so of the whole class. What is proven
+/// stays so, or a later scale-up that goes wrong would take back the spec of the whole fleet.
+fn prove(evidence: &mut Evidence, was_proven: bool, is_undecided: bool, facts: Facts) -> bool {
+    let is_asked = !facts.is_edited && (!was_proven || evidence.scope.is_some());
+    let Some(since) = evidence.since.filter(|_| is_asked) else { return was_proven };
+    let tally = tally(since, is_undecided, facts);
+    if !was_proven && is_most(tally.values()) {
+        evidence.scope = Some(Scope::now(facts));
+    }
+    for group in tally.keys().filter(|group| evidence.scope.as_ref().is_none_or(|scope| scope.has(group, facts))) {
+        if is_most(tally.iter().filter(|(other, _)| other.includes(group)).map(|(_, tally)| tally)) {
+            evidence.proven.insert(group.clone());
+        }
+    }
+    evidence.scope.is_some()
+}
+
+#[derive(Default)]
+struct Tally {
+    joined: usize,
+    nodes: usize,
+}
+
+/// A change's nodes, by group: those that were launched from it, and those that it is to replace. An older node that it
+/// leaves be counts for neither side, but only once Karpenter has had its look.
+fn tally(since: Timestamp, is_undecided: bool, facts: Facts) -> BTreeMap<Group, Tally> {
+    let mut groups = BTreeMap::<_, Tally>::new();
+    let is_in_doubt = |claim: &NodeClaim| is_undecided && claim.created.as_second() <= since.as_second();
+    for claim in facts.usage.claims().filter(|claim| claim.deleted_at.is_none()) {
+        let is_own = joining::is_evidence(claim, Some(since), facts) && !is_in_doubt(claim);
+        if is_own || is_in_doubt(claim) || claim.drift_reason(facts.class).is_some() {
+            let tally = groups.entry(Group::of(claim, facts.class)).or_default();
+            tally.nodes += 1;
+            tally.joined += usize::from(is_own && claim.stage == Stage::Initialized);
+        }
+    }
+    groups
+}
+
+fn is_most<'a>(tallies: impl Iterator<Item = &'a Tally>) -> bool {
+    let (joined, nodes) = tallies.fold((0, 0), |(joined, nodes), it| (joined + it.joined, nodes + it.nodes));
+    2 * joined > nodes
+}
+
+fn failures(case: &Case, groups: Vec<(Group, String)>, readiness: &Readiness) -> Vec<Failure> {
+    let not_joining = |(group, message): (Group, _)| Failure {
+        kind: FailureKind::NodesNotJoining,
+        place: group.describe(),
+        message,
+        suspects: case.of_group(&group),
+    };
+    let mut failures: Vec<_> = groups.into_iter().map(not_joining).collect();
+    match readiness {
+        Readiness::Ready => {
+            failures.extend(launch::stranded_pools(case.rollout, case.facts).into_iter().map(|(pool, why)| Failure {
+                kind: FailureKind::NodePoolCannotLaunch,
+                place: format!("NodePool {}", pool.name),
+                message: format!("NodePool {} can no longer launch a node: {why}", pool.name),
+                suspects: case.of_pool(&pool.name),
+            }));
+        }
+        Readiness::NotReady(ready) => failures.push(Failure {
+            kind: FailureKind::ClassNotReady,
+            place: "the class".into(),
+            message: format!("Karpenter does not call the class ready: {}: {}", ready.reason, ready.message),
+            suspects: case.of_class(),
+        }),
+        Readiness::Unseen | Readiness::Resolving(_) => {}
+    }
+    failures
+}
+
+impl Verdict {
+    /// A failure where the change is not yet proven. It is the only kind that `onFailure: Abort` acts on.
+    pub fn own_failure(&self) -> Option<&Failure> {
+        self.failures.iter().find(|failure| failure.is_the_changes())
+    }
+}
+
+impl Failure {
+    pub fn is_the_changes(&self) -> bool {
+        self.suspects.iter().any(|suspect| matches!(suspect, Suspect::Change(_)))
+    }
+
+    /// What has failed, as a sentence.
+    pub fn sentence(&self) -> String {
+        format!("{}.", self.message.trim_end_matches(['.', ' ', ':']))
+    }
+
+    /// What is likely to have caused it, as a sentence.
+    pub fn cause(&self) -> String {
+        let suspects: Vec<_> = self.suspects.iter().map(Suspect::describe).collect();
+        match suspects.is_empty() {
+            true => "No unproven change of the class or of a NodePool explains it.".into(),
+            false => format!("It follows {}.", suspects.join(", and ")),
+        }
+    }
+}
+
+impl FailureKind {
+    /// The reason in conditions and findings. These names are public interface.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NodesNotJoining => "NodesNotJoining",
+            Self::NodePoolCannotLaunch => "NodePoolCannotLaunch",
+            Self::ClassNotReady => "ClassNotReady",
+        }
+    }
+}

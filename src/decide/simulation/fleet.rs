@@ -1,0 +1,213 @@
+//! As much of Karpenter and AWS as one class needs: two NodePools, two architectures, and ways for each to go wrong.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::server::{Server, merged, parse};
+use crate::karpenter::claim::ARCH;
+use crate::karpenter::{self, NodeClaim, NodePool, Usage};
+use crate::spec;
+
+/// A NodePool and an architecture.
+pub type Place = (&'static str, &'static str);
+pub const PLACES: [Place; 3] = [("general", "amd64"), ("general", "arm64"), ("batch", "amd64")];
+
+/// A spec's `context`, or the name of its AMI, begins with what is wrong with it. No node launches from this one.
+pub const BAD: &str = "bad";
+pub const BAD_FOR_ARM: &str = "no-arm";
+/// Karpenter calls the class not ready, or never decides.
+pub const UNREADY: &str = "unready";
+pub const UNRESOLVED: &str = "unresolved";
+
+/// What goes wrong through no fault of the class's spec.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    LaunchesRefused,
+    NodesDoNotRegister,
+    SubnetsUntagged,
+    ClaimsUnreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Boot {
+    Joined,
+    Refused,
+    Unregistered,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub place: Place,
+    pub created: Timestamp,
+    pub boot: Boot,
+    /// Karpenter's hash of the class, the AMI, and how often the NodePool had been edited.
+    pub origin: (String, String, u32),
+    object: Value,
+    claim: Arc<NodeClaim>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    pub nodes: Vec<Node>,
+    /// Every node that has ever joined.
+    pub joined: Vec<Node>,
+    pub outage: Option<Outage>,
+    /// How often the AMIs that a selector stands for have moved, as under `@latest`.
+    pub releases: u32,
+    /// Of the NodePool `batch`. After an odd number its nodes do not register.
+    pub pool_edits: u32,
+    pools: Vec<Arc<NodePool>>,
+}
+
+impl Fleet {
+    fn edits_of(&self, pool: &str) -> u32 {
+        if pool == "batch" { self.pool_edits } else { 0 }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let claims = self.nodes.iter().map(|node| node.claim.clone()).collect();
+        Usage { claims: (self.outage != Some(Outage::ClaimsUnreadable)).then_some(claims), pools: self.pools.clone() }
+    }
+}
+
+fn is(spec: &Value, fault: &str) -> bool {
+    [&spec["context"], &spec["amiSelectorTerms"][0]["name"]]
+        .iter()
+        .any(|it| it.as_str().is_some_and(|it| it.starts_with(fault)))
+}
+
+pub fn is_bad(spec: &Value) -> bool {
+    [BAD, UNREADY, UNRESOLVED].iter().any(|fault| is(spec, fault))
+}
+
+impl Server {
+    fn hash(&self) -> String {
+        spec::digest(merged(self.class["spec"].clone(), json!({"amiSelectorTerms": null})))
+    }
+
+    fn ami(&self, spec: &Value, arch: &str) -> String {
+        format!("{}-{}-{arch}", spec["amiSelectorTerms"][0]["name"].as_str().unwrap_or("base"), self.fleet.releases)
+    }
+
+    /// What a node would be launched from now.
+    pub fn origin(&self, (pool, arch): Place) -> (String, String, u32) {
+        (self.hash(), self.ami(&self.class["spec"], arch), self.fleet.edits_of(pool))
+    }
+
+    pub fn readiness(&self, spec: &Value) -> &'static str {
+        match self.fleet.outage {
+            _ if is(spec, UNRESOLVED) => "Unknown",
+            Some(Outage::SubnetsUntagged) => "False",
+            _ if is(spec, UNREADY) => "False",
+            _ => "True",
+        }
+    }
+
+    fn class_status(&self, class: &Value) -> Value {
+        let generation = class["metadata"]["generation"].as_i64().unwrap_or(0);
+        let ready =
+            json!({"type": "Ready", "status": self.readiness(&class["spec"]), "observedGeneration": generation});
+        let amis = ["amd64", "arm64"].map(|arch| {
+            json!({"id": self.ami(&class["spec"], arch), "requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]})
+        });
+        json!({"conditions": [ready], "amis": amis})
+    }
+
+    fn boot(&self, spec: &Value, (pool, arch): Place) -> Boot {
+        match self.fleet.outage {
+            _ if is(spec, BAD) || (is(spec, BAD_FOR_ARM) && arch == "arm64") => Boot::Refused,
+            Some(Outage::LaunchesRefused) => Boot::Refused,
+            Some(Outage::NodesDoNotRegister) => Boot::Unregistered,
+            _ if self.fleet.edits_of(pool) % 2 == 1 => Boot::Unregistered,
+            _ => Boot::Joined,
+        }
+    }
+
+    fn claim_status(&self, spec: &Value, arch: &str, boot: Boot) -> Value {
+        let image = self.ami(spec, arch);
+        match boot {
+            Boot::Joined => {
+                json!({"conditions": [{"type": "Initialized", "status": "True"}], "nodeName": "node", "imageID": image})
+            }
+            Boot::Refused => {
+                json!({"conditions": [{"type": "Launched", "status": "Unknown", "reason": "Unauthorized"}]})
+            }
+            Boot::Unregistered => json!({"conditions": [{"type": "Launched", "status": "True"}], "imageID": image}),
+        }
+    }
+
+    /// Stamps the class, gives its verdict on it and on scratch objects, and marks the nodes of an edited NodePool.
+    pub fn tend(&mut self) {
+        let stamp = json!({karpenter::HASH: self.hash(), karpenter::HASH_VERSION: "v5"});
+        self.patch_class(json!({"metadata": {"annotations": stamp}, "status": self.class_status(&self.class)}));
+        let status = |object: &Value| {
+            let class = self.scratch.iter().find(|it| it["metadata"]["name"] == object["spec"]["nodeClassRef"]["name"]);
+            let arch = if object["spec"]["requirements"][0]["values"][0] == "arm64" { "arm64" } else { "amd64" };
+            match class.map(|class| &class["spec"]) {
+                Some(spec) => self.claim_status(spec, arch, self.boot(spec, ("", arch))),
+                None if object["kind"] == karpenter::KIND => self.class_status(object),
+                None => object["status"].clone(),
+            }
+        };
+        self.scratch =
+            self.scratch.iter().map(|object| merged(object.clone(), json!({"status": status(object)}))).collect();
+
+        let fleet = &mut self.fleet;
+        let pool =
+            |name| parse(&json!({"metadata": {"name": name}, "spec": {"template": {"edits": fleet.edits_of(name)}}}));
+        fleet.pools = ["general", "batch"].map(pool).into();
+        let edits = fleet.pool_edits;
+        for node in fleet
+            .nodes
+            .iter_mut()
+            .filter(|it| it.place.0 == "batch" && it.origin.2 != edits && it.claim.drift.is_none())
+        {
+            let drifted = json!({"type": "Drifted", "status": "True", "reason": "NodePoolDrifted"});
+            node.object["status"]["conditions"].as_array_mut().unwrap().push(drifted);
+            node.claim = parse(&node.object);
+        }
+    }
+
+    /// As Karpenter, it launches nothing from a class that it has not called ready.
+    pub fn launch(&mut self, place: Place) -> Option<Boot> {
+        self.tend();
+        let spec = self.class.get("spec").filter(|spec| self.readiness(spec) == "True")?.clone();
+        let (boot, origin) = (self.boot(&spec, place), self.origin(place));
+        let stamp = (boot != Boot::Refused).then(|| json!({karpenter::HASH: origin.0, karpenter::HASH_VERSION: "v5"}));
+        let created = Timestamp::from_second(self.now.as_second()).unwrap();
+        let metadata = json!({
+            "name": self.next_version().to_string(), "creationTimestamp": created, "annotations": stamp.unwrap_or(json!({})),
+            "labels": {"karpenter.sh/nodepool": place.0, ARCH: place.1},
+        });
+        let object = json!({"metadata": metadata, "status": self.claim_status(&spec, place.1, boot)});
+        let node = Node { place, created, boot, origin, claim: parse(&object), object };
+        self.fleet.joined.extend((boot == Boot::Joined).then(|| node.clone()));
+        self.fleet.nodes.push(node);
+        Some(boot)
+    }
+
+    /// The oldest node there goes once its replacement has joined. What has not joined makes room for the next try.
+    pub fn replace(&mut self, place: Place) {
+        self.fleet.nodes.retain(|node| node.place != place || node.boot == Boot::Joined);
+        let oldest = self.fleet.nodes.iter().position(|node| node.place == place);
+        if let (Some(Boot::Joined), Some(oldest)) = (self.launch(place), oldest) {
+            self.fleet.nodes.remove(oldest);
+        }
+    }
+
+    pub fn replace_all_nodes(&mut self) {
+        self.fleet.nodes.clear();
+        for place in PLACES.into_iter().chain(PLACES.into_iter().take(1)) {
+            self.launch(place);
+        }
+    }
+
+    pub fn run_karpenter(&mut self, random: &mut fastrand::Rng) {
+        self.tend();
+        if random.bool() {
+            self.replace(random.choice(PLACES).unwrap());
+        }
+    }
+}

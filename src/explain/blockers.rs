@@ -1,0 +1,241 @@
+//! What keeps Karpenter from replacing each drifted node.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::few;
+use super::inventory::{ClassView, Inventory};
+use super::objects::{Claim, Event, Node, Pool};
+use super::pods::PodBlock;
+use super::report::{Blocker, BlockerReason as Reason};
+use crate::karpenter::Stage;
+use crate::karpenter::budget::{self, Limit, Opening};
+use crate::spec::redact;
+use crate::text;
+
+/// A launch takes a few seconds.
+const SLOW_LAUNCH: SignedDuration = SignedDuration::from_secs(30);
+const SLOW_TERMINATION: SignedDuration = SignedDuration::from_mins(15);
+/// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
+const EVENTS_LAST: SignedDuration = SignedDuration::from_mins(8);
+
+/// One thing that holds one node. Blocks that differ only in their objects are told together.
+#[derive(Clone)]
+struct Block {
+    reason: Reason,
+    /// Words that go before and after the names of the objects.
+    phrase: (String, String),
+    objects: Vec<String>,
+    until: Option<Timestamp>,
+}
+
+impl Block {
+    fn new(reason: Reason, before: &str, object: &str, after: impl Into<String>) -> Self {
+        Self { reason, phrase: (before.into(), after.into()), objects: vec![object.into()], until: None }
+    }
+}
+
+pub struct Blocked {
+    /// Those that hold the most nodes first.
+    pub blockers: Vec<Blocker>,
+    /// How many drifted nodes have at least one.
+    pub nodes: usize,
+}
+
+pub fn blocked(view: &ClassView) -> Blocked {
+    let inventory = view.inventory;
+    let cluster_block = unlaunched(inventory);
+    let mut pool_blocks = BTreeMap::new();
+    let mut groups = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<String>)>::new();
+    for claim in view.drifted() {
+        let mut blocks = own_blocks(claim, inventory);
+        if !is_leaving(claim, inventory) {
+            let pool = claim.pool.as_deref().unwrap_or_default();
+            blocks.extend(cluster_block.clone());
+            blocks.extend(pool_blocks.entry(pool).or_insert_with(|| pool_block(pool, view)).clone());
+            if blocks.is_empty() {
+                blocks.extend(unschedulable(claim, inventory));
+            }
+        }
+        for Block { reason, phrase, objects, until } in blocks {
+            let (claims, all_objects) = groups.entry((reason, phrase, until)).or_default();
+            claims.insert(&claim.name);
+            all_objects.extend(objects);
+        }
+    }
+    let nodes = groups.values().flat_map(|(claims, _)| claims).collect::<BTreeSet<_>>().len();
+    let mut blockers = Vec::new();
+    for ((reason, (before, after), until), (claims, objects)) in groups {
+        let message = format!("{before} {}{after}", few(&objects));
+        blockers.push(Blocker { reason, count: claims.len(), objects: objects.into_iter().collect(), message, until });
+    }
+    blockers.sort_by_key(|blocker| Reverse(blocker.count));
+    Blocked { blockers, nodes }
+}
+
+/// Whether Karpenter is launching its replacement, or draining it.
+pub fn is_leaving(claim: &Claim, inventory: &Inventory) -> bool {
+    claim.deleted_at.is_some() || claim.is("DisruptionReason") || node(claim, inventory).is_some_and(|n| n.is_tainted)
+}
+
+/// The budget that decides for a NodePool now.
+pub fn limit<'a>(pool: &'a Pool, inventory: &Inventory) -> Option<Limit<'a>> {
+    budget::limit(&pool.budgets, budgeted(pool, inventory).map(|_| 1).sum(), inventory.now)
+}
+
+/// The nodes that a NodePool's budgets count, whichever class they were launched from.
+fn budgeted<'a>(pool: &Pool, inventory: &'a Inventory) -> impl Iterator<Item = &'a Claim> {
+    let own = inventory.claims.iter().filter(|claim| claim.pool.as_ref() == Some(&pool.name));
+    own.filter(|claim| claim.stage == Stage::Initialized && !claim.is("InstanceTerminating"))
+}
+
+fn node<'a>(claim: &Claim, inventory: &'a Inventory) -> Option<&'a Node> {
+    inventory.workloads.nodes.get(claim.node.as_ref()?)
+}
+
+/// Karpenter neither provisions nor disrupts while any NodeClaim, of any class, has no instance.
+fn unlaunched(inventory: &Inventory) -> Option<Block> {
+    let is_stuck = |claim: &&Claim| {
+        let is_slow = inventory.now.duration_since(claim.created) > SLOW_LAUNCH;
+        claim.stage == Stage::Pending && (is_slow || claim.obstacle.is_some())
+    };
+    let objects: Vec<_> = inventory.claims.iter().filter(is_stuck).map(|claim| claim.name.clone()).collect();
+    let block =
+        Block::new(Reason::NodeClaimNotLaunched, "Karpenter disrupts nothing while NodeClaim", "", " cannot launch");
+    (!objects.is_empty()).then_some(Block { objects, ..block })
+}
+
+fn pool_block(name: &str, view: &ClassView) -> Option<Block> {
+    let Some(pool) = view.inventory.pools.get(name) else {
+        return Some(Block::new(Reason::NodePoolMissing, "NodePool", name, " does not exist"));
+    };
+    budget_block(pool, view.inventory).or_else(|| no_capacity(pool, view))
+}
+
+fn budget_block(pool: &Pool, inventory: &Inventory) -> Option<Block> {
+    let Limit { nodes, budget } = limit(pool, inventory)?;
+    let block =
+        |reason, after: &str| Block::new(reason, "the budget of NodePool", &pool.name, format!(" ({budget}) {after}"));
+    if !budget.is_readable() {
+        return Some(block(Reason::BudgetInvalid, "is not valid cron to Karpenter, which then allows none"));
+    }
+    let closed = match budget::next_opening(&pool.budgets, inventory.now) {
+        Opening::At(time) if time <= inventory.now => None,
+        Opening::At(time) => Some(Block { until: Some(time), ..block(Reason::Budget, "allows none") }),
+        Opening::Never => Some(block(Reason::Budget, "allows none, and no window ever opens")),
+        Opening::Unknown => Some(block(Reason::Budget, "allows none")),
+    };
+    // Nodes that are on their way out use the budget too, but that is a rollout at its pace.
+    let is_stuck = |claim: &&Claim| match claim.deleted_at {
+        Some(_) => !own_blocks(claim, inventory).is_empty(),
+        None => !is_leaving(claim, inventory) && node(claim, inventory).is_some_and(|node| !node.is_ready),
+    };
+    let stuck: Vec<_> = budgeted(pool, inventory).filter(is_stuck).map(node_name).collect();
+    let used_up = || block(Reason::BudgetUsedUp, &format!("is used up by NotReady or draining {}", few(&stuck)));
+    closed.or_else(|| (!stuck.is_empty() && stuck.len() >= nodes as usize).then(used_up))
+}
+
+/// Karpenter deletes such a NodeClaim at once, so all that is left is an Event that bears its generated name.
+fn no_capacity(pool: &Pool, view: &ClassView) -> Option<Block> {
+    let inventory = view.inventory;
+    let is_ours = |event: &&Event| event.involved_object.name.rsplit_once('-').is_some_and(|(of, _)| of == pool.name);
+    let event = recent(inventory, "InsufficientCapacityError").filter(is_ours).max_by_key(|e| e.last_timestamp)?;
+    let mut own = inventory.claims.iter().filter(|claim| claim.pool.as_ref() == Some(&pool.name));
+    if own.any(|claim| claim.stage >= Stage::Launched && Some(claim.created) >= event.last_timestamp) {
+        return None;
+    }
+    let why = event.message.split_once(" event: ").map_or(event.message.as_str(), |(_, why)| why);
+    let why = redact::message(why, view.class.map(|class| &class.spec).as_slice());
+    Some(Block::new(
+        Reason::InsufficientCapacity,
+        "no capacity for NodePool",
+        &pool.name,
+        format!(": {}", text::clip(&why, 160)),
+    ))
+}
+
+/// Only Karpenter's own simulation can tell, and it says so in an Event.
+fn unschedulable(claim: &Claim, inventory: &Inventory) -> Option<Block> {
+    let events = recent(inventory, "DisruptionBlocked").filter(|event| event.involved_object.name == claim.name);
+    let (_, pods) = events.max_by_key(|event| event.last_timestamp)?.message.split_once("all pods would schedule, ")?;
+    let (pod, errors) = pods.split_once(" => ")?;
+    // There is an error for each NodePool, and most only say that the pod was never meant for that one.
+    let is_telling = |error: &&str| !error.contains("incompatible requirements") && !error.contains("did not tolerate");
+    let why = errors.split("; ").find(is_telling).unwrap_or(errors);
+    Some(Block::new(
+        Reason::PodsUnschedulable,
+        "no other node could take pod",
+        pod,
+        format!(": {}", text::clip(why.trim(), 160)),
+    ))
+}
+
+fn recent<'a>(inventory: &'a Inventory, reason: &'a str) -> impl Iterator<Item = &'a Event> {
+    let is_recent = |time| inventory.now.duration_since(time) < EVENTS_LAST;
+    inventory.workloads.events.iter().filter(move |e| e.reason == reason && e.last_timestamp.is_some_and(is_recent))
+}
+
+/// What is wrong with the node itself, or runs on it.
+fn own_blocks(claim: &Claim, inventory: &Inventory) -> Vec<Block> {
+    let name = node_name(claim);
+    let pods = inventory.workloads.pod_blocks.get(name).into_iter().flatten().map(pod_block);
+    let grace = claim.termination_grace_period();
+    match claim.deleted_at {
+        // A drain waits for its pods until the grace period, if there is one, has passed.
+        Some(deleted) => {
+            let forced = grace.and_then(|grace| deleted.checked_add(grace).ok());
+            let pods = pods.map(|Block { reason, phrase: (before, after), objects, until }| {
+                let phrase = (format!("draining, but {before}"), after);
+                Block { reason, phrase, objects, until: until.into_iter().chain(forced).min() }
+            });
+            let mut blocks: Vec<_> = pods.collect();
+            if blocks.is_empty() && inventory.now.duration_since(deleted) > SLOW_TERMINATION {
+                blocks.push(Block::new(
+                    Reason::NodeTerminating,
+                    "node",
+                    name,
+                    " is still terminating after 15 minutes",
+                ));
+            }
+            blocks
+        }
+        None if is_leaving(claim, inventory) => Vec::new(),
+        None if claim.stage != Stage::Initialized => {
+            let after = " is not initialized, so Karpenter does not replace it";
+            vec![Block::new(Reason::NodeNotInitialized, "NodeClaim", &claim.name, after)]
+        }
+        // With a grace period, pods do not keep Karpenter from starting on a node.
+        None => {
+            let marked = node(claim, inventory).is_some_and(|node| node.do_not_disrupt);
+            let own = marked
+                .then(|| Block::new(Reason::NodeDoNotDisrupt, "karpenter.sh/do-not-disrupt is on node", name, ""));
+            pods.filter(|_| grace.is_none()).chain(own).collect()
+        }
+    }
+}
+
+fn pod_block(block: &PodBlock) -> Block {
+    match block {
+        PodBlock::DoNotDisrupt { pod, until } => Block {
+            until: *until,
+            ..Block::new(Reason::PodDoNotDisrupt, "karpenter.sh/do-not-disrupt is on pod", pod, "")
+        },
+        PodBlock::Budget { name, healthy, required } => {
+            let after = format!(" allows no eviction ({healthy} healthy, {required} required)");
+            Block::new(Reason::PodDisruptionBudget, "PodDisruptionBudget", name, after)
+        }
+        PodBlock::OverlappingBudgets { names } => {
+            let after = " select the same pod, which then cannot be evicted";
+            Block {
+                objects: names.clone(),
+                ..Block::new(Reason::OverlappingPodDisruptionBudgets, "PodDisruptionBudgets", "", after)
+            }
+        }
+    }
+}
+
+fn node_name(claim: &Claim) -> &str {
+    claim.node.as_deref().unwrap_or(&claim.name)
+}

@@ -1,0 +1,186 @@
+//! The report on one class.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::inventory::ClassView;
+use super::objects::Claim;
+use super::report::{Change, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
+use super::{Query, advice, blockers, causes, state};
+use crate::api::PAUSED;
+use crate::decide::rollout::Failure;
+use crate::karpenter::health::{self, Standing};
+use crate::karpenter::{self, Stage, drift};
+use crate::meta::LastWrite;
+use crate::spec::redact;
+use crate::{NAME, text};
+
+pub fn report(view: &ClassView, query: &Query) -> ClassReport {
+    let nodes = count(view, view.claims.iter().copied());
+    let blocked = blockers::blocked(view);
+    let (state, message) = state::state(view, nodes, blocked.nodes);
+
+    let is_overdue = |claim: &&&Claim| {
+        let age = view.inventory.now.duration_since(claim.created);
+        claim.stage != Stage::Initialized && claim.deleted_at.is_none() && age >= view.join_timeout
+    };
+    let overdue: Vec<_> = view.claims.iter().filter(is_overdue).map(|claim| claim.name.clone()).collect();
+    let remove = || format!("kubectl{} delete nodeclaim {}", query.cluster_flags, overdue.join(" "));
+    ClassReport {
+        name: view.name.into(),
+        state,
+        message,
+        nodes,
+        node_pools: pools(view),
+        failing: view.verdict.failures.iter().map(failing).collect(),
+        failures: failures(view),
+        causes: causes::causes(view),
+        blockers: blocked.blockers,
+        remove_command: (!overdue.is_empty()).then(remove),
+        never_initialized: overdue,
+        held: held(view),
+        changes: changes(view),
+        rollout: rollout(view),
+        advice: next_step(view, state, query),
+    }
+}
+
+fn failing(failure: &Failure) -> Failing {
+    Failing {
+        reason: failure.kind.reason(),
+        place: failure.place.clone(),
+        message: failure.sentence(),
+        cause: failure.cause(),
+    }
+}
+
+fn rollout(view: &ClassView) -> Option<RolloutReport> {
+    let state = &view.rollout.state;
+    let no_way_back = view.rollout.way_back(&view.inventory.api_version()).err().filter(|_| view.rollout.is_open());
+    let no_way_back = no_way_back.map(|why| format!(". It cannot be aborted: {why}")).unwrap_or_default();
+    let message = format!("the latest change {}{no_way_back}", state.describe());
+    view.rollout.since.map(|since| RolloutReport { state: state.name(), since, message })
+}
+
+fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Counts {
+    let mut counts = Counts::default();
+    for claim in claims {
+        counts.total += 1;
+        *match standing(view, claim) {
+            _ if claim.drift.is_some() => &mut counts.drifted,
+            Standing::Joined => &mut counts.current,
+            Standing::Failed => &mut counts.failed,
+            Standing::Joining(_) | Standing::Deleted(_) => &mut counts.joining,
+        } += 1;
+    }
+    counts
+}
+
+fn standing(view: &ClassView, claim: &Claim) -> Standing {
+    health::standing(claim, view.join_timeout, view.inventory.now)
+}
+
+fn pools(view: &ClassView) -> Vec<PoolReport> {
+    let inventory = view.inventory;
+    let mut by_pool: BTreeMap<_, _> = view.pools.iter().map(|pool| (pool.name.as_str(), Vec::new())).collect();
+    for claim in &view.claims {
+        by_pool.entry(claim.pool.as_deref().unwrap_or_default()).or_default().push(*claim);
+    }
+    let pool_report = |(name, claims): (&str, Vec<&Claim>)| {
+        let limit = inventory.pools.get(name).and_then(|pool| blockers::limit(pool, inventory));
+        let replacing = claims.iter().filter(|claim| claim.drift.is_some() && blockers::is_leaving(claim, inventory));
+        PoolReport {
+            name: name.into(),
+            replacing: replacing.map(|_| 1).sum(),
+            nodes: count(view, claims.into_iter()),
+            budget: limit.as_ref().map(|limit| limit.budget.to_string()),
+            budget_allows: limit.map(|limit| limit.nodes),
+        }
+    };
+    by_pool.into_iter().map(pool_report).collect()
+}
+
+/// By Karpenter's reason, each with the message of its newest NodeClaim.
+fn failures(view: &ClassView) -> Vec<Tally> {
+    let has_failed = |claim: &&&Claim| claim.drift.is_none() && standing(view, claim) == Standing::Failed;
+    let present: Vec<_> = view.claims.iter().rev().filter(has_failed).collect();
+    let remembered = view.verdict.nodes.iter().flat_map(|nodes| &nodes.failures);
+    let gone = remembered.filter(|failure| present.iter().all(|claim| claim.name != failure.name));
+    let reasons = present.iter().map(|claim| health::why_not_joined(claim));
+    let mut groups = BTreeMap::<&str, Tally>::new();
+    for (reason, message) in reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))) {
+        let first = || {
+            let message = redact::message(message, view.class.map(|class| &class.spec).as_slice());
+            let message = format!("{} ({reason})", text::clip(&message, 300)).trim_start().to_owned();
+            Tally { reason: reason.into(), count: 0, message }
+        };
+        groups.entry(reason).or_insert_with(first).count += 1;
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.count));
+    groups
+}
+
+fn held(view: &ClassView) -> Option<Held> {
+    let synced = state::withheld(view)?;
+    let change = view.status()?.change.as_ref();
+    let is_applied = |hash: &String| view.history().first().is_some_and(|last| last.hash == *hash);
+    let hash = change.map(|change| change.hash.clone()).filter(|hash| !is_applied(hash));
+    Some(Held { reason: synced.reason.clone(), message: synced.message.clone(), hash })
+}
+
+/// Those of the class, and the latest of each NodePool whose edit has drifted nodes.
+fn changes(view: &ClassView) -> Vec<Change> {
+    let written = |kind, name: &str, write: &LastWrite| Change {
+        time: write.time,
+        kind,
+        name: name.into(),
+        manager: write.manager.clone(),
+        paths: Vec::new(),
+        values: Vec::new(),
+        hash: None,
+        impact: None,
+        outcome: None,
+    };
+    let recorded = view.history().iter().map(|past| Change {
+        time: past.time.0,
+        kind: karpenter::KIND,
+        name: view.name.into(),
+        manager: past.manager.clone(),
+        paths: past.paths.clone(),
+        values: past.values.clone(),
+        hash: Some(past.hash.clone()),
+        impact: Some(past.impact),
+        outcome: Some(past.outcome),
+    });
+    let mut changes: Vec<_> = recorded.collect();
+    changes.extend(view.unrecorded_change().map(|write| written(karpenter::KIND, view.name, &write)));
+    let by_pool_edit = |claim: &&Claim| claim.drift.as_deref().is_some_and(drift::is_from_pool);
+    let edited: BTreeSet<_> = view.drifted().filter(by_pool_edit).flat_map(|claim| &claim.pool).collect();
+    for pool in view.pools.iter().filter(|pool| edited.contains(&pool.name)) {
+        changes.extend(pool.last_change().map(|write| written("NodePool", &pool.name, write)));
+    }
+    changes.sort_by_key(|change| Reverse(change.time));
+    changes
+}
+
+fn next_step(view: &ClassView, state: State, query: &Query) -> Option<String> {
+    let arguments = format!("{}{}", view.name, query.cluster_flags);
+    let command = |verb| format!("`{NAME} {verb} {arguments}`");
+    let is_paused = view.desired.is_some_and(|desired| desired.annotation(PAUSED).is_some());
+    let failure = view.verdict.own_failure().or(view.verdict.failures.first());
+    Some(match (state, failure, state::withheld(view).map(|synced| synced.reason.as_str())) {
+        _ if is_paused => {
+            format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
+        }
+        (State::NodesNotJoining | State::NotReady, Some(failure), _) => {
+            let advice = advice::for_failure(failure, &view.rollout, &view.inventory.api_version(), &arguments);
+            let has_old_nodes = !failure.is_the_changes() && view.drifted().next().is_some();
+            advice
+                + if has_old_nodes { "; until then a NodePool budget of nodes: \"0\" keeps the old nodes" } else { "" }
+        }
+        (.., Some("Aborted" | "PreflightFailed")) => format!("correct the template, or {}", command("retry")),
+        (.., Some("AwaitingApproval")) => format!("{} shows the change and lets it through", command("approve")),
+        _ => return None,
+    })
+}

@@ -1,0 +1,157 @@
+//! What `doctor` finds about whether a class or a NodePool gets the nodes that it declares.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::advice;
+use crate::api::{Approval, DesiredNodeClass, RolloutSpec};
+use crate::checks::{self, Severity, Subject};
+use crate::decide::rollout::{Facts, Failure, Readiness};
+use crate::karpenter::{self, Class, NodePool, Release, Usage};
+use crate::text;
+
+pub const NODE_POOL: &str = "NodePool";
+
+/// Its JSON form is public interface.
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub name: String,
+    pub reason: String,
+    /// Of a check of the spec. Other findings have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    severity: Option<Severity>,
+    /// What will go wrong, and what to do.
+    pub message: String,
+    pub fixed: bool,
+}
+
+impl Finding {
+    pub fn new(kind: &'static str, name: &str, reason: &str, message: String) -> Self {
+        Self { kind, name: name.into(), reason: reason.into(), severity: None, message, fixed: false }
+    }
+}
+
+/// Something that could hide a finding. With one of these the verdict is never "healthy".
+#[derive(Serialize)]
+pub struct NotChecked {
+    pub what: &'static str,
+    /// Why not, and what to do.
+    pub message: String,
+}
+
+/// A class, with all that bears on it.
+pub struct Examined<'a> {
+    pub class: &'a Class,
+    pub desired: Option<&'a DesiredNodeClass>,
+    pub storage_version: &'a str,
+    pub usage: &'a Usage,
+    /// For a command that is suggested.
+    pub cluster_flags: &'a str,
+}
+
+impl Examined<'_> {
+    pub fn findings(&self, kubernetes_minor: Option<u32>, now: Timestamp) -> (Vec<Finding>, Option<NotChecked>) {
+        let (name, declared) = (&self.class.name, self.desired.map(|desired| &desired.spec.rollout));
+        let join_timeout = declared.unwrap_or(&RolloutSpec::default()).join_timeout();
+        let facts = Facts::of(Some(self.class), self.usage, self.release(), join_timeout, now);
+        let (rollout, verdict) = super::judge(self.desired, facts);
+
+        let finding = |reason: &str, message| Finding::new(karpenter::KIND, name, reason, message);
+        let of_check =
+            |found: checks::Finding| Finding { severity: Some(found.severity), ..finding(found.reason, found.message) };
+        let of_failure = |failure: &Failure| {
+            let api_version = format!("{}/{}", karpenter::GROUP, self.storage_version);
+            let advice = advice::for_failure(failure, &rollout, &api_version, &format!("{name}{}", self.cluster_flags));
+            finding(failure.kind.reason(), format!("{} {} Next: {advice}.", failure.sentence(), failure.cause()))
+        };
+        let mut findings: Vec<_> = self.checks(kubernetes_minor).into_iter().map(of_check).collect();
+        findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
+        findings.extend(verdict.failures.iter().map(of_failure));
+
+        // Karpenter replaces a NodeClaim soon after it has failed. So where no node ever joins, most looks find only
+        // NodeClaims that may yet.
+        let open = match (&verdict.readiness, &verdict.awaited) {
+            (Readiness::Resolving(ready), _) => {
+                Some(("readiness", format!("Karpenter is still resolving EC2NodeClass {name} ({}).", ready.message)))
+            }
+            (_, Some(group)) if verdict.failures.is_empty() => {
+                let waiting = text::count(verdict.nodes.map_or(0, |nodes| nodes.joining as usize), "NodeClaim");
+                let watch = "`nodeclass-keeper status --watch` shows whether one does";
+                Some((
+                    "nodes",
+                    format!(
+                        "EC2NodeClass {name} is waiting for {waiting}, and none of {group} has joined yet. {watch}."
+                    ),
+                ))
+            }
+            _ => None,
+        };
+        (findings, open.map(|(what, message)| NotChecked { what, message }))
+    }
+
+    fn release(&self) -> &'static Release {
+        Release::of(Some(self.class), self.storage_version)
+    }
+
+    fn checks(&self, kubernetes_minor: Option<u32>) -> Vec<checks::Finding> {
+        let declared = self.desired.and_then(|desired| desired.metadata.annotations.as_ref()?.get(checks::ALLOW));
+        let allow = [self.class.metadata.annotation(checks::ALLOW), declared.map(String::as_str)];
+        checks::run(&Subject {
+            spec: &self.class.spec,
+            release: self.release(),
+            kubernetes_minor,
+            pools: &self.usage.pools,
+            manual_approval: self.desired.is_some_and(|desired| desired.spec.rollout.approval == Approval::Manual),
+            allow: &allow.map(Option::unwrap_or_default).join(","),
+        })
+    }
+
+    fn terminating(&self) -> Option<String> {
+        let since = self.class.deleted_at?;
+        let way_out = match self.usage.claims().count() {
+            0 => format!("No NodeClaim holds it; check the controller behind {}.", text::list(&self.class.finalizers)),
+            claims => format!(
+                "It waits for {}, which Karpenter does not delete. Point their NodePools at a copy of the class.",
+                text::count(claims, "NodeClaim")
+            ),
+        };
+        Some(format!("It has been terminating since {since} and launches no nodes. {way_out}"))
+    }
+}
+
+/// Classes on whose current spec Karpenter has given no verdict, though its release gives one.
+pub fn not_judged(classes: &[Class], storage_version: &str) -> Option<NotChecked> {
+    let is_waiting = |class: &&Class| {
+        let is_silent = class.ready.is_none() && Release::of(Some(class), storage_version).reports_ready;
+        class.deleted_at.is_none() && (is_silent || class.is_ahead_of_karpenter())
+    };
+    let waiting: Vec<_> = classes.iter().filter(is_waiting).map(|class| &class.name).collect();
+    let message = format!(
+        "Karpenter has not judged the current spec of EC2NodeClass {}. If that lasts, it is not running or cannot \
+         decode a class: read its log.",
+        text::list(&waiting)
+    );
+    (!waiting.is_empty()).then_some(NotChecked { what: "readiness", message })
+}
+
+pub fn pool_findings(pool: &NodePool, classes: &[Class]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(name) = pool.class.as_ref().filter(|name| classes.iter().all(|class| class.name != **name)) {
+        let message = format!(
+            "It names the EC2NodeClass {name:?}, which does not exist, so it launches no nodes. Create the class, or \
+             correct spec.template.spec.nodeClassRef.name."
+        );
+        findings.push(Finding::new(NODE_POOL, &pool.name, "ClassMissing", message));
+    }
+    if pool.is_class_mistyped {
+        findings.push(Finding::new(NODE_POOL, &pool.name, "ClassMissing", NodePool::MISTYPED.into()));
+    }
+    if pool.old_kubelet.is_some() {
+        let message = "Karpenter 1.1 does not start while a NodePool has the annotation \
+                       compatibility.karpenter.sh/v1beta1-kubelet-conversion. Move its settings into spec.kubelet of \
+                       the class, then remove the annotation.";
+        findings.push(Finding::new(NODE_POOL, &pool.name, "KubeletConversionAnnotation", message.into()));
+    }
+    findings
+}

@@ -1,0 +1,145 @@
+//! What has been read of a cluster.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+
+use super::Query;
+use super::objects::{Claim, Event, Node, Pool};
+use super::pods::PodBlock;
+use super::report::NotRead;
+use crate::NAME;
+use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status};
+use crate::decide::rollout::{Facts, Rollout, Verdict};
+use crate::karpenter::{Class, GROUP, Release, Usage};
+use crate::meta::LastWrite;
+
+/// The cluster at one moment.
+#[derive(Default)]
+pub struct Inventory {
+    pub cluster: String,
+    pub now: Timestamp,
+    pub class_version: String,
+    pub classes: BTreeMap<String, Class>,
+    pub pools: BTreeMap<String, Pool>,
+    /// Oldest first. `drift` includes what Karpenter is certain to find: see [`Claim::foreseen_drift`].
+    pub claims: Vec<Claim>,
+    pub desired: BTreeMap<String, DesiredNodeClass>,
+    /// The operator's. None if they were not read.
+    pub leases: Option<Vec<Lease>>,
+    pub workloads: Rc<Workloads>,
+    pub not_read: Vec<NotRead>,
+}
+
+/// What may hold up drifted nodes. It is read only when there are some.
+#[derive(Default)]
+pub struct Workloads {
+    pub nodes: HashMap<String, Node>,
+    /// By node. The pods themselves are not kept.
+    pub pod_blocks: HashMap<String, BTreeSet<PodBlock>>,
+    pub events: Vec<Event>,
+    pub not_read: Vec<NotRead>,
+}
+
+impl Inventory {
+    pub fn new(
+        classes: Vec<Class>,
+        pools: Vec<Pool>,
+        mut claims: Vec<Claim>,
+        desired: Vec<DesiredNodeClass>,
+        now: Timestamp,
+    ) -> Self {
+        let classes: BTreeMap<_, _> = classes.into_iter().map(|class| (class.name.clone(), class)).collect();
+        let pools: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
+        let desired = desired.into_iter().map(|desired| (desired.name().to_owned(), desired)).collect();
+        claims.sort_by_key(|claim| claim.created);
+        for claim in &mut claims {
+            let class = claim.class.as_ref().and_then(|name| classes.get(name));
+            claim.base.drift = claim.foreseen_drift(class, claim.pool.as_ref().and_then(|name| pools.get(name)));
+        }
+        Self { now, classes, pools, claims, desired, ..Self::default() }
+    }
+
+    /// Differs after any change of a spec that the query is about.
+    pub fn generations(&self, query: &Query) -> Vec<i64> {
+        let pools = self.pools.values().filter(|pool| pool.class.as_ref().is_some_and(|name| query.includes(name)));
+        let classes = self.classes.values().map(|class| (&class.name, class.generation));
+        let desired =
+            self.desired.iter().map(|(name, desired)| (name, desired.metadata.generation.unwrap_or_default()));
+        let own = classes.chain(desired).filter(|(name, _)| query.includes(name)).map(|(_, generation)| generation);
+        own.chain(pools.map(|pool| pool.more.metadata.generation)).collect()
+    }
+
+    pub fn api_version(&self) -> String {
+        format!("{GROUP}/{}", self.class_version)
+    }
+}
+
+/// One class in an inventory. A name that NodePools, NodeClaims or a DesiredNodeClass use may have no class.
+pub struct ClassView<'a> {
+    pub name: &'a str,
+    pub class: Option<&'a Class>,
+    pub desired: Option<&'a DesiredNodeClass>,
+    pub claims: Vec<&'a Claim>,
+    /// Those that use it now, and those that still have NodeClaims from when they did.
+    pub pools: Vec<&'a Pool>,
+    pub join_timeout: SignedDuration,
+    pub rollout: Rollout,
+    pub verdict: Verdict,
+    pub inventory: &'a Inventory,
+}
+
+impl<'a> ClassView<'a> {
+    pub fn new(name: &'a str, inventory: &'a Inventory, query: &Query) -> Self {
+        let claims: Vec<_> = inventory.claims.iter().filter(|claim| claim.class.as_deref() == Some(name)).collect();
+        let uses_it = |pool: &&Pool| {
+            pool.class.as_deref() == Some(name) || claims.iter().any(|claim| claim.pool.as_ref() == Some(&pool.name))
+        };
+        let pools: Vec<_> = inventory.pools.values().filter(uses_it).collect();
+        let (class, desired) = (inventory.classes.get(name), inventory.desired.get(name));
+
+        let declared = desired.map(|desired| desired.spec.rollout.join_timeout());
+        let join_timeout = query.join_timeout.or(declared).unwrap_or_else(|| RolloutSpec::default().join_timeout());
+        let own_pools = pools.iter().filter(|pool| pool.class.as_deref() == Some(name));
+        let usage = &Usage {
+            claims: Some(claims.iter().map(|claim| Arc::new(claim.base.clone())).collect()),
+            pools: own_pools.map(|pool| Arc::new(pool.base.clone())).collect(),
+        };
+        let release = Release::of(class, &inventory.class_version);
+        let (rollout, verdict) = super::judge(desired, Facts::of(class, usage, release, join_timeout, inventory.now));
+        Self { name, class, desired, claims, pools, join_timeout, rollout, verdict, inventory }
+    }
+
+    pub fn status(&self) -> Option<&'a Status> {
+        self.desired?.status.as_ref()
+    }
+
+    pub fn drifted(&self) -> impl Iterator<Item = &'a Claim> {
+        self.claims.iter().copied().filter(|claim| claim.drift.is_some())
+    }
+
+    /// The DesiredNodeClass's changes, the latest first.
+    pub fn history(&self) -> &'a [PastChange] {
+        self.status().map_or(&[], |status| &status.history)
+    }
+
+    /// The class's latest change as managedFields tells it, unless the history tells it better. A write of the
+    /// operator's that is not in the history was a repair.
+    pub fn unrecorded_change(&self) -> Option<LastWrite> {
+        let write = self.class?.last_change()?;
+        self.history().first().is_none_or(|last| write.manager != NAME && write.time > last.time.0).then_some(write)
+    }
+
+    /// When the class's spec last changed. None if it never has, or nothing says.
+    pub fn changed(&self) -> Option<Timestamp> {
+        // The way back from an aborted change has no entry of its own, and so no time but that of the write.
+        let recorded = self.history().first().filter(|last| last.outcome != Outcome::Aborted);
+        match recorded.filter(|_| self.unrecorded_change().is_none()) {
+            Some(last) => Some(last.time.0),
+            None => self.class?.last_change().map(|write| write.time),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What `status` and `doctor` say of classes and their nodes, from objects that have been read.
+//!
+//! Whether a rollout fails is not decided here: that is the operator's own verdict, which needs no operator. This adds
+//! what only a person wants to know, such as which pod keeps a drifted node from going.
+
+mod advice;
+mod blockers;
+mod causes;
+mod class;
+pub mod findings;
+pub mod inventory;
+pub mod objects;
+pub mod operator;
+pub mod pods;
+pub mod report;
+mod state;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use jiff::SignedDuration;
+
+use self::inventory::{ClassView, Inventory};
+use self::report::Report;
+use crate::api::DesiredNodeClass;
+use crate::decide::record::Record;
+use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict};
+use crate::{NAME, karpenter, text};
+
+/// What was asked for.
+#[derive(Default)]
+pub struct Query {
+    /// Empty for every class.
+    pub names: Vec<String>,
+    pub join_timeout: Option<SignedDuration>,
+    /// `--kubeconfig` and `--context` as they were given. A suggested command without them would go to another
+    /// cluster.
+    pub cluster_flags: String,
+}
+
+impl Query {
+    pub fn includes(&self, class: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|name| name == class)
+    }
+}
+
+/// Fails if the query names a class that nothing in the cluster does.
+pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
+    // A pre-flight's objects come and go, and its verdict is shown with the class that it is for.
+    let classes = inventory.classes.values().filter(|class| class.preflight_of.is_none()).map(|class| &class.name);
+    let claims = inventory.claims.iter().filter(|claim| claim.preflight_of.is_none());
+    let used = claims.flat_map(|claim| &claim.class).chain(inventory.pools.values().flat_map(|pool| &pool.class));
+    let known: BTreeSet<_> = classes.chain(used).chain(inventory.desired.keys()).collect();
+    if let Some(name) = query.names.iter().find(|name| !known.contains(name)) {
+        let others = if known.is_empty() { "none".into() } else { text::list(&known) };
+        return Err(format!("{}: there is no {} {name}. It has {others}", inventory.cluster, karpenter::KIND));
+    }
+    let views =
+        known.into_iter().filter(|name| query.includes(name)).map(|name| ClassView::new(name, inventory, query));
+    let mut classes: Vec<_> = views.map(|view| class::report(&view, query)).collect();
+    classes.sort_by_key(|class| class.state);
+    let desired = inventory.desired.values().filter(|desired| query.includes(desired.name()));
+    Ok(Report {
+        cluster: inventory.cluster.clone(),
+        time: inventory.now,
+        classes,
+        operator: operator::absence(desired, inventory.leases.as_deref(), inventory.now),
+        not_read: [&inventory.not_read[..], &inventory.workloads.not_read].concat(),
+    })
+}
+
+/// The rollout as the resource's record has it, if there is one, and the verdict that the operator would give now.
+fn judge(desired: Option<&DesiredNodeClass>, facts: Facts) -> (Rollout, Verdict) {
+    let record = desired.map(Record::of).unwrap_or_default();
+    let keeping = record.lifecycle.landed();
+    let mut rollout = keeping.map(|keeping| keeping.rollout.clone()).unwrap_or_default();
+    // The operator knows what it has changed. Anyone else's write may yet drift any node.
+    let is_in_force = keeping.is_some_and(|keeping| keeping.is_on(facts.class));
+    if let Some(write) =
+        facts.class.and_then(|class| class.last_change()).filter(|it| !is_in_force && it.manager != NAME)
+    {
+        rollout.lag = Some(Lag::of_unknown_write(write.time));
+    }
+    let verdict = rollout::judge(&rollout, &record.evidence, keeping.map_or(facts, |keeping| keeping.facts(facts)));
+    rollout.follow(&verdict);
+    (rollout, verdict)
+}
+
+/// The first two items, and how many more there are: a line has room for no more.
+pub fn few(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(2).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

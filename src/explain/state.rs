@@ -1,0 +1,156 @@
+//! The one state of a class: the gravest of the verdict on its rollout, and of what the operator says of its template.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use super::inventory::ClassView;
+use super::objects::Pool;
+use super::report::{Counts, State};
+use crate::decide::rollout::{FailureKind, Progress, Readiness};
+use crate::{karpenter, text};
+
+/// How long a controller that runs may take to look at an object that has changed.
+const MOMENT: SignedDuration = SignedDuration::from_secs(10);
+/// After this long a controller is taken to be stuck, and what it said last is the best that there is.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+/// A state, and the same in words.
+type Said = (State, String);
+
+/// `blocked` is how many drifted nodes something holds.
+pub fn state(view: &ClassView, nodes: Counts, blocked: usize) -> Said {
+    let unseen = unseen_change(view).map(|message| (State::Pending, message));
+    // A fix that was applied a moment ago must not be reported with the failure that it mends.
+    if let Some(unseen) = unseen.clone().filter(|_| was_just_written(view)) {
+        return unseen;
+    }
+    let all = [failure(view), not_ready(view), operator(view), unseen, progress(view, nodes, blocked)];
+    let gravest = all.into_iter().flatten().min_by_key(|(state, _)| *state);
+    gravest.or_else(|| pool_just_changed(view)).unwrap_or((State::Done, "No node is left to replace.".into()))
+}
+
+/// The DesiredNodeClass's `Synced` condition, if it says that the template is not in force. In mode Observe nobody
+/// expects it to be.
+pub fn withheld<'a>(view: &ClassView<'a>) -> Option<&'a Condition> {
+    view.status()?.condition("Synced").filter(|synced| synced.status == "False" && synced.reason != "Diverged")
+}
+
+fn operator(view: &ClassView) -> Option<Said> {
+    let synced = withheld(view)?;
+    let is_stalled = view.status()?.condition("Stalled").is_some_and(|stalled| stalled.status == "True");
+    let state = match synced.reason.as_str() {
+        // `Synced` may tell of a passing error instead.
+        _ if view.status()?.held.as_deref() == Some("Aborted") => State::Aborted,
+        "Aborted" => State::Aborted,
+        "AwaitingApproval" | "AdoptionBlocked" | "Preflight" => State::Held,
+        _ if is_stalled => State::Stalled,
+        _ => State::Pending,
+    };
+    Some((state, synced.message.clone()))
+}
+
+fn not_ready(view: &ClassView) -> Option<Said> {
+    let Some(class) = view.class else {
+        // The operator's reason for not creating it says more, as long as nothing needs it.
+        let is_explained = view.pools.is_empty() && withheld(view).is_some();
+        return (!is_explained).then(|| (State::NotReady, "The EC2NodeClass does not exist.".into()));
+    };
+    if class.deleted_at.is_some() {
+        let holders = match view.claims.len() {
+            0 => format!("the finalizer {}", text::list(&class.finalizers)),
+            claims => text::count(claims, "NodeClaim"),
+        };
+        return Some((
+            State::NotReady,
+            format!("The class is terminating and launches no node. It waits for {holders}."),
+        ));
+    }
+    let why = |ready: &karpenter::Condition| format!("{} ({})", text::clip(&ready.message, 300), ready.reason);
+    match &view.verdict.readiness {
+        Readiness::Resolving(ready) => {
+            Some((State::Pending, format!("Karpenter is still resolving the class: {}", why(ready))))
+        }
+        Readiness::NotReady(ready) => {
+            Some((State::NotReady, format!("Karpenter launches no node from it: {}", why(ready))))
+        }
+        Readiness::Ready | Readiness::Unseen => None,
+    }
+}
+
+fn failure(view: &ClassView) -> Option<Said> {
+    view.verdict.failures.iter().find_map(|failure| match failure.kind {
+        FailureKind::NodesNotJoining => Some((State::NodesNotJoining, "New nodes do not join.".into())),
+        FailureKind::NodePoolCannotLaunch => Some((State::NotReady, failure.sentence())),
+        FailureKind::ClassNotReady => None,
+    })
+}
+
+fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
+    let of_all = format!("{} of {}", nodes.drifted, text::count(nodes.total as usize, "node"));
+    Some(match &view.verdict.progress {
+        Progress::NodesCurrent | Progress::NodeClaimsUnavailable => return moving_in(view),
+        Progress::AwaitingKarpenter => {
+            (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into())
+        }
+        Progress::AwaitingNodes(group) => (State::RollingOut, format!("The first nodes of {group} have yet to join.")),
+        Progress::NodesDrifted if blocked == nodes.drifted as usize => {
+            (State::Blocked, format!("{of_all} to replace, and none can go."))
+        }
+        Progress::NodesDrifted if !view.drifted().any(|claim| claim.is("Drifted") || claim.deleted_at.is_some()) => {
+            (State::Pending, format!("{of_all} to replace, which Karpenter has yet to mark as drifted."))
+        }
+        Progress::NodesDrifted if !view.inventory.workloads.not_read.is_empty() => {
+            (State::RollingOut, format!("{of_all} to replace. Not all that could block them was read."))
+        }
+        Progress::NodesDrifted => (State::RollingOut, format!("{of_all} to replace.")),
+    })
+}
+
+/// A NodePool that was pointed at this class has yet to replace the nodes of its former one.
+fn moving_in(view: &ClassView) -> Option<Said> {
+    let own: Vec<_> = view.pools.iter().filter(|pool| pool.class.as_deref() == Some(view.name)).collect();
+    let mut claims = view.inventory.claims.iter().filter(|claim| claim.class.as_deref() != Some(view.name));
+    let claim = claims.find(|claim| own.iter().any(|pool| claim.pool.as_ref() == Some(&pool.name)))?;
+    let (pool, former) = (claim.pool.as_ref()?, claim.class.as_deref().unwrap_or("another provider"));
+    Some((State::RollingOut, format!("NodePool {pool} still has nodes of {former}, whose status says more.")))
+}
+
+/// A change that the operator or Karpenter has not looked at yet.
+fn unseen_change(view: &ClassView) -> Option<String> {
+    if view.desired.is_some_and(|desired| !desired.is_observed()) {
+        return Some("The operator has yet to look at the changed DesiredNodeClass.".into());
+    }
+    let class = view.class.filter(|class| class.deleted_at.is_none())?;
+    let says_generation = class.ready.as_ref().is_some_and(|ready| ready.observed_generation.is_some());
+    let is_behind = view.verdict.readiness == Readiness::Unseen
+        || (!says_generation && class.last_change().is_some_and(|write| age(view, write.time) < MOMENT));
+    if is_behind {
+        return Some("Karpenter has yet to look at the class as it is now.".into());
+    }
+    let pool = view.pools.iter().find(|pool| pool.is_ahead_of_karpenter())?;
+    Some(format!("Karpenter has yet to look at NodePool {} as it is now.", pool.name))
+}
+
+fn was_just_written(view: &ClassView) -> bool {
+    let writes = [
+        view.class.and_then(|class| Some(class.last_write()?.time)),
+        view.desired.and_then(|it| it.template_written()),
+    ];
+    writes.into_iter().flatten().any(|time| age(view, time) < PATIENCE)
+}
+
+/// No node is drifted, but some are older than an edit of their NodePool that Karpenter may not have compared them with.
+fn pool_just_changed(view: &ClassView) -> Option<Said> {
+    let may_drift = |pool: &&Pool| {
+        let recent = pool.last_change().filter(|write| age(view, write.time) < MOMENT);
+        recent.is_some_and(|write| view.claims.iter().any(|claim| claim.pool.is_some() && claim.created <= write.time))
+    };
+    view.pools
+        .iter()
+        .any(may_drift)
+        .then(|| (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into()))
+}
+
+fn age(view: &ClassView, time: Timestamp) -> SignedDuration {
+    view.inventory.now.duration_since(time)
+}
