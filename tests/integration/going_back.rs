@@ -2,19 +2,19 @@
 
 use crate::support::*;
 
-fn abort(world: &World, name: &str) -> Ran {
+pub fn abort(world: &World, name: &str) -> Ran {
     run(world.command(Operator::binary()).args(["abort", name, "--yes"]), "")
 }
 
 /// Creation times are whole seconds. What is created after this has a later one than all before.
-fn next_second() {
+pub fn next_second() {
     let second = || jiff::Timestamp::now().as_second();
     let before = second();
     until(second, |now| *now > before);
 }
 
 /// Gives class `a` a NodeClaim whose launch error blames the spec.
-fn fail_a_launch(world: &World, name: &str) {
+pub fn fail_a_launch(world: &World, name: &str) {
     world.karpenter().stamp("a");
     let claim = world.api.apply("karpenter", &world.karpenter().node_claim(name, &world.class("a"), "pool")).unwrap();
     let time = &claim["metadata"]["creationTimestamp"];
@@ -118,17 +118,6 @@ fn a_write_that_fails_is_neither_rolled_out_nor_passed_over_in_silence() {
     assert_eq!(condition(&world.synced("a", "ApiError"), "RolledOut")["reason"], "TemplateNotApplied");
     proxy.set(Fault::None);
     world.synced("a", "InSync");
-
-    let policy = Webhook::admission(&world, |class| {
-        match class["spec"]["blockDeviceMappings"] == disk("50Gi")["blockDeviceMappings"] {
-            true => Err("too small".into()),
-            false => Ok(json!([])),
-        }
-    });
-    world.admit(&policy, none(), Result::is_err);
-    let mut command = world.command(Operator::binary());
-    let _abort = Process::spawn(command.args(["abort", "a", "--yes"]), &world.file("abort.log", ""));
-    assert_has(&world.message("a", "InvalidTemplate"), &["cannot go back", "too small"]);
 }
 
 #[test]

@@ -26,3 +26,4 @@ mod templates;
 #[cfg(feature = "tool-tests")]
 mod tools;
 mod upgrade;
+mod verdict;
