@@ -1,9 +1,11 @@
-//! What release 0.1 stored opens whole, and an upgrade replaces no node.
+//! What each release stored opens whole, and an upgrade replaces no node.
 
+use crate::going_back::abort;
 use crate::support::*;
 
-/// Objects as that release's binary left them. The file is never edited: clusters hold objects like these.
-const STORED: &str = include_str!("upgrade-de83f3d.json");
+// Objects as the binary of that commit left them. The files are never edited: clusters hold objects like these.
+const RECORD_V1: &str = include_str!("upgrade-de83f3d.json");
+const RECORD_V2: &str = include_str!("upgrade-28997f2.json");
 
 /// Puts an object back as it was, status and managedFields included.
 fn put_back(world: &World, stored: &Value) {
@@ -23,9 +25,13 @@ fn put_back(world: &World, stored: &Value) {
 
 fn left_by_release_0_1() -> (World, Vec<Value>) {
     let world = World::new(V1_14);
-    let stored: Vec<Value> = serde_json::from_str(STORED).unwrap();
+    let stored: Vec<Value> = serde_json::from_str(RECORD_V1).unwrap();
     stored.iter().for_each(|object| put_back(&world, object));
     (world, stored)
+}
+
+fn versions(classes: &[Value]) -> Vec<(Value, Value)> {
+    classes.iter().map(|it| (it["spec"].clone(), it["metadata"]["generation"].clone())).collect()
 }
 
 #[track_caller]
@@ -52,9 +58,6 @@ fn objects_of_release_0_1_open_whole_and_no_spec_moves() {
     }
     let missed = json!({"ipPrefixCount": 1});
     world.resource("let-go").with(missed).keep();
-    let versions = |classes: &[Value]| -> Vec<_> {
-        classes.iter().map(|it| (it["spec"].clone(), it["metadata"]["generation"].clone())).collect()
-    };
     assert_eq!(versions(&world.api.list(&world.classes())), versions(&before));
 
     for name in ["held", "invalid", "ignoring"] {
@@ -84,4 +87,56 @@ fn while_the_nodes_are_being_listed_damage_is_repaired_and_the_mark_waits() {
     world.settle();
     let writes = world.class_writes_since(0, "tagged?");
     assert_eq!(writes.len(), 1, "{writes:#?}");
+}
+
+/// Each class is named for its state. It began with the harness's usual spec, and its change was to `changed`.
+#[test]
+fn rollouts_of_record_v2_open_whole_and_keep_their_way_back() {
+    let world = World::new(V1_14);
+    let changed = merged(disk("60Gi"), json!({"ipPrefixCount": 1}));
+    let stored: Vec<Value> = serde_json::from_str(RECORD_V2).unwrap();
+    stored.iter().for_each(|object| world.put_into_etcd(object));
+    world.apply_file("deploy/preflight/rbac.yaml");
+    let scratch = stored.iter().rfind(|it| it["metadata"]["labels"][PREFLIGHT_LABEL].is_string()).unwrap();
+    let ready =
+        json!({"type": "Ready", "status": "True", "lastTransitionTime": scratch["metadata"]["creationTimestamp"]});
+    let node = json!({"metadata": {"name": scratch["status"]["nodeName"]}, "status": {"conditions": [ready]}});
+    world.api.create("kubelet", &merged(node, json!({"apiVersion": "v1", "kind": "Node"}))).unwrap();
+    let (classes, claims) = (world.api.list(&world.classes()), world.api.list(&world.nodes("nodeclaims")));
+    let first = world.class("reverted")["spec"].take();
+
+    // Whatever passes for a failure would now be acted on.
+    let resources = || stored.iter().filter(|object| object["kind"] == "DesiredNodeClass");
+    let name_of = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
+    for name in resources().map(name_of).filter(|name| name != "failing") {
+        world.api.merge("git", &world.dnc_url(&name), &json!({"spec": {"rollout": {"onFailure": "Abort"}}})).unwrap();
+    }
+    let _operator = world.operator();
+    for old in resources() {
+        let name = &name_of(old);
+        wait_for_migration(&world, name);
+        for type_ in ["Synced", "RolledOut", "NodesHealthy", "Stalled"] {
+            world.reaches(name, type_, condition(old, type_)["reason"].as_str().unwrap());
+        }
+        let new = world.dnc(name);
+        for field in ["driftHash", "history", "change/hash", "change/preflight/state", "nodes/failures"] {
+            let pointer = format!("/status/{field}");
+            assert_eq!(new.pointer(&pointer), old.pointer(&pointer), "{name}: {field}");
+        }
+    }
+    world.resource("let-go").with(changed).keep();
+    world.settle();
+    assert_eq!(versions(&world.api.list(&world.classes())), versions(&classes));
+    assert_eq!(world.api.list(&world.nodes("nodeclaims")), claims);
+
+    run(world.command(Operator::binary()).args(["resume", "paused"]), "").ok();
+    assert_has(&abort(&world, "held").ok(), &["Aborting cancels it"]);
+    for name in ["rolling", "corrected", "paused", "held", "failing", "done"] {
+        abort(&world, name).ok();
+        assert_eq!(world.class(name)["spec"], first, "{name}");
+    }
+    assert_eq!(world.resource("let-go").manual().keep()["spec"], first);
+    for name in ["aborted", "reverted"] {
+        assert_has(&abort(&world, name).err, &["cannot be aborted"]);
+    }
 }
