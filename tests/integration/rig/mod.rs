@@ -12,4 +12,5 @@ mod preflight;
 mod protection;
 mod replacement;
 mod status;
+mod verdict;
 mod way_back;

@@ -10,6 +10,7 @@ on_both!(
     a_good_change_lands_and_its_nodes_are_counted_exactly,
     no_scratch_object_or_verdict_outlives_its_template,
     twenty_classes_never_have_two_unlaunched_claims,
+    a_change_that_is_cancelled_or_has_failed_stays_out,
 );
 
 const RIGHTS: &str = "deploy/preflight/rbac.yaml";
@@ -254,4 +255,41 @@ fn twenty_classes_never_have_two_unlaunched_claims(fleet: &Fleet) {
     }
     assert!(longest.as_secs() < 30, "a NodeClaim was unlaunched for {longest:?}");
     assert_eq!(tried.len(), 20);
+}
+
+fn a_change_that_is_cancelled_or_has_failed_stays_out(fleet: &Fleet) {
+    let _operator = operator_with_rights(fleet);
+    fleet.populate("next", none(), 1, "100%");
+    fleet.populate("arm", tried(none()), 1, "100%");
+    fleet.scale("arm", "arm64", 1);
+    fleet.established(3);
+    let finished = fleet.keep("next", disk("60Gi"), none());
+    let (intel, arm) = fleet.aws(|aws| (aws.ami(ALIAS, "amd64"), aws.add_image("own", "arm64")));
+    fleet.aws(|aws| aws.fail(&arm, Boot::Refused));
+    let new_arm = json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"id": intel}, {"id": arm}]});
+    fleet.declare("arm", new_arm, tried(none()));
+
+    // The nodes that a failed change would reach go, and it would now replace none.
+    fleet.synced("arm", "PreflightFailed");
+    fleet.scale("arm", "arm64", 0);
+    let is_arm = |claim: &Value| claim["metadata"]["labels"]["kubernetes.io/arch"] == "arm64";
+    until(|| fleet.pods().len(), |pods| *pods == 2);
+    fleet.claims_of("arm").into_iter().filter(is_arm).for_each(|claim| drop(fleet.api.delete(&Api::url(&claim))));
+    until(|| fleet.dnc("arm")["status"]["nodes"]["total"].take(), |total| total == 1);
+
+    // One rollout has finished, and the next change is in its pre-flight.
+    fleet.reaches("next", "RolledOut", "NodesCurrent");
+    let nodes = fleet.current("next");
+    fleet.declare("next", disk("70Gi"), tried(soak("1h")));
+    fleet.scratch_claim("next", "Launched");
+    let shown = command(fleet, &["abort", "next", "--yes"]).ok();
+    assert_has(&shown, &[r#""60Gi" -> "70Gi""#, "The class is not written", "has finished rolling out"]);
+    fleet.synced("next", "Aborted");
+    leaves_nothing(fleet, &["next"]);
+    assert_eq!((&generation(fleet, "next"), fleet.current("next")), (&finished["metadata"]["generation"], nodes));
+    command(fleet, &["retry", "next"]).ok();
+    fleet.synced("next", "Preflight");
+
+    fleet.synced("arm", "PreflightFailed");
+    assert_eq!(generation(fleet, "arm"), 1);
 }

@@ -1,0 +1,136 @@
+//! Every way in which a spec can fail is seen, and a change is taken back only for a failure of its own.
+
+use super::way_back::command;
+use crate::support::*;
+
+on_both!(a_change_is_taken_back_whichever_way_it_fails, a_failure_with_another_cause_is_reported_and_names_that_cause,);
+
+fn self_aborting() -> Value {
+    json!({"rollout": {"onFailure": "Abort"}})
+}
+
+/// Waits for a claim of the class with this reason on that condition, and then stops giving it time.
+#[track_caller]
+fn give_up_on(fleet: &Fleet, class: &str, type_: &str, reason: &str) {
+    until(|| fleet.claims_of(class).iter().any(|claim| condition(claim, type_)["reason"] == reason), |found| *found);
+    fleet.set_rollout(class, json!({"joinTimeout": "1s"}));
+}
+
+#[track_caller]
+fn is_taken_back(fleet: &Fleet, before: &Value, words: &[&str]) {
+    let message = fleet.message(before["metadata"]["name"].as_str().unwrap(), "Aborted");
+    println!("{message}");
+    assert_has(&message, words);
+    fleet.restored(before);
+}
+
+fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
+    const IDLE: [&str; 4] = ["key", "impaired", "profile", "stranded"];
+    let _operator = fleet.operator();
+    let (intel, own_arm) = fleet.aws(|aws| (aws.ami(ALIAS, "amd64"), aws.add_image("own", "arm64")));
+    let images = |ids: &[&str]| json!({"amiFamily": "AL2023", "amiSelectorTerms": ids.iter().map(|id| json!({"id": id})).collect::<Value>()});
+    IDLE.iter().for_each(|class| fleet.populate(class, self_aborting(), 0, "100%"));
+    let arm_only = json!([{"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]}]);
+    fleet.node_pool("graviton", "stranded", json!({"template": {"spec": {"requirements": arm_only}}}));
+    fleet.populate("alias", self_aborting(), 1, "100%");
+    fleet.populate("late", self_aborting(), 1, "100%");
+    fleet.populate("arm", self_aborting(), 2, "100%");
+    fleet.scale("arm", "arm64", 1);
+    fleet.established(5);
+    IDLE.iter().for_each(|class| drop(fleet.reaches(class, "RolledOut", "NodesCurrent")));
+    let [key, impaired, profile, stranded] = IDLE.map(|class| fleet.class(class));
+    let [alias, late, arm] = ["alias", "late", "arm"].map(|class| fleet.class(class));
+
+    // The alias does not exist, and Karpenter never makes up its mind.
+    let impatient = merged(self_aborting(), json!({"rollout": {"joinTimeout": "1s"}}));
+    fleet.declare("alias", json!({"amiSelectorTerms": [{"alias": "al2023@v20250101"}]}), impatient);
+    // One NodePool is left with no image.
+    fleet.declare("stranded", images(&[&intel]), self_aborting());
+    // No running node has the image that changes.
+    fleet.aws(|aws| aws.fail(&own_arm, Boot::NeverRegisters));
+    fleet.keep("late", images(&[&intel, &own_arm]), self_aborting());
+    // Each machine dies just after its launch, and Karpenter launches the next.
+    for (class, version, mishap) in
+        [("key", "v20251001", Mishap::Terminated), ("impaired", "v20251002", Mishap::Impaired)]
+    {
+        fleet.keep(class, fleet.release_ami(version, Some(Boot::Suffers(mishap))), self_aborting());
+        fleet.scale(class, "amd64", 1);
+    }
+
+    // Only the arm64 image is broken. Its old node goes too, so that every node that runs is new and well.
+    let release = fleet.release_ami("v20251003", None);
+    let broken = fleet.aws(|aws| aws.ami("al2023@v20251003", "arm64"));
+    fleet.aws(|aws| aws.fail(&broken, Boot::NeverRegisters));
+    fleet.keep("arm", release, self_aborting());
+    let drifted = || fleet.claims_of("arm").into_iter().filter(|claim| condition(claim, "Drifted").is_object());
+    until(|| drifted().count(), |count| *count > 0);
+    until(|| drifted().map(|claim| fleet.api.delete(&Api::url(&claim))).count(), |count| *count == 0);
+    until(|| fleet.current("arm").len(), |count| *count >= 2);
+    fleet.reaches("arm", "RolledOut", "AwaitingNodes");
+    assert_eq!(command(fleet, &["status", "arm"]).code, 3);
+    give_up_on(fleet, "arm", "Registered", "NodeNotFound");
+    is_taken_back(fleet, &arm, &[&format!("NodePool arm with {broken} (arm64)")]);
+
+    is_taken_back(fleet, &stranded, &["NodePool graviton can no longer launch"]);
+    is_taken_back(fleet, &alias, &["AMIsReady=Unknown", "the alias version does not exist"]);
+    is_taken_back(fleet, &key, &["3 NodeClaims", "InstanceLost"]);
+    is_taken_back(fleet, &impaired, &["3 NodeClaims", "InstanceLost"]);
+
+    fleet.reaches("late", "RolledOut", "NodesCurrent");
+    fleet.scale("late", "arm64", 1);
+    give_up_on(fleet, "late", "Registered", "NodeNotFound");
+    is_taken_back(fleet, &late, &[&own_arm]);
+
+    // This launch error passes as a rule. Karpenter disrupts nothing while it lasts, so it comes last.
+    fleet.keep("profile", fleet.release_ami("v20251004", Some(Boot::ProfileUnknown)), self_aborting());
+    fleet.scale("profile", "amd64", 1);
+    give_up_on(fleet, "profile", "Launched", "InstanceProfileNameInvalid");
+    is_taken_back(fleet, &profile, &["InstanceProfileNameInvalid"]);
+}
+
+fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) {
+    let _operator = fleet.operator();
+    fleet.populate("proven", self_aborting(), 2, "100%");
+    let selector = json!({"karpenter.sh/nodepool": "proven"});
+    let annotations = json!({"karpenter.sh/do-not-disrupt": "true"});
+    fleet.workload(
+        "stubborn",
+        1,
+        json!({"metadata": {"annotations": annotations}, "spec": {"nodeSelector": selector}}),
+    );
+    fleet.populate("edited", self_aborting(), 1, "100%");
+    fleet.established(4);
+
+    // Two changes go well, but for one node that stays and one machine that is interrupted as it boots.
+    let versions = fleet.api.record(&fleet.dncs());
+    fleet.aws(|aws| aws.next_faults.push_back(Boot::Suffers(Mishap::SpotInterrupted)));
+    let changed = ["proven", "edited"].map(|class| fleet.keep(class, disk("60Gi"), self_aborting()));
+    let done = fleet.reaches("edited", "RolledOut", "NodesCurrent");
+    assert!(versions.through(&done).iter().all(|it| condition(it, "NodesHealthy")["status"] == "True"));
+    let state = || command(fleet, &["status", "proven", "-o", "json"]).json()["classes"][0]["rollout"]["state"].take();
+    until(|| fleet.current("proven").len(), |count| *count >= 2);
+    until(state, |state| state == "Proven");
+
+    // From now on no machine joins.
+    fleet.aws(|aws| aws.next_faults.extend([Boot::NeverRegisters; 20]));
+    let newest = fleet.claims().iter().map(created).max().unwrap();
+    until(jiff::Timestamp::now, |now| now.as_second() > newest.as_second());
+    fleet.scale("proven", "amd64", fleet.current("proven").len() + 3);
+    fleet.node_pool("edited", "edited", json!({"template": {"metadata": {"labels": {"team": "ml"}}}}));
+    for class in &changed {
+        let name = class["metadata"]["name"].as_str().unwrap();
+        give_up_on(fleet, name, "Registered", "NodeNotFound");
+        let stalled = fleet.reaches(name, "Stalled", "NodesNotJoining");
+        fleet.settle();
+        assert_eq!(
+            (&condition(&stalled, "Synced")["reason"], &fleet.class(name)["spec"]),
+            (&json!("InSync"), &class["spec"])
+        );
+    }
+    let findings = command(fleet, &["doctor"]).out;
+    let about =
+        |class: &str| findings.split("\n\n").find(|it| it.contains(&format!("/{class}: NodesNotJoining"))).unwrap();
+    assert_has(about("edited"), &["undo that write of NodePool edited"]);
+    assert_has(about("proven"), &["No unproven change"]);
+    assert!(!findings.contains("keeper abort"), "{findings}");
+}
