@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 
 use checker::Checker;
-use people::Git;
+use people::{Git, Team};
 use process::Process;
 use server::Server;
 
@@ -33,9 +33,9 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, team: Team) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (server, git) = (Server::default(), Git::new(&mut random));
+        let (server, git) = (Server::default(), Git::new(&mut random, team));
         let (processes, checker) = (vec![Process::start(&server)], Checker::new(seed, &git));
         let mut simulation = Self { random, server, processes, git, checker, faults: BTreeMap::new() };
         simulation.sync_git();
@@ -130,12 +130,22 @@ impl Simulation {
 }
 
 #[test]
-fn no_interleaving_breaks_an_invariant() {
+fn no_interleaving_of_people_and_faults_breaks_an_invariant() {
+    simulate(Team::Meddling, 1200, &["repair", "change", "way back"]);
+}
+
+#[test]
+fn no_rollout_is_misjudged() {
+    simulate(Team::RollingOut, 320, &["failure", "abort by itself", "way back to a known spec"]);
+}
+
+/// `expected` is what the checker must have had to judge.
+fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<usize>().unwrap());
-    let lives = number("FAULTS").unwrap_or(1200).div_ceil(FAULTS_IN_A_LIFE);
+    let lives = number("FAULTS").unwrap_or(default_faults).div_ceil(FAULTS_IN_A_LIFE);
     let (mut faults, mut writes) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
     for seed in number("SEED").map_or(0..lives, |seed| seed..seed + 1) {
-        let mut simulation = Simulation::new(seed as u64);
+        let mut simulation = Simulation::new(seed as u64, team);
         while simulation.faults.values().sum::<usize>() < FAULTS_IN_A_LIFE {
             simulation.tick();
         }
@@ -144,11 +154,8 @@ fn no_interleaving_breaks_an_invariant() {
         simulation.checker.rollouts.judged.into_iter().for_each(|kind| *writes.entry(kind).or_default() += 1);
         simulation.checker.writes.into_iter().for_each(|(kind, count)| *writes.entry(kind).or_default() += count);
     }
-    println!("faults: {faults:?}\njudged: {writes:?}");
-    for kind in ["repair", "change", "way back", "failure", "abort by itself", "way back to a known spec"]
-        .into_iter()
-        .filter(|_| number("SEED").is_none())
-    {
+    println!("{team:?}\nfaults: {faults:?}\njudged: {writes:?}");
+    for kind in expected.iter().filter(|_| number("SEED").is_none()) {
         assert!(writes.contains_key(kind), "the run has met no {kind}, and so proves nothing about it");
     }
 }

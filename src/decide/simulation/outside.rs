@@ -21,18 +21,17 @@ impl Simulation {
                 self.server.fleet.pool_edits += 1;
                 "a NodePool is edited"
             }
-            _ => {
-                let outages = [
-                    Outage::LaunchesRefused,
-                    Outage::NodesDoNotRegister,
-                    Outage::SubnetsUntagged,
-                    Outage::ClaimsUnreadable,
-                ];
-                self.server.fleet.outage = self.random.choice(outages);
-                "an outage outside"
-            }
+            _ => return self.break_outside(),
         };
         self.count(what);
+        self.scale_up();
+    }
+
+    pub(super) fn break_outside(&mut self) {
+        let outages =
+            [Outage::LaunchesRefused, Outage::NodesDoNotRegister, Outage::SubnetsUntagged, Outage::ClaimsUnreadable];
+        self.server.fleet.outage = self.random.choice(outages);
+        self.count("an outage outside");
         self.scale_up();
     }
 

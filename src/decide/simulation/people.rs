@@ -24,10 +24,19 @@ pub struct Git {
     pub spec: Spec,
     /// The template before the latest commit.
     reverted: Value,
+    team: Team,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Team {
+    /// It uses every option, and interferes in every way.
+    Meddling,
+    /// It has no gate and relies on `onFailure: Abort`. It mostly makes changes and watches them roll out.
+    RollingOut,
 }
 
 impl Git {
-    pub fn new(random: &mut fastrand::Rng) -> Self {
+    pub fn new(random: &mut fastrand::Rng, team: Team) -> Self {
         let mut spec = Spec::default();
         let first = json!({"spec": {"role": "prod", "context": "first", "tags": {"team": "a"}}});
         spec.template = serde_json::from_str(&first.to_string()).unwrap();
@@ -40,13 +49,20 @@ impl Git {
         spec.rollout.preflight.check = random.choice(checks).unwrap();
         spec.rollout.preflight.soak = "1s".into();
         spec.rollout.join_timeout = "1m".into();
-        Self { reverted: spec.template.spec.clone(), spec }
+        if team == Team::RollingOut {
+            (spec.rollout.approval, spec.rollout.preflight.check) = (Approval::Automatic, PreflightCheck::None);
+            spec.rollout.on_failure = OnFailure::Abort;
+        }
+        Self { reverted: spec.template.spec.clone(), spec, team }
     }
 }
 
 impl Simulation {
     pub(super) fn act(&mut self) {
         let unique = self.server.next_version();
+        if self.git.team == Team::RollingOut && self.random.u8(0..5) > 0 {
+            return self.roll_out(unique);
+        }
         let (what, is_fault) = match self.random.u8(0..44) {
             0..3 => (self.commit("edit", json!({"context": unique.to_string()})), false),
             3 => (self.commit("missed edit", json!({"ipPrefixCount": 1 + unique % 3})), false),
@@ -72,6 +88,25 @@ impl Simulation {
             _ => (self.sync_git(), false),
         };
         if is_fault { self.count(what) } else { self.checker.log(what) }
+    }
+
+    fn roll_out(&mut self, unique: u64) {
+        let what = match self.random.u8(0..10) {
+            0..3 => self.commit("good edit", json!({"context": unique.to_string(), "amiSelectorTerms": null})),
+            3..5 => self.commit_a_fault(unique),
+            5..7 => self.order_abort_or_retry(),
+            7 => {
+                self.rest_for(70);
+                "a minute passes"
+            }
+            _ => self.finish_rollout(),
+        };
+        self.checker.log(what);
+        self.roll_on();
+        if self.random.bool() {
+            self.break_outside();
+            self.mend();
+        }
     }
 
     /// Applies the manifest, creating the resource if there is none.

@@ -111,7 +111,8 @@ impl Rollouts {
         self.failing.retain(|place| !answered.contains(place));
         let is_judged =
             server.class["status"]["conditions"][0]["observedGeneration"] == server.class["metadata"]["generation"];
-        if self.failing.is_empty() && !(is_ready == "False" && is_judged) {
+        let is_overdue = server.now > calm_since + desired.spec.rollout.join_timeout() + SignedDuration::from_secs(1);
+        if self.failing.is_empty() && !(is_judged && (is_ready == "False" || (is_ready == "Unknown" && is_overdue))) {
             return Ok(());
         }
         self.judged.push("failure");
