@@ -1,149 +1,18 @@
+mod trial;
+
 use std::sync::Arc;
 
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::trial::*;
 use super::RolloutState::*;
 use super::*;
 use crate::api::{Impact, PathImpact};
 use crate::decide::record::revision::Revision;
 use crate::karpenter::claim::{ARCH, ZONE};
-use crate::karpenter::{HASH, NodeClaim, Prediction};
+use crate::karpenter::{HASH, Prediction};
 use crate::spec::arbitrary::seeded;
-
-/// The second of the change.
-const CHANGED: i64 = 30;
-const HOUR: i64 = 3600;
-
-fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(1_000_000 + second).unwrap()
-}
-
-fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> T {
-    serde_json::from_str(&object.to_string()).unwrap()
-}
-
-fn merge(object: &mut Value, patch: Value) {
-    json_patch::merge(object, &patch);
-}
-
-fn amis(release: &str, arches: &[&str]) -> Value {
-    let ami = |arch| json!({"id": format!("{release}-{arch}"), "requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]});
-    json!({"status": {"amis": arches.iter().map(ami).collect::<Value>()}})
-}
-
-fn ready(status: &str, observed_generation: Option<i64>) -> Value {
-    let ready = json!({"type": "Ready", "status": status, "observedGeneration": observed_generation, "lastTransitionTime": at(0)});
-    json!({"status": {"conditions": [ready]}})
-}
-
-fn written(manager: &str, second: i64) -> Value {
-    json!({"metadata": {"managedFields": [{"manager": manager, "time": at(second), "fieldsV1": {"f:spec": {}}}]}})
-}
-
-/// The NodeClaim at `index` is created in minute `index + 1`, but for the old ones.
-///
-/// | | | | |
-/// |---|---|---|---|
-/// | `J` | joined | `b` | booting |
-/// | `D` | old, and drifted by the change | `O` | old, and left be |
-/// | `R` | refused by EC2 | `P` | has a launch error that as a rule passes |
-/// | `c` | finds no capacity | `x` | deleted for lack of it |
-/// | `L` | deleted after half a minute | `l` | deleted in minute 9 |
-/// | `E` | joined, and drifted by an edit of its NodePool | `-` | gone |
-fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeClaim>> {
-    let is = |type_, reason| json!({"type": type_, "status": "True", "reason": reason});
-    let unlaunched = |reason| json!([{"type": "Launched", "status": "Unknown", "reason": reason}]);
-    let created = if "DO".contains(letter) { 0 } else { 60 * (index as i64 + 1) };
-    let conditions = match letter {
-        'J' | 'O' => json!([is("Initialized", "")]),
-        'D' => json!([is("Initialized", ""), is("Drifted", "AMIDrift")]),
-        'E' => json!([is("Initialized", ""), is("Drifted", "NodePoolDrifted")]),
-        'b' | 'L' | 'l' => {
-            json!([is("Launched", ""), {"type": "Registered", "status": "Unknown", "reason": "NodeNotFound"}])
-        }
-        'R' => unlaunched("AMINotFound"),
-        'P' => unlaunched("InstanceProfileNameInvalid"),
-        'c' => unlaunched("InsufficientFreeAddressesInSubnet"),
-        'x' => unlaunched("AwaitingReconciliation"),
-        _ => return None,
-    };
-    let deleted = match letter {
-        'L' | 'x' => Some(at(created + 30)),
-        'l' => Some(at(9 * 60)),
-        _ => None,
-    };
-    let image = (!"RPcx".contains(letter)).then(|| format!("{}-{arch}", if letter == 'D' { "old" } else { "new" }));
-    Some(parse(&json!({
-        "metadata": {
-            "name": format!("{pool}-{arch}-{index}"), "creationTimestamp": at(created), "deletionTimestamp": deleted,
-            "labels": {"karpenter.sh/nodepool": pool}, "annotations": {HASH: "now"},
-        },
-        "spec": {"requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]},
-        "status": {"conditions": conditions, "imageID": image},
-    })))
-}
-
-/// A change to a class with the NodePools `p` and `q`. All goes through JSON at each look, as over a restart.
-struct Trial {
-    rollout: Rollout,
-    evidence: Evidence,
-    class: Value,
-    pools: [Value; 2],
-    is_edited: bool,
-    join_timeout: i64,
-    now: i64,
-}
-
-impl Trial {
-    fn new() -> Self {
-        let last_good =
-            LastGood { pools: vec!["p".into(), "q".into()], ..LastGood::left_at(at(CHANGED), "good".into(), None) };
-        let rollout = Rollout { state: Unproven, since: Some(at(CHANGED)), lag: None, last_good: Some(last_good) };
-        let mut class = json!({"metadata": {"generation": 2, "annotations": {HASH: "now"}}});
-        [ready("True", Some(2)), amis("new", &["amd64", "arm64"])].into_iter().for_each(|it| merge(&mut class, it));
-        let pools = ["p", "q"].map(|name| {
-            let mut pool = json!({"metadata": {"name": name}, "spec": {"template": {}}});
-            merge(&mut pool, written("git", 0));
-            pool
-        });
-        Self { rollout, evidence: Evidence::default(), class, pools, is_edited: false, join_timeout: 600, now: HOUR }
-    }
-
-    /// `fleet` has the letters of p's amd64 nodes, of its arm64 nodes and of q's, with `/` between. `?` is an outage.
-    fn with_facts<T>(&self, fleet: &str, read: impl FnOnce(Facts) -> T) -> T {
-        let places = [("p", "amd64"), ("p", "arm64"), ("q", "amd64")].into_iter().zip(fleet.split('/'));
-        let claims = places.flat_map(|((pool, arch), letters)| {
-            letters.chars().enumerate().filter_map(|(n, it)| claim(pool, arch, n, it))
-        });
-        let usage =
-            Usage { claims: (fleet != "?").then(|| claims.collect()), pools: self.pools.iter().map(parse).collect() };
-        let (class, join_timeout) = (parse(&self.class), SignedDuration::from_secs(self.join_timeout));
-        let facts = Facts::of(Some(&class), &usage, Release::of(None, "v1"), join_timeout, at(self.now));
-        read(Facts { is_edited: self.is_edited, ..facts })
-    }
-
-    /// Judges each of the fleets in turn, and returns the last verdict.
-    fn look(&mut self, fleets: &str) -> Verdict {
-        let look = |fleet| {
-            let verdict = self.with_facts(fleet, |facts| judge(&self.rollout, &self.evidence, facts));
-            self.rollout.follow(&verdict);
-            (self.rollout, self.evidence) = parse(&json!([self.rollout, verdict.evidence]));
-            verdict
-        };
-        fleets.split(' ').map(look).collect::<Vec<_>>().remove(fleets.matches(' ').count())
-    }
-
-    fn at(&mut self, second: i64) -> &mut Self {
-        self.now = second;
-        self
-    }
-
-    fn edit_pool(&mut self, template: Value) {
-        merge(&mut self.pools[0], json!({"spec": {"template": template}}));
-        merge(&mut self.pools[0], written("helm", 150));
-    }
-}
 
 fn kinds(verdict: &Verdict) -> Vec<FailureKind> {
     verdict.failures.iter().map(|failure| failure.kind).collect()
