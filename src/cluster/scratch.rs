@@ -10,7 +10,7 @@ use super::objects::JSON;
 use super::{Cluster, Error, Resource};
 use crate::NAME;
 use crate::api::PREFLIGHT_LABEL;
-use crate::decide::preflight::{NodeReport, Readiness};
+use crate::decide::preflight::{NodeReport, ReadyState};
 use crate::karpenter::{Conditions, NodeClaim};
 use crate::meta::Meta;
 
@@ -37,10 +37,10 @@ struct Status {
 }
 
 impl Member {
-    fn readiness(&self, what: String) -> Readiness {
+    fn readiness(&self, what: String) -> ReadyState {
         let (created, conditions) = (self.metadata.creation_timestamp, &self.status.conditions);
         let since = conditions.get("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(created);
-        Readiness { what, created, is_ready: conditions.is_true("Ready"), since }
+        ReadyState { what, created, is_ready: conditions.is_true("Ready"), since }
     }
 }
 

@@ -24,7 +24,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use soak::{NodeReport, Readiness};
+pub use soak::{NodeReport, ReadyState};
 
 use super::backoff::Backoff;
 use super::{Error, Problem, Reason, Snapshot};

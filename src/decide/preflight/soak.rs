@@ -10,10 +10,10 @@ use crate::text;
 
 /// A Node and its DaemonSet pods, as read just now.
 #[derive(Clone, Debug, Default)]
-pub struct NodeReport(pub Vec<Readiness>);
+pub struct NodeReport(pub Vec<ReadyState>);
 
 #[derive(Clone, Debug)]
-pub struct Readiness {
+pub struct ReadyState {
     /// Such as `pod kube-system/aws-node-x7k2p`.
     pub what: String,
     pub created: Timestamp,
@@ -36,13 +36,13 @@ impl Preflight {
             _ => return,
         };
         let rollout = &seen.desired.spec.rollout;
-        let names = |these: Vec<&Readiness>| text::list(these.iter().map(|it| &it.what));
+        let names = |these: Vec<&ReadyState>| text::list(these.iter().map(|it| &it.what));
         let unready: Vec<_> = all.iter().filter(|it| !it.is_ready).collect();
         let latest = all.iter().map(|it| it.since).max().unwrap_or(seen.now);
 
         if let Phase::Soaking { ready_at, began, .. } = self.phase {
             // A pod that came after the soak began has not lapsed. It has yet to start, and the soak waits for it.
-            let has_lapsed = |it: &&Readiness| it.created < ready_at && (!it.is_ready || it.since > ready_at);
+            let has_lapsed = |it: &&ReadyState| it.created < ready_at && (!it.is_ready || it.since > ready_at);
             let lapsed: Vec<_> = all.iter().filter(has_lapsed).collect();
             if !lapsed.is_empty() {
                 self.phase = Phase::Failed { why: format!("With {ami}, {} did not stay ready.", names(lapsed)) };

@@ -129,7 +129,7 @@ impl Trial {
             Some(ScratchRequest::Inspect(Inspection::Node("scratch".into()))),
             "at {second}"
         );
-        let pod = |&(created, is_ready, since)| Readiness {
+        let pod = |&(created, is_ready, since)| ReadyState {
             what: "pod x".into(),
             created: at(created),
             is_ready,

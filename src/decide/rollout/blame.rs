@@ -37,7 +37,7 @@ impl Suspect {
 }
 
 /// A rollout as the verdict has just found it.
-pub(super) struct Case<'a> {
+pub(super) struct Inquiry<'a> {
     pub rollout: &'a Rollout,
     /// Most of the class's nodes have joined from it.
     pub is_proven: bool,
@@ -45,7 +45,7 @@ pub(super) struct Case<'a> {
     pub facts: Facts<'a>,
 }
 
-impl Case<'_> {
+impl Inquiry<'_> {
     /// For a class that is not ready. Once most nodes have joined from a change, that has another cause: one stubborn pod
     /// can keep a rollout open for months, and a passing fault in AWS must not then send the whole fleet back.
     pub fn of_class(&self) -> Vec<Suspect> {

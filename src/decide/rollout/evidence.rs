@@ -46,7 +46,7 @@ pub(super) struct Launch {
     pub group: Group,
     pub fate: Fate,
     /// None where that was not recorded.
-    pub source: Option<Source>,
+    pub source: Option<LaunchedFrom>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ pub(super) struct Why {
 
 /// What a NodeClaim was launched from. Once either has been edited, it says nothing about the next one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Source {
+pub(super) struct LaunchedFrom {
     /// Karpenter's hash.
     class: Option<String>,
     /// See [`karpenter::NodePool::template`].
@@ -136,7 +136,7 @@ impl Group {
     }
 }
 
-impl Source {
+impl LaunchedFrom {
     pub fn now(group: &Group, facts: Facts) -> Self {
         Self {
             class: facts.class.and_then(|class| class.metadata.annotation(karpenter::HASH)).map(String::from),
@@ -148,7 +148,7 @@ impl Source {
 impl Launch {
     /// Whether a NodeClaim like it would be launched from the same again. What cannot be read now has not changed.
     pub fn is_relevant(&self, facts: Facts) -> bool {
-        let now = Source::now(&self.group, facts);
+        let now = LaunchedFrom::now(&self.group, facts);
         let has_same_source = self.source.as_ref().is_none_or(|then| {
             then.class.as_ref().zip(now.class.as_ref()).is_none_or(|(then, now)| then == now)
                 && (then.pool == now.pool || !facts.pools_are_listed)

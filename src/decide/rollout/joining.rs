@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::Facts;
-use super::evidence::{Fate, Group, Launch, Source, Why};
+use super::evidence::{Fate, Group, Launch, LaunchedFrom, Why};
 use crate::api::{NodeFailure, Nodes};
 use crate::decide::backoff::later;
 use crate::karpenter::health::{self, Standing};
@@ -129,7 +129,7 @@ fn launch(claim: &NodeClaim, standing: Standing, facts: Facts) -> Option<Launch>
         Standing::Deleted(time) => Fate::Lost(why(health::why_lost(claim)?), time),
     };
     let group = Group::of(claim, facts.class);
-    let source = Some(Source::now(&group, facts));
+    let source = Some(LaunchedFrom::now(&group, facts));
     Some(Launch { name: claim.name.clone(), created: claim.created, group, fate, source })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::blame::{Case, Suspect};
+use super::blame::{Inquiry, Suspect};
 use super::evidence::{Evidence, Group, Scope};
 use super::joining::{self, Joining};
 use super::launch::{self, Launching, Readiness};
@@ -83,7 +83,7 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
         _ => true,
     };
     let is_proven = prove(&mut evidence, was_proven, is_undecided, facts);
-    let failures = failures(&Case { rollout, is_proven, evidence: &evidence, facts }, failing, &readiness);
+    let failures = failures(&Inquiry { rollout, is_proven, evidence: &evidence, facts }, failing, &readiness);
 
     // The change's own nodes drifting again, as when `@latest` moves, are no part of it.
     let has_older_nodes = rollout.since.is_some_and(|since| facts.usage.any_launched_before(since));
@@ -108,12 +108,12 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
 fn prove(evidence: &mut Evidence, was_proven: bool, is_undecided: bool, facts: Facts) -> bool {
     let is_asked = !facts.is_edited && (!was_proven || evidence.scope.is_some());
     let Some(since) = evidence.since.filter(|_| is_asked) else { return was_proven };
-    let tally = tally(since, is_undecided, facts);
-    if !was_proven && is_most(tally.values()) {
+    let shares = shares(since, is_undecided, facts);
+    if !was_proven && is_most(shares.values()) {
         evidence.scope = Some(Scope::now(facts));
     }
-    for group in tally.keys().filter(|group| evidence.scope.as_ref().is_none_or(|scope| scope.has(group, facts))) {
-        if is_most(tally.iter().filter(|(other, _)| other.includes(group)).map(|(_, tally)| tally)) {
+    for group in shares.keys().filter(|group| evidence.scope.as_ref().is_none_or(|scope| scope.has(group, facts))) {
+        if is_most(shares.iter().filter(|(other, _)| other.includes(group)).map(|(_, share)| share)) {
             evidence.proven.insert(group.clone());
         }
     }
@@ -121,54 +121,55 @@ fn prove(evidence: &mut Evidence, was_proven: bool, is_undecided: bool, facts: F
 }
 
 #[derive(Default)]
-struct Tally {
+struct Share {
     joined: usize,
     nodes: usize,
 }
 
 /// A change's nodes, by group: those that were launched from it, and those that it is to replace. An older node that it
 /// leaves be counts for neither side, but only once Karpenter has had its look.
-fn tally(since: Timestamp, is_undecided: bool, facts: Facts) -> BTreeMap<Group, Tally> {
-    let mut groups = BTreeMap::<_, Tally>::new();
+fn shares(since: Timestamp, is_undecided: bool, facts: Facts) -> BTreeMap<Group, Share> {
+    let mut groups = BTreeMap::<_, Share>::new();
     let is_in_doubt = |claim: &NodeClaim| is_undecided && claim.created.as_second() <= since.as_second();
     for claim in facts.usage.claims().filter(|claim| claim.deleted_at.is_none()) {
         let is_own = joining::is_evidence(claim, Some(since), facts) && !is_in_doubt(claim);
         if is_own || is_in_doubt(claim) || claim.drift_reason(facts.class).is_some() {
-            let tally = groups.entry(Group::of(claim, facts.class)).or_default();
-            tally.nodes += 1;
-            tally.joined += usize::from(is_own && claim.stage == Stage::Initialized);
+            let share = groups.entry(Group::of(claim, facts.class)).or_default();
+            share.nodes += 1;
+            share.joined += usize::from(is_own && claim.stage == Stage::Initialized);
         }
     }
     groups
 }
 
-fn is_most<'a>(tallies: impl Iterator<Item = &'a Tally>) -> bool {
-    let (joined, nodes) = tallies.fold((0, 0), |(joined, nodes), it| (joined + it.joined, nodes + it.nodes));
+fn is_most<'a>(shares: impl Iterator<Item = &'a Share>) -> bool {
+    let (joined, nodes) = shares.fold((0, 0), |(joined, nodes), it| (joined + it.joined, nodes + it.nodes));
     2 * joined > nodes
 }
 
-fn failures(case: &Case, groups: Vec<(Group, String)>, readiness: &Readiness) -> Vec<Failure> {
+fn failures(inquiry: &Inquiry, groups: Vec<(Group, String)>, readiness: &Readiness) -> Vec<Failure> {
     let not_joining = |(group, message): (Group, _)| Failure {
         kind: FailureKind::NodesNotJoining,
         place: group.describe(),
         message,
-        suspects: case.of_group(&group),
+        suspects: inquiry.of_group(&group),
     };
     let mut failures: Vec<_> = groups.into_iter().map(not_joining).collect();
     match readiness {
         Readiness::Ready => {
-            failures.extend(launch::stranded_pools(case.rollout, case.facts).into_iter().map(|(pool, why)| Failure {
+            let stranded = launch::stranded_pools(inquiry.rollout, inquiry.facts);
+            failures.extend(stranded.into_iter().map(|(pool, why)| Failure {
                 kind: FailureKind::NodePoolCannotLaunch,
                 place: format!("NodePool {}", pool.name),
                 message: format!("NodePool {} can no longer launch a node: {why}", pool.name),
-                suspects: case.of_pool(&pool.name),
+                suspects: inquiry.of_pool(&pool.name),
             }));
         }
         Readiness::NotReady(ready) => failures.push(Failure {
             kind: FailureKind::ClassNotReady,
             place: "the class".into(),
             message: format!("Karpenter does not call the class ready: {}: {}", ready.reason, ready.message),
-            suspects: case.of_class(),
+            suspects: inquiry.of_class(),
         }),
         Readiness::Unseen | Readiness::Resolving(_) => {}
     }

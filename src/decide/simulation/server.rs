@@ -192,7 +192,7 @@ impl Server {
             }
             ScratchRequest::Inspect(_) => {
                 let epoch = Timestamp::UNIX_EPOCH;
-                let node = crate::decide::preflight::Readiness {
+                let node = crate::decide::preflight::ReadyState {
                     what: "node".into(),
                     created: epoch,
                     is_ready: true,
