@@ -61,10 +61,11 @@ fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
     let release = fleet.release_ami("v20251003", None);
     let broken = fleet.aws(|aws| aws.ami("al2023@v20251003", "arm64"));
     fleet.aws(|aws| aws.fail(&broken, Boot::NeverRegisters));
+    let old = fleet.claims_of("arm");
     fleet.keep("arm", release, self_aborting());
-    let drifted = || fleet.claims_of("arm").into_iter().filter(|claim| condition(claim, "Drifted").is_object());
-    until(|| drifted().count(), |count| *count > 0);
-    until(|| drifted().map(|claim| fleet.api.delete(&Api::url(&claim))).count(), |count| *count == 0);
+    until(|| fleet.claims_of("arm").iter().any(|claim| condition(claim, "Drifted").is_object()), |found| *found);
+    old.iter().for_each(|claim| drop(fleet.api.delete(&Api::url(claim))));
+    until(|| old.iter().filter(|claim| fleet.api.get(&Api::url(claim)).is_object()).count(), |left| *left == 0);
     until(|| fleet.current("arm").len(), |count| *count >= 2);
     fleet.reaches("arm", "RolledOut", "AwaitingNodes");
     assert_eq!(command(fleet, &["status", "arm"]).code, 3);
