@@ -12,7 +12,6 @@ use super::pods::PodBlock;
 use super::report::{Blocker, BlockerReason as Reason};
 use crate::karpenter::Stage;
 use crate::karpenter::budget::{self, Limit, Opening};
-use crate::spec::redact;
 use crate::text;
 
 /// A launch takes a few seconds.
@@ -147,7 +146,7 @@ fn no_capacity(pool: &Pool, view: &ClassView) -> Option<Block> {
         return None;
     }
     let why = event.message.split_once(" event: ").map_or(event.message.as_str(), |(_, why)| why);
-    let why = redact::message(why, view.class.map(|class| &class.spec).as_slice());
+    let why = view.scrub(why);
     Some(Block::new(
         Reason::InsufficientCapacity,
         "no capacity for NodePool",

@@ -12,7 +12,6 @@ use crate::decide::rollout::Failure;
 use crate::karpenter::health::{self, Standing};
 use crate::karpenter::{self, Stage, drift};
 use crate::meta::LastWrite;
-use crate::spec::redact;
 use crate::{NAME, text};
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
@@ -110,7 +109,7 @@ fn failures(view: &ClassView) -> Vec<Tally> {
     let mut groups = BTreeMap::<&str, Tally>::new();
     for (reason, message) in reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))) {
         let first = || {
-            let message = redact::message(message, view.class.map(|class| &class.spec).as_slice());
+            let message = view.scrub(message);
             let message = format!("{} ({reason})", text::clip(&message, 300)).trim_start().to_owned();
             Tally { reason: reason.into(), count: 0, message }
         };

@@ -16,6 +16,7 @@ use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status};
 use crate::decide::rollout::{Facts, Rollout, Verdict};
 use crate::karpenter::{Class, GROUP, Release, Usage};
 use crate::meta::LastWrite;
+use crate::spec::redact;
 
 /// The cluster at one moment.
 #[derive(Default)]
@@ -93,6 +94,12 @@ pub struct ClassView<'a> {
 }
 
 impl<'a> ClassView<'a> {
+    /// One of Karpenter's messages, fit to show. After an abort it may still quote the template's `userData`.
+    pub fn scrub(&self, message: &str) -> String {
+        let declared = self.desired.map(|desired| &desired.spec.template.spec);
+        redact::message(message, &Vec::from_iter(self.class.map(|class| &class.spec).into_iter().chain(declared)))
+    }
+
     pub fn new(name: &'a str, inventory: &'a Inventory, query: &Query) -> Self {
         let claims: Vec<_> = inventory.claims.iter().filter(|claim| claim.class.as_deref() == Some(name)).collect();
         let uses_it = |pool: &&Pool| {

@@ -105,10 +105,10 @@ fn rollouts_of_record_v2_open_whole_and_keep_their_way_back() {
     let (classes, claims) = (world.api.list(&world.classes()), world.api.list(&world.nodes("nodeclaims")));
     let first = world.class("reverted")["spec"].take();
 
-    // Whatever passes for a failure would now be acted on.
+    // Whatever passes for a failure could now be acted on.
     let resources = || stored.iter().filter(|object| object["kind"] == "DesiredNodeClass");
     let name_of = |object: &Value| object["metadata"]["name"].as_str().unwrap().to_owned();
-    for name in resources().map(name_of).filter(|name| name != "failing") {
+    for name in resources().map(name_of) {
         world.api.merge("git", &world.dnc_url(&name), &json!({"spec": {"rollout": {"onFailure": "Abort"}}})).unwrap();
     }
     let _operator = world.operator();
@@ -128,6 +128,10 @@ fn rollouts_of_record_v2_open_whole_and_keep_their_way_back() {
     world.settle();
     assert_eq!(versions(&world.api.list(&world.classes())), versions(&classes));
     assert_eq!(world.api.list(&world.nodes("nodeclaims")), claims);
+    assert_has(
+        &world.warns("failing", &["AbortUnavailable", "RolloutBlocked"]),
+        &["before the operator was upgraded", "abort failing"],
+    );
 
     run(world.command(Operator::binary()).args(["resume", "paused"]), "").ok();
     assert_has(&abort(&world, "held").ok(), &["Aborting cancels it"]);

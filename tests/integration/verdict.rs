@@ -105,6 +105,13 @@ fn whatever_keeps_a_change_from_being_aborted_is_said_beforehand() {
     assert_has(&world.warns("a", &["AbortUnavailable"]), &["deleted and created again", "Revert the commit"]);
     fail_a_launch(&world, "refused");
     world.reaches("a", "Stalled", "NodesNotJoining");
+
+    // The failure outlives both its NodeClaim and the resource.
+    until(|| world.class("a")["metadata"]["annotations"].to_string(), |mark| mark.contains("refused"));
+    world.api.delete(&format!("{}/refused", world.nodes("nodeclaims"))).unwrap();
+    world.undeclare("a");
+    resource.with(disk("60Gi")).keep();
+    world.reaches("a", "Stalled", "NodesNotJoining");
     assert_has(&command(&world, &["status", "a"]).out, &["revert that change in Git"]);
     let correction = desired(V1_14, "a", disk("70Gi"), none()).to_string();
     assert_has(
@@ -118,4 +125,46 @@ fn whatever_keeps_a_change_from_being_aborted_is_said_beforehand() {
     assert!(reports().iter().all(|report| !report.contains("operator is running")), "{:?}", reports());
     operator.process.terminate();
     reports().iter().for_each(|report| assert_has(report, &["No operator is running", "nobody renews the Lease"]));
+}
+
+#[test]
+fn an_abort_that_is_run_again_for_lack_of_an_answer_means_the_same_change() {
+    let world = World::new(V1_14);
+    let operator = world.operator();
+    let first = world.resource("a").keep_with_a_node();
+    let written = world.resource("a").with(disk("60Gi")).keep();
+    world.resource("a").with(disk("70Gi")).manual().held();
+    drop(operator);
+    let logs = ["first.log", "second.log"].map(|name| world.file(name, ""));
+    let _waiting = logs.map(|log| {
+        let process = Process::spawn(world.command(Operator::binary()).args(["abort", "a", "--yes"]), &log);
+        assert_has(&until(|| process.log(), |log| log.contains("a: ")), &["waits at the gate"]);
+        until(|| world.dnc("a")["metadata"]["annotations"].to_string(), |all| all.contains("cancel"));
+        process
+    });
+
+    let _operator = world.operator();
+    assert_has(&world.message("a", "Aborted"), &["the class is unchanged"]);
+    assert_eq!(world.class("a")["spec"], written["spec"]);
+    abort(&world, "a").ok();
+    world.restored(&first);
+    until(|| world.message("a", "Aborted"), |message| message.contains("back on its last good spec"));
+}
+
+#[test]
+fn a_launch_error_shows_no_user_data_of_a_spec_that_was_taken_back() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    world.resource("a").keep();
+    world.resource("a").with(json!({"userData": user_data()})).keep_with_a_node();
+    world.reaches("a", "RolledOut", "NodesCurrent");
+    fail_a_launch(&world, "quoting");
+    let url = format!("{}/quoting/status", world.nodes("nodeclaims"));
+    let mut status = world.api.get(&url)["status"].take();
+    status["conditions"][0]["message"] = user_data().into();
+    world.api.merge("karpenter", &url, &json!({"status": status})).unwrap();
+    next_second();
+    abort(&world, "a").ok();
+    let report = command(&world, &["status", "a"]).out;
+    assert!(report.contains("AMINotFound") && !report.contains(SECRET), "{report}");
 }

@@ -23,7 +23,7 @@ use proposal::{Proposal, Stop};
 
 /// The dry run comes before these: it makes the proposal that they judge.
 const STEPS: [fn(&Case) -> Option<Held>; 8] =
-    [cancelled, aborted, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
+    [aborted, cancelled, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
 
 /// Karpenter stamps a NodeClaim in milliseconds. If that has not ended by now, it is not going to.
 pub const UPGRADE_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
@@ -106,15 +106,15 @@ impl Case<'_> {
     }
 }
 
-fn cancelled(case: &Case) -> Option<Held> {
-    case.context.record.cancelled.as_ref()?;
-    hold_aborted(case, "The change was aborted before it was written, and the class is unchanged.")
-}
-
 fn aborted(case: &Case) -> Option<Held> {
     let declared = spec::drift_hash(&case.seen.desired.spec.template.spec);
     let why = case.baseline.rollout.has_aborted(&declared).filter(|_| !case.is_ordered(Order::LiftAbort(&declared)))?;
     hold_aborted(case, &format!("The change was aborted, and the class is back on its last good spec. {why}"))
+}
+
+fn cancelled(case: &Case) -> Option<Held> {
+    case.context.record.cancelled.as_ref()?;
+    hold_aborted(case, "The change was aborted before it was written, and the class is unchanged.")
 }
 
 fn hold_aborted(case: &Case, what: &str) -> Option<Held> {

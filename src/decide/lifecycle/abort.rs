@@ -33,8 +33,7 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
     let Lifecycle::Keeping(keeping) = &record.lifecycle else { return None };
     let why = if Order::Abort.is_given(&seen.desired, record) {
         "Someone ran `nodeclass-keeper abort`.".into()
-    } else if keeping.rollout.state == RolloutState::Failed && seen.desired.spec.rollout.on_failure == OnFailure::Abort
-    {
+    } else if seen.desired.spec.rollout.on_failure == OnFailure::Abort && keeping.rollout.calls_for_abort() {
         record.judge(seen.facts()).own_failure()?.sentence()
     } else {
         return None;
@@ -47,7 +46,7 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
         state: RolloutState::Aborted { template, waiting, why },
         since: Some(seen.now),
         lag: Some(Lag::of(keeping.rollout.lag.as_ref(), &prediction, &revision.spec(seen.class()), seen.facts())),
-        last_good: None,
+        ..Rollout::default()
     };
     let change = reach.describe(&restored, &values).map(Arc::new);
     Some(Applying {
@@ -111,8 +110,11 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     if seen.desired.is_paused() {
         return Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first".into());
     }
+    let cancelled = record.cancelled.clone();
     super::resume(&mut record, seen);
     super::advance(&mut record, seen);
+    // A command that timed out is run again, and must then mean the same change and not the one before it.
+    record.cancelled.take_if(|now| cancelled.as_ref() != Some(now));
     let template = spec::drift_hash(&declared.template.spec);
     let keeping = match &record.lifecycle {
         Lifecycle::Keeping(keeping) => keeping,

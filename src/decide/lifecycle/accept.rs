@@ -64,7 +64,8 @@ fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Sna
         state: if goes_back { RolloutState::GoingBack } else { RolloutState::Unproven },
         since: Some(seen.now),
         lag: Some(Lag::of(baseline.rollout.lag.as_ref(), &proposal.prediction, &proposal.target.spec, seen.facts())),
-        last_good: last_good.filter(|_| !goes_back),
+        last_good: last_good.filter(|_| !goes_back).map(|good| good.behind(&proposal.target.spec, seen.facts())),
+        ..Rollout::default()
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 pub use abort::{Undo, abort, undo};
 pub use accept::{accept, purpose};
 
-use crate::api::{Change, Impact, Outcome, PastChange, PreflightCheck, Spec};
+use crate::api::{Change, Impact, OnFailure, Outcome, PastChange, PreflightCheck, Spec};
 use crate::decide::gate::baseline;
 use crate::decide::gate::proposal;
 use crate::decide::lifecycle::order::Order;
@@ -181,6 +181,8 @@ fn follow_rollout(record: &mut Record, seen: &Snapshot) {
     let verdict = record.judge(seen.facts());
     if let Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) = &mut record.lifecycle {
         keeping.rollout.follow(&verdict);
+        // Whoever asks for aborts after the upgrade means this failure too.
+        keeping.rollout.is_inherited &= seen.desired.spec.rollout.on_failure == OnFailure::Abort;
         if verdict.state == RolloutState::Done {
             conclude(&mut record.history, Outcome::RolledOut);
         }

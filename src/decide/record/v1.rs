@@ -46,7 +46,7 @@ pub fn decode(name: &str, text: &str) -> Option<Keeping> {
             state: RolloutState::Proven,
             since: Some(lag.time),
             lag: Some(lag),
-            last_good: None,
+            ..Rollout::default()
         }),
         change: change.map(Arc::new),
         missed,

@@ -72,7 +72,8 @@ pub fn migrate(old: Lifecycle<Keeping>) -> Lifecycle {
 impl Keeping {
     fn migrate(self) -> super::Keeping {
         let Self { in_force, previous, stage, change, since, missed } = self;
-        let Rollout { state, lag, last_good: by_revert, .. } = stage.migrate();
+        let staged = stage.migrate();
+        let by_revert = staged.last_good.clone();
         let was_ready = by_revert.as_ref().is_none_or(|good| good.was_ready);
         let by_abort = previous.map(|Previous { revision, until }| LastGood {
             was_ready,
@@ -80,7 +81,7 @@ impl Keeping {
         });
         super::Keeping {
             in_force,
-            rollout: Rollout { state, since, lag, last_good: by_abort.or(by_revert) },
+            rollout: Rollout { since, last_good: by_abort.or(by_revert), is_inherited: staged.is_open(), ..staged },
             change,
             missed,
         }
@@ -101,6 +102,6 @@ impl Stage {
                 (RolloutState::Aborted { template, waiting, why }, rollout, None)
             }
         };
-        Rollout { state, since: Some(lag.time), lag: Some(lag), last_good }
+        Rollout { state, since: Some(lag.time), lag: Some(lag), last_good, ..Rollout::default() }
     }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::evidence::{Evidence, Group};
 use super::{Facts, Rollout};
 use crate::NAME;
-use crate::karpenter::{NodeClaim, Stage, drift};
+use crate::karpenter::{NodeClaim, NodePool, Stage, drift};
 use crate::meta::LastWrite;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,19 +54,24 @@ impl Inquiry<'_> {
         change.into_iter().chain(self.class_edit(self.newest_joined(|_| true))).collect()
     }
 
-    /// For a NodePool that can launch nothing.
-    pub fn of_pool(&self, pool: &str) -> Vec<Suspect> {
-        let could = self.rollout.last_good.as_ref().is_none_or(|good| good.pools.iter().any(|name| name == pool));
-        let mut suspects = self.of_group(&Group { pool: Some(pool.into()), ..Group::default() });
-        suspects.retain(|suspect| could || !matches!(suspect, Suspect::Change(_)));
-        suspects
+    /// For a NodePool that can launch nothing. The change is to blame only if the NodePool, as it is now, could before.
+    pub fn of_pool(&self, pool: &NodePool) -> Vec<Suspect> {
+        let could = self.rollout.last_good.as_ref().is_none_or(|good| good.pools.contains(&pool.template));
+        self.suspects(&Group { pool: Some(pool.name.clone()), ..Group::default() }, could)
     }
 
-    /// For a group whose nodes do not join: whatever has changed for it, and is not yet proven in it.
+    /// For a group whose nodes do not join.
     pub fn of_group(&self, group: &Group) -> Vec<Suspect> {
-        let any_ami = Group { ami: None, ..group.clone() };
+        let mut failed_before = self.rollout.last_good.iter().flat_map(|good| &good.failing);
+        let is_new = !failed_before.any(|earlier| earlier.includes(group) || group.includes(earlier));
+        self.suspects(group, is_new && !self.rollout.leaves_alone(group, self.facts))
+    }
+
+    /// Whatever has changed for the group, and is not yet proven in it.
+    fn suspects(&self, group: &Group, may_be_the_change: bool) -> Vec<Suspect> {
+        let any_ami = group.of_any_ami();
         let newest_joined = self.newest_joined(|other| any_ami.includes(other));
-        let change = self.change().filter(|_| self.answers_for(group));
+        let change = self.change().filter(|_| may_be_the_change && self.answers_for(group));
         let of_class: Vec<_> = change.into_iter().chain(self.class_edit(newest_joined)).collect();
         let has_moved = of_class.is_empty() && self.claims(group).any(|it| it.drift.as_deref() == Some("AMIDrift"));
         let new_ami = group.ami.clone().filter(|_| has_moved).map(Suspect::NewAmi);

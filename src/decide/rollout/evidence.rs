@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Facts;
 use crate::api::Nodes;
 use crate::karpenter::claim::ARCH;
+use crate::karpenter::resolved::Ami;
 use crate::karpenter::{self, Class, NodeClaim};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +32,7 @@ pub struct Evidence {
 /// it asks for, so its group includes every one that it may end up in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Group {
+pub struct Group {
     /// None for standalone NodeClaims.
     pub pool: Option<String>,
     pub ami: Option<String>,
@@ -40,13 +41,13 @@ pub(super) struct Group {
 
 /// One NodeClaim, and how it fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Launch {
-    pub name: String,
-    pub created: Timestamp,
-    pub group: Group,
-    pub fate: Fate,
+pub struct Launch {
+    pub(super) name: String,
+    pub(super) created: Timestamp,
+    pub(super) group: Group,
+    pub(super) fate: Fate,
     /// None where that was not recorded.
-    pub source: Option<LaunchedFrom>,
+    pub(super) source: Option<LaunchedFrom>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +110,20 @@ impl Evidence {
         Self { since, launches, ..Self::default() }
     }
 
+    /// The NodeClaims that have not joined, with nothing that could be a value of the spec.
+    pub(super) fn failed_without_values(&self) -> Vec<Launch> {
+        let bare = |why: &Why| Why { reason: why.reason.clone(), message: "Karpenter's message was not kept".into() };
+        let failed = |launch: &Launch| {
+            let fate = match &launch.fate {
+                Fate::Failed(why) => Fate::Failed(bare(why)),
+                Fate::Lost(why, time) => Fate::Lost(bare(why), *time),
+                Fate::Joined | Fate::Joining(_) => return None,
+            };
+            Some(Launch { group: launch.group.of_any_ami(), fate, ..launch.clone() })
+        };
+        self.launches.iter().filter_map(failed).collect()
+    }
+
     pub fn is_blank(&self) -> bool {
         *self == Self { since: self.since, ..Self::default() }
     }
@@ -125,6 +140,15 @@ impl Group {
     pub fn includes(&self, other: &Self) -> bool {
         let admits = |ours: &Option<String>, theirs| ours.is_none() || ours == theirs;
         self.pool == other.pool && admits(&self.ami, &other.ami) && admits(&self.arch, &other.arch)
+    }
+
+    pub fn of_any_ami(&self) -> Self {
+        Self { ami: None, ..self.clone() }
+    }
+
+    pub fn may_boot(&self, ami: &Ami) -> bool {
+        let fits = |arch: &String| ami.requirements.iter().filter(|it| it.key == ARCH).all(|it| it.admits(Some(arch)));
+        self.ami.as_ref().map_or_else(|| self.arch.as_ref().is_none_or(fits), |id| *id == ami.id)
     }
 
     /// Such as "NodePool general with ami-0a1b (arm64)".
@@ -147,7 +171,7 @@ impl LaunchedFrom {
 
 impl Launch {
     /// Whether a NodeClaim like it would be launched from the same again. What cannot be read now has not changed.
-    pub fn is_relevant(&self, facts: Facts) -> bool {
+    pub(super) fn is_relevant(&self, facts: Facts) -> bool {
         let now = LaunchedFrom::now(&self.group, facts);
         let has_same_source = self.source.as_ref().is_none_or(|then| {
             then.class.as_ref().zip(now.class.as_ref()).is_none_or(|(then, now)| then == now)

@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::Facts;
 use super::evidence::{Fate, Group, Launch, LaunchedFrom, Why};
+use super::{Facts, Rollout};
 use crate::api::{NodeFailure, Nodes};
 use crate::decide::backoff::later;
 use crate::karpenter::health::{self, Standing};
@@ -48,7 +48,8 @@ pub(super) fn is_evidence(claim: &NodeClaim, since: Option<Timestamp>, facts: Fa
         && !claim.has_other_hash(facts.class)
 }
 
-pub(super) fn judge(since: Option<Timestamp>, remembered: &[Launch], facts: Facts) -> Joining {
+pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> Joining {
+    let since = rollout.since;
     let present = facts.usage.claims().filter(|claim| is_evidence(claim, since, facts));
     let standings: Vec<_> = present.map(|claim| (claim, standing(claim, since, facts))).collect();
     let (mut launches, outdated): (Vec<_>, Vec<_>) = gone(remembered, facts).partition(|it| it.is_relevant(facts));
@@ -68,7 +69,9 @@ pub(super) fn judge(since: Option<Timestamp>, remembered: &[Launch], facts: Fact
         // A NodeClaim that never launched counts for each group that it could have ended up in.
         let streak = streak(unjoined.iter().copied().filter(|it| it.group.includes(group)), last_joined);
         let has_part = streak.iter().rev().take(IN_A_ROW).any(|it| it.group == **group);
-        let why = why_failing(group, &streak, last_joined.is_some(), facts).filter(|_| has_part);
+        let is_running = running.iter().any(|other| group.includes(other));
+        let has_joined = last_joined.is_some() || (is_running && rollout.leaves_alone(group, facts));
+        let why = why_failing(group, &streak, has_joined, facts).filter(|_| has_part);
         // One interruption is no failure, and a slow node that others have overtaken is one only while it is there.
         failures.extend(streak.iter().filter(|it| why.is_some() || matches!(it.fate, Fate::Failed(_))));
         let overtaken = own.iter().filter(|it| Some(it.created) <= last_joined && still_there.contains(&it.name));
@@ -78,8 +81,7 @@ pub(super) fn judge(since: Option<Timestamp>, remembered: &[Launch], facts: Fact
         // A NodeClaim can come and go between two looks at it, so one that is on its way is remembered too.
         let at_risk = own.iter().find(|it| matches!(it.fate, Fate::Joining(Some(_))) && Some(it.created) > last_joined);
         kept.extend(streak.iter().rev().take(IN_A_ROW).chain(at_risk));
-        let has_none = last_joined.is_none() && !running.iter().any(|other| group.includes(other));
-        if has_none && own.iter().any(|it| matches!(it.fate, Fate::Joining(_))) {
+        if last_joined.is_none() && !is_running && own.iter().any(|it| matches!(it.fate, Fate::Joining(_))) {
             awaited.get_or_insert_with(|| (*group).clone());
         }
     }

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::evidence::Group;
 use super::{Facts, Readiness, Rollout, Verdict, launch};
 use crate::api::Impact;
 use crate::decide::record::revision::Revision;
-use crate::karpenter::{HASH, HASH_VERSION, NodeClaim, Prediction};
+use crate::karpenter::{self, HASH, HASH_VERSION, NodeClaim, Prediction};
 use crate::spec;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastGood {
     /// By this a revert to it is known.
@@ -23,10 +25,16 @@ pub struct LastGood {
     pub revision: Option<Arc<Revision>>,
     /// When the class left it.
     pub left: Timestamp,
-    /// Whether the class could launch then, and which NodePools. A change is not to blame for what was broken before.
+    /// Whether the class could launch then, the templates of the NodePools that could, and the groups whose nodes did not
+    /// join. A change is not to blame for what was broken before it.
     pub was_ready: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing: Vec<Group>,
+    /// The spec in force differs from it in nothing that reaches a node but its AMIs.
+    #[serde(default)]
+    pub only_amis_differ: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traits: Option<Traits>,
 }
@@ -85,14 +93,22 @@ impl LastGood {
             revision: Some(revision),
             left: facts.now,
             was_ready: !matches!(verdict.readiness, Readiness::NotReady(_)),
-            pools: facts.usage.pools.iter().filter(|pool| can_launch(pool)).map(|pool| pool.name.clone()).collect(),
+            pools: facts.usage.pools.iter().filter(|pool| can_launch(pool)).map(|pool| pool.template.clone()).collect(),
+            failing: verdict.failures.iter().filter_map(|failure| Some(failure.group.as_ref()?.of_any_ami())).collect(),
+            only_amis_differ: false,
             traits,
         }
     }
 
     /// For a spec of which nothing is known but when the class left it.
     pub fn left_at(left: Timestamp, fingerprint: String, revision: Option<Arc<Revision>>) -> Self {
-        Self { fingerprint, revision, left, was_ready: true, pools: Vec::new(), traits: None }
+        Self { fingerprint, revision, left, was_ready: true, ..Self::default() }
+    }
+
+    /// As the way back from `spec`.
+    pub fn behind(self, spec: &Value, facts: Facts) -> Self {
+        let change = self.revision.as_ref().map(|it| karpenter::predict(facts.release, &it.spec(facts.class), spec));
+        Self { only_amis_differ: change.as_ref().is_some_and(is_of_amis_only), ..self }
     }
 
     /// Whether Karpenter is certain to leave this node be once the class is back. `back` is what going there changes.
@@ -106,9 +122,7 @@ impl LastGood {
         let has_its_ami =
             claim.image.as_ref().filter(|_| !traits.amis.is_empty()).map(|it| traits.amis.contains(&digest(it)));
         // A node shows its hash and its AMI, but not its subnet or its security groups.
-        let only_amis_differ =
-            back.effects.iter().all(|it| it.impact == Impact::None || it.path.starts_with("spec.amiSelectorTerms"));
-        let is_as_good = has_its_ami == Some(true) && only_amis_differ && claim.drift.is_none();
+        let is_as_good = has_its_ami == Some(true) && is_of_amis_only(back) && claim.drift.is_none();
         claim.hash.as_ref() == Some(&traits.hash) && has_its_ami != Some(false) && (is_older || is_as_good)
     }
 }
@@ -120,6 +134,20 @@ impl Rollout {
         let revision = good.revision.as_deref().ok_or(NoWayBack::Recreated)?;
         (revision.template.api_version == api_version).then_some((good, revision)).ok_or(NoWayBack::OtherApiVersion)
     }
+
+    /// Whether the group's nodes are launched just as from the last good spec, as when only another architecture's AMI
+    /// has changed.
+    pub(super) fn leaves_alone(&self, group: &Group, facts: Facts) -> bool {
+        let traits = self.last_good.as_ref().filter(|good| good.only_amis_differ).and_then(|good| good.traits.as_ref());
+        let mut amis =
+            facts.class.iter().flat_map(|class| &class.resolved.amis).filter(|ami| group.may_boot(ami)).peekable();
+        traits.is_some_and(|traits| amis.peek().is_some() && amis.all(|ami| traits.amis.contains(&digest(&ami.id))))
+    }
+}
+
+fn is_of_amis_only(change: &Prediction) -> bool {
+    change.missed.is_empty()
+        && change.effects.iter().all(|it| it.impact == Impact::None || it.path.starts_with("spec.amiSelectorTerms"))
 }
 
 fn digest(ami: &str) -> String {

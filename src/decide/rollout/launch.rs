@@ -13,6 +13,7 @@ use crate::text;
 
 /// Some faults, such as an alias version that does not exist, leave a class `Ready=Unknown` for ever.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+const REST_OF_COMMIT: SignedDuration = SignedDuration::from_secs(30);
 
 /// What Karpenter makes of the class as it is now.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,21 +27,29 @@ pub enum Readiness {
     NotReady(Condition),
 }
 
-pub(super) struct Launching {
+pub(super) struct Launching<'a> {
     pub readiness: Readiness,
+    /// The NodePools that can launch nothing although the class is ready, each with why.
+    pub stranded: Vec<(&'a NodePool, String)>,
     /// What to remember.
     pub unready: Option<Unready>,
-    /// When `readiness` may next change with no event.
+    /// When either may next change with no event.
     pub next_deadline: Option<Timestamp>,
 }
 
-pub(super) fn judge(rollout: &Rollout, remembered: Option<Unready>, facts: Facts) -> Launching {
-    let settled = |readiness| Launching { readiness, unready: None, next_deadline: None };
+pub(super) fn judge<'a>(rollout: &Rollout, remembered: Option<Unready>, facts: Facts<'a>) -> Launching<'a> {
+    let settled = |readiness| Launching { readiness, stranded: Vec::new(), unready: None, next_deadline: None };
     let Some(class) = facts.class.filter(|class| class.deleted_at.is_none()) else { return settled(Readiness::Unseen) };
     let is_unseen = class.ready.as_ref().map_or(facts.release.reports_ready, |_| class.is_ahead_of_karpenter());
     let said = class.not_ready();
     if said.is_none() && !is_unseen {
-        return settled(Readiness::Ready);
+        // One commit can move a class and its NodePools to another zone. Whichever comes first does not fit the other.
+        let stranded = stranded_pools(rollout, facts);
+        let deadline = rollout.since.map(|since| later(since, facts.join_timeout.clamp(READY_LAG, REST_OF_COMMIT)));
+        return match deadline.filter(|time| *time > facts.now && !stranded.is_empty()) {
+            None => Launching { stranded, ..settled(Readiness::Ready) },
+            next_deadline => Launching { next_deadline, ..settled(Readiness::Ready) },
+        };
     }
     // A fix must not be taken back for what Karpenter said of the spec that it mends.
     let may_be_stale = said.as_ref().is_some_and(|ready| ready.observed_generation.is_none());
@@ -58,7 +67,7 @@ pub(super) fn judge(rollout: &Rollout, remembered: Option<Unready>, facts: Facts
         (None, false) => Readiness::Unseen,
     };
     let unready = Some(Unready { generation: class.generation, since });
-    Launching { readiness, unready, next_deadline: stale_until.or(Some(deadline)) }
+    Launching { unready, next_deadline: stale_until.or(Some(deadline)), ..settled(readiness) }
 }
 
 /// `Ready` keeps its time from one spec to the next while its status stays the same, and each spec gets its own wait.
@@ -74,10 +83,10 @@ fn silence() -> Condition {
 
 /// The NodePools that could launch from the class and no longer can, each with why. Karpenter calls a class ready that
 /// has any AMI and any subnet at all.
-pub(super) fn stranded_pools<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<(&'a NodePool, String)> {
+fn stranded_pools<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<(&'a NodePool, String)> {
     let could = |pool: &NodePool| {
         facts.usage.claims().any(|claim| claim.pool.as_ref() == Some(&pool.name) && claim.stage > Stage::Pending)
-            || rollout.last_good.as_ref().is_some_and(|good| good.pools.contains(&pool.name))
+            || rollout.last_good.as_ref().is_some_and(|good| good.pools.contains(&pool.template))
     };
     let obstacles = facts.usage.pools.iter().filter_map(|pool| Some((&**pool, obstacle(pool, facts.class?)?)));
     obstacles.filter(|(pool, _)| could(pool)).collect()

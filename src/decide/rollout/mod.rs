@@ -34,7 +34,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use blame::Suspect;
-pub use evidence::Evidence;
+pub use evidence::{Evidence, Launch};
 pub use lag::Lag;
 pub use last_good::{LastGood, NoWayBack};
 pub use launch::Readiness;
@@ -55,6 +55,13 @@ pub struct Rollout {
     /// Where an abort or a revert leads. There is none after a way back, so the class never alternates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_good: Option<LastGood>,
+    /// The NodeClaims for which it is `Failed`. Unlike the evidence they reach the mark, and so the next resource.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<Launch>,
+    /// It was failing when an upgrade took it over from a release with another verdict. An upgrade never replaces a
+    /// node, so `onFailure: Abort` leaves it to a person.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_inherited: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -138,6 +145,10 @@ impl Rollout {
         self.last_good.is_none() || !matches!(self.state, RolloutState::Unproven | RolloutState::Failed)
     }
 
+    pub fn calls_for_abort(&self) -> bool {
+        self.state == RolloutState::Failed && !self.is_inherited
+    }
+
     /// The spec that a revert may restore without passing the gate.
     pub fn free_revert(&self, verdict: &Verdict) -> Option<&LastGood> {
         self.last_good.as_ref().filter(|_| verdict.state != RolloutState::Done || !verdict.failures.is_empty())
@@ -147,6 +158,12 @@ impl Rollout {
     pub fn follow(&mut self, verdict: &Verdict) {
         self.state = verdict.state.clone();
         self.lag.take_if(|_| self.state == RolloutState::Done);
+        if self.state != RolloutState::Failed {
+            self.failed.clear();
+            self.is_inherited &= verdict.nodes.is_none();
+        } else if self.failed.is_empty() {
+            self.failed = verdict.evidence.failed_without_values();
+        }
     }
 
     /// Why the template with this drift hash is held, if it was aborted.

@@ -10,7 +10,7 @@ use super::joining::{self, Joining};
 use super::launch::{self, Launching, Readiness};
 use super::{Facts, Rollout, RolloutState};
 use crate::api::Nodes;
-use crate::karpenter::{NodeClaim, Stage};
+use crate::karpenter::{NodeClaim, NodePool, Stage};
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -36,6 +36,7 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The group, the NodePool or the class.
     pub place: String,
+    pub(super) group: Option<Group>,
     pub message: String,
     /// None where nothing has changed that could explain it.
     pub suspects: Vec<Suspect>,
@@ -62,12 +63,15 @@ pub enum Progress {
 
 pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
     let mut evidence = Some(earlier.clone()).filter(|it| it.since == rollout.since).unwrap_or_default();
-    let Launching { readiness, unready, next_deadline: ready_by } = launch::judge(rollout, evidence.unready, facts);
+    let Launching { readiness, stranded, unready, next_deadline: ready_by } =
+        launch::judge(rollout, evidence.unready, facts);
+    let remembered = if evidence.launches.is_empty() { &rollout.failed } else { &evidence.launches };
     let Joining { nodes, failing, awaited, launches, next_deadline: joined_by } =
-        joining::judge(rollout.since, &evidence.launches, facts);
+        joining::judge(rollout, remembered, facts);
     evidence = Evidence { since: rollout.since, launches, unready, ..evidence };
 
-    let is_undecided = readiness != Readiness::Ready || rollout.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
+    let is_undecided =
+        readiness != Readiness::Ready || ready_by.is_some() || rollout.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
     let awaited = awaited.as_ref().map(Group::describe);
     let progress = match (&nodes, &awaited) {
         (None, _) => Progress::NodeClaimsUnavailable,
@@ -83,7 +87,7 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
         _ => true,
     };
     let is_proven = prove(&mut evidence, was_proven, is_undecided, facts);
-    let failures = failures(&Inquiry { rollout, is_proven, evidence: &evidence, facts }, failing, &readiness);
+    let failures = failures(&Inquiry { rollout, is_proven, evidence: &evidence, facts }, failing, stranded, &readiness);
 
     // The change's own nodes drifting again, as when `@latest` moves, are no part of it.
     let has_older_nodes = rollout.since.is_some_and(|since| facts.usage.any_launched_before(since));
@@ -147,31 +151,35 @@ fn is_most<'a>(shares: impl Iterator<Item = &'a Share>) -> bool {
     2 * joined > nodes
 }
 
-fn failures(inquiry: &Inquiry, groups: Vec<(Group, String)>, readiness: &Readiness) -> Vec<Failure> {
+fn failures(
+    inquiry: &Inquiry,
+    groups: Vec<(Group, String)>,
+    pools: Vec<(&NodePool, String)>,
+    readiness: &Readiness,
+) -> Vec<Failure> {
     let not_joining = |(group, message): (Group, _)| Failure {
         kind: FailureKind::NodesNotJoining,
         place: group.describe(),
         message,
         suspects: inquiry.of_group(&group),
+        group: Some(group),
     };
-    let mut failures: Vec<_> = groups.into_iter().map(not_joining).collect();
-    match readiness {
-        Readiness::Ready => {
-            let stranded = launch::stranded_pools(inquiry.rollout, inquiry.facts);
-            failures.extend(stranded.into_iter().map(|(pool, why)| Failure {
-                kind: FailureKind::NodePoolCannotLaunch,
-                place: format!("NodePool {}", pool.name),
-                message: format!("NodePool {} can no longer launch a node: {why}", pool.name),
-                suspects: inquiry.of_pool(&pool.name),
-            }));
-        }
-        Readiness::NotReady(ready) => failures.push(Failure {
+    let stranded = |(pool, why): (&NodePool, _)| Failure {
+        kind: FailureKind::NodePoolCannotLaunch,
+        place: format!("NodePool {}", pool.name),
+        message: format!("NodePool {} can no longer launch a node: {why}", pool.name),
+        suspects: inquiry.of_pool(pool),
+        group: None,
+    };
+    let mut failures: Vec<_> = groups.into_iter().map(not_joining).chain(pools.into_iter().map(stranded)).collect();
+    if let Readiness::NotReady(ready) = readiness {
+        failures.push(Failure {
             kind: FailureKind::ClassNotReady,
             place: "the class".into(),
             message: format!("Karpenter does not call the class ready: {}: {}", ready.reason, ready.message),
             suspects: inquiry.of_class(),
-        }),
-        Readiness::Unseen | Readiness::Resolving(_) => {}
+            group: None,
+        });
     }
     failures
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::api::{PAUSED, Warning};
 use crate::decide::record::Keeping;
 use crate::decide::record::mark::Mark;
-use crate::decide::rollout::Rollout;
+use crate::decide::rollout::{Rollout, RolloutState};
 use crate::decide::{Snapshot, preflight};
 use crate::karpenter::{budget, warnings};
 use crate::ownership::tracking;
@@ -40,9 +40,17 @@ pub fn about_spec(seen: &Snapshot, spec: &Value) -> Vec<Warning> {
 }
 
 pub fn abort_unavailable(rollout: &Rollout, seen: &Snapshot) -> Option<Warning> {
-    let why = rollout.way_back(&seen.api_version()).err().filter(|_| rollout.is_open())?;
-    let message =
-        format!("Neither `nodeclass-keeper abort` nor onFailure: Abort can take the latest change back: {why}.");
+    let message = match rollout.way_back(&seen.api_version()) {
+        Err(why) if rollout.is_open() => {
+            format!("Neither `nodeclass-keeper abort` nor onFailure: Abort can take the latest change back: {why}.")
+        }
+        Ok(_) if rollout.state == RolloutState::Failed && rollout.is_inherited => format!(
+            "The latest change had failed before the operator was upgraded, and an upgrade replaces no node. So \
+             onFailure: Abort leaves it to you: run `nodeclass-keeper abort {}`.",
+            seen.desired.name()
+        ),
+        _ => return None,
+    };
     Some(Warning::new("AbortUnavailable", message))
 }
 

@@ -167,7 +167,8 @@ pub fn unproven(seconds_ago: i64) -> Value {
     let template = serde_json::from_str(r#"{"spec": {}}"#).unwrap();
     let in_force = Arc::new(Revision { template, additions: json!({}), ..Revision::default() });
     let last_good = Some(LastGood::left_at(ago(seconds_ago), String::new(), Some(in_force.clone())));
-    let rollout = Rollout { state: RolloutState::Unproven, since: Some(ago(seconds_ago)), lag: None, last_good };
+    let rollout =
+        Rollout { state: RolloutState::Unproven, since: Some(ago(seconds_ago)), last_good, ..Rollout::default() };
     let lifecycle = Lifecycle::Keeping(Keeping { in_force, rollout, ..Keeping::default() });
     json!({"status": {"record": Record { lifecycle, ..Record::default() }.stored_in(Status::default()).record}})
 }

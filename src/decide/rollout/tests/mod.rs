@@ -151,7 +151,7 @@ fn a_failure_from_the_second_of_the_change_counts_only_if_it_lasts() {
 fn what_came_before_a_change_is_no_evidence_for_it() {
     let mut trial = Trial::new();
     trial.look("RR --");
-    trial.rollout = Rollout { state: Unproven, since: Some(at(150)), ..trial.rollout };
+    trial.rollout = Rollout { state: Unproven, since: Some(at(150)), ..Trial::new().rollout };
     assert_eq!(["--", "RR", "JJR"].map(|fleet| trial.look(fleet).state), [Unproven, Unproven, Failed]);
 }
 
@@ -227,16 +227,81 @@ fn a_node_pool_that_could_launch_and_no_longer_can_fails_the_class() {
         (ARCH, "In", "arm64", false, "/D", Some(false)),
     ] {
         let mut trial = Trial::new();
-        [amis("new", &["amd64"]), subnets.clone()].into_iter().for_each(|it| merge(&mut trial.class, it));
         let requirements = json!([{"key": key, "operator": operator, "values": [value]}]);
         merge(&mut trial.pools[0], json!({"spec": {"template": {"spec": {"requirements": requirements}}}}));
-        trial.rollout.last_good.as_mut().unwrap().pools.retain(|_| could);
+        if could {
+            trial.change_from("");
+        }
+        [amis("new", &["amd64"]), subnets.clone()].into_iter().for_each(|it| merge(&mut trial.class, it));
         let found = trial.look(fleet).failures.pop().map(|it| (it.kind, it.is_the_changes()));
         assert_eq!(
             found,
             expected.map(|is_own| (FailureKind::NodePoolCannotLaunch, is_own)),
             "{key} {operator} {value}"
         );
+    }
+}
+
+#[test]
+fn a_node_pool_has_time_to_follow_its_class_and_answers_for_its_own_edit() {
+    let in_zone = |zone| json!({"spec": {"requirements": [{"key": ZONE, "operator": "In", "values": [zone]}]}});
+    let mut trial = Trial::new();
+    trial.edit_pool(in_zone("a"));
+    trial.change_from("O");
+    merge(&mut trial.class, json!({"status": {"subnets": [{"id": "subnet-1", "zone": "b"}]}}));
+    let early = trial.at(CHANGED + 29).look("O");
+    assert_eq!((early.progress, early.recheck), (Progress::AwaitingKarpenter, Some(at(CHANGED + 30))));
+    assert_eq!(trial.at(CHANGED + 30).look("O").state, Failed);
+
+    trial.edit_pool(in_zone("b"));
+    assert_eq!(trial.look("O").failures, []);
+    trial.edit_pool(in_zone("mistyped"));
+    assert!(matches!(trial.look("E").failures[0].suspects[..], [Suspect::PoolEdit { .. }]));
+}
+
+#[test]
+fn a_change_is_not_blamed_for_a_group_that_failed_before_it() {
+    for (before, after, is_own) in
+        [("J//b", "J//b", false), ("J//b", "b//-", true), ("J/R", "J/b", false), ("J/b", "b/-", true)]
+    {
+        let mut trial = Trial::new();
+        trial.change_from(before);
+        assert_eq!(
+            trial.look(after).failures.iter().map(Failure::is_the_changes).collect::<Vec<_>>(),
+            [is_own],
+            "{before} {after}"
+        );
+    }
+}
+
+#[test]
+fn nodes_that_a_change_of_other_amis_leaves_alone_are_no_evidence_against_it() {
+    for (only_amis_differ, fleet, expected) in [
+        (true, "J/OOb", None),
+        (true, "J/OObbb", Some(false)),
+        (true, "J/R", Some(false)),
+        (true, "Db/OO", Some(true)),
+        (true, "DR/OO", Some(true)),
+        (false, "J/OOb", Some(true)),
+    ] {
+        let mut trial = Trial::new();
+        trial.class["status"]["amis"][0]["id"] = "old-amd64".into();
+        trial.change_from("");
+        trial.class["status"]["amis"][0]["id"] = "new-amd64".into();
+        trial.rollout.last_good.as_mut().unwrap().only_amis_differ = only_amis_differ;
+        assert_eq!(trial.look(fleet).failures.first().map(Failure::is_the_changes), expected, "{fleet}");
+    }
+}
+
+#[test]
+fn a_change_stays_failed_on_what_the_mark_holds_until_a_node_joins() {
+    for fleets in ["JJ/b JJ/-", "JJ/R JJ/-", "DDDDJLLL DDDDJ"] {
+        let mut trial = Trial::new();
+        trial.look(fleets);
+        (trial.rollout, trial.evidence) = (trial.rollout.without_values(), Evidence::default());
+        assert!(!json!(trial.rollout).to_string().contains("new-"), "it names an AMI");
+        assert_eq!(trial.look(fleets.split_once(' ').unwrap().1).state, Failed, "{fleets}");
+        assert_eq!(trial.look("--------J/-J").state, Done, "{fleets}");
     }
 }
 

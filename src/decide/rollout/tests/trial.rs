@@ -95,9 +95,9 @@ pub struct Trial {
 
 impl Trial {
     pub fn new() -> Self {
-        let last_good =
-            LastGood { pools: vec!["p".into(), "q".into()], ..LastGood::left_at(at(CHANGED), "good".into(), None) };
-        let rollout = Rollout { state: Unproven, since: Some(at(CHANGED)), lag: None, last_good: Some(last_good) };
+        let last_good = LastGood::left_at(at(CHANGED), "good".into(), None);
+        let rollout =
+            Rollout { state: Unproven, since: Some(at(CHANGED)), last_good: Some(last_good), ..Rollout::default() };
         let mut class = json!({"metadata": {"generation": 2, "annotations": {HASH: "now"}}});
         [ready("True", Some(2)), amis("new", &["amd64", "arm64"])].into_iter().for_each(|it| merge(&mut class, it));
         let pools = ["p", "q"].map(|name| {
@@ -106,6 +106,15 @@ impl Trial {
             pool
         });
         Self { rollout, evidence: Evidence::default(), class, pools, is_edited: false, join_timeout: 600, now: HOUR }
+    }
+
+    /// Makes the change anew, from the class and the NodePools as they are and from this fleet.
+    pub fn change_from(&mut self, fleet: &str) {
+        let before = Rollout::default();
+        let good = self.with_facts(fleet, |facts| {
+            LastGood::leaving(Arc::default(), &before, &judge(&before, &Evidence::default(), facts), facts)
+        });
+        self.rollout.last_good = Some(good);
     }
 
     /// `fleet` has the letters of p's amd64 nodes, of its arm64 nodes and of q's, with `/` between. `?` is an outage.
