@@ -92,14 +92,17 @@ impl Inquiry<'_> {
         (write.manager != NAME && Some(write.time) >= newest_joined).then_some(Suspect::ClassEdit(write))
     }
 
-    /// managedFields does not tell an edit of the template from one of the budgets, but drifted nodes do. Where there is
-    /// no node to drift, a write counts that is newer than the class's.
+    /// managedFields does not tell an edit of the template from one of the budgets, but drifted nodes do. Otherwise a
+    /// write counts that is newer than the class's, if the NodePool has no node or is known to have another template.
     fn pool_edit(&self, group: &Group) -> Option<Suspect> {
         let pool = self.facts.usage.pool(group.pool.as_deref())?;
         let write = pool.last_write.clone()?;
         let has_drifted = self.claims(group).any(|claim| claim.drift.as_deref().is_some_and(drift::is_from_pool));
         let class_changed = self.rollout.since.or_else(|| Some(self.facts.class?.last_write()?.time));
-        let is_untried = self.newest_joined(|other| other.pool == group.pool).is_none();
+        let mut known = self.rollout.last_good.iter().flat_map(|good| &good.pools).peekable();
+        let is_another = known.peek().is_some() && known.all(|template| *template != pool.template);
+        let newest_joined = self.newest_joined(|other| other.pool == group.pool);
+        let is_untried = newest_joined.is_none_or(|time| is_another && time < write.time);
         (has_drifted || (is_untried && Some(write.time) > class_changed))
             .then(|| Suspect::PoolEdit { pool: pool.name.clone(), write })
     }

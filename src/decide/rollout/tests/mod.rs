@@ -256,7 +256,7 @@ fn a_node_pool_has_time_to_follow_its_class_and_answers_for_its_own_edit() {
     trial.edit_pool(in_zone("b"));
     assert_eq!(trial.look("O").failures, []);
     trial.edit_pool(in_zone("mistyped"));
-    assert!(matches!(trial.look("E").failures[0].suspects[..], [Suspect::PoolEdit { .. }]));
+    assert!(matches!(trial.look("D").failures[0].suspects[..], [Suspect::PoolEdit { .. }]));
 }
 
 #[test]
