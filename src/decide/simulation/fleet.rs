@@ -66,6 +66,12 @@ impl Fleet {
         if pool == "batch" { self.pool_edits } else { 0 }
     }
 
+    /// The NodePools are back when Karpenter next runs.
+    pub fn remove_nodes_and_pools(&mut self) {
+        self.nodes.clear();
+        self.pools.clear();
+    }
+
     pub fn usage(&self) -> Usage {
         let claims = self.nodes.iter().map(|node| node.claim.clone()).collect();
         Usage { claims: (self.outage != Some(Outage::ClaimsUnreadable)).then_some(claims), pools: self.pools.clone() }

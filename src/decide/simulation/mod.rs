@@ -1,6 +1,6 @@
 //! [`step`](super::step) against a model of the API server, so that a seed fixes the whole interleaving.
 //!
-//! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
+//! `FAULTS=20000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
 
 mod checker;
 mod fleet;
@@ -131,7 +131,7 @@ impl Simulation {
 
 #[test]
 fn no_interleaving_of_people_and_faults_breaks_an_invariant() {
-    simulate(Team::Meddling, 1200, &["repair", "change", "way back"]);
+    simulate(Team::Meddling, 1200, &["repair", "change", "way back", "deletion"]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ impl Simulation {
         if self.git.team == Team::RollingOut && self.random.u8(0..5) > 0 {
             return self.roll_out(unique);
         }
-        let (what, is_fault) = match self.random.u8(0..44) {
+        let (what, is_fault) = match self.random.u8(0..46) {
             0..3 => (self.commit("edit", json!({"context": unique.to_string()})), false),
             3 => (self.commit("missed edit", json!({"ipPrefixCount": 1 + unique % 3})), false),
             4 | 35 | 36 => (self.commit_a_fault(unique), false),
@@ -85,6 +85,7 @@ impl Simulation {
             30 => (self.restore(), true),
             31 | 32 => (self.delete_resource(), true),
             33 | 34 => (self.finish_rollout(), false),
+            41 | 42 => (self.retire(), true),
             _ => (self.sync_git(), false),
         };
         if is_fault { self.count(what) } else { self.checker.log(what) }
@@ -357,6 +358,17 @@ impl Simulation {
         let now = Time(self.server.now);
         self.server.edit_desired(|desired| desired.metadata.deletion_timestamp = Some(now));
         "resource deleted"
+    }
+
+    /// With nothing left that uses the class, `deletionPolicy: Delete` takes effect.
+    fn retire(&mut self) -> &'static str {
+        self.server.fleet.remove_nodes_and_pools();
+        self.checker.note_nodes(&self.server, &self.git);
+        let what = self.delete_resource();
+        if self.random.bool() {
+            self.run_for(2);
+        }
+        what
     }
 
     pub(super) fn set_things_right(&mut self) {
