@@ -161,7 +161,14 @@ impl Group {
 }
 
 impl LaunchedFrom {
-    pub fn now(group: &Group, facts: Facts) -> Self {
+    /// Of a NodeClaim that fits the class. It has a hash of its own only once launched, and the class has none while it is
+    /// missing.
+    pub fn of(claim: &NodeClaim, group: &Group, facts: Facts) -> Self {
+        let now = Self::now(group, facts);
+        Self { class: now.class.or_else(|| claim.hash.clone()), ..now }
+    }
+
+    fn now(group: &Group, facts: Facts) -> Self {
         Self {
             class: facts.class.and_then(|class| class.metadata.annotation(karpenter::HASH)).map(String::from),
             pool: facts.usage.pool(group.pool.as_deref()).map(|pool| pool.template.clone()),

@@ -131,7 +131,7 @@ fn launch(claim: &NodeClaim, standing: Standing, facts: Facts) -> Option<Launch>
         Standing::Deleted(time) => Fate::Lost(why(health::why_lost(claim)?), time),
     };
     let group = Group::of(claim, facts.class);
-    let source = Some(LaunchedFrom::now(&group, facts));
+    let source = Some(LaunchedFrom::of(claim, &group, facts));
     Some(Launch { name: claim.name.clone(), created: claim.created, group, fate, source })
 }
 

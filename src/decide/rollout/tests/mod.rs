@@ -358,6 +358,17 @@ fn damage_to_the_class_proves_nothing_and_its_repair_brings_a_failure_back() {
 }
 
 #[test]
+fn a_node_that_was_seen_while_the_class_had_no_hash_vouches_only_for_its_own() {
+    for (hash, fails) in [("now", false), ("other", true)] {
+        let mut trial = Trial::new();
+        merge(&mut trial.class, json!({"metadata": {"annotations": {HASH: null}}}));
+        trial.look("J");
+        merge(&mut trial.class, json!({"metadata": {"annotations": {HASH: hash}}}));
+        assert_eq!(!trial.look("-R").failures.is_empty(), fails, "{hash}");
+    }
+}
+
+#[test]
 fn going_back_spares_the_nodes_that_are_certain_to_fit() {
     let trial = Trial { now: 150, ..Trial::new() };
     let good = trial.with_facts("", |facts| {

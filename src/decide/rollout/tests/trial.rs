@@ -71,11 +71,13 @@ fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeC
         'l' => Some(at(9 * 60)),
         _ => None,
     };
-    let image = (!"RPcx".contains(letter)).then(|| format!("{}-{arch}", if letter == 'D' { "old" } else { "new" }));
+    let is_launched = !"RPcx".contains(letter);
+    let image = is_launched.then(|| format!("{}-{arch}", if letter == 'D' { "old" } else { "new" }));
+    let annotations = if is_launched { json!({HASH: "now"}) } else { json!({}) };
     Some(parse(&json!({
         "metadata": {
             "name": format!("{pool}-{arch}-{index}"), "creationTimestamp": at(created), "deletionTimestamp": deleted,
-            "labels": {"karpenter.sh/nodepool": pool}, "annotations": {HASH: "now"},
+            "labels": {"karpenter.sh/nodepool": pool}, "annotations": annotations,
         },
         "spec": {"requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]},
         "status": {"conditions": conditions, "imageID": image},
