@@ -20,6 +20,7 @@ pub(super) struct Reporting {
     turn: Turn,
     is_sending: bool,
     failures: u32,
+    /// Only until status has it, or two leaders would each keep writing their own.
     last_reassertion: Option<Reassertion>,
     /// Digests of the record as status held it when last seen, and as this process last sent it.
     stored: u64,
@@ -139,6 +140,7 @@ impl Step<'_> {
         reporting.is_sending = false;
         let Err(error) = result else {
             reporting.failures = 0;
+            reporting.last_reassertion.take_if(|it| status.last_reassertion.as_ref() == Some(it));
             return self.effects.extend(Notice::of_status(before.status.as_ref(), status, now).map(Effect::Announce));
         };
         let asked_for = if let Error::Throttled { wait, .. } = error { wait } else { Duration::ZERO };

@@ -139,6 +139,22 @@ fn no_rollout_is_misjudged() {
     simulate(Team::RollingOut, 320, &["failure", "abort by itself", "way back to a known spec"]);
 }
 
+#[test]
+fn two_leaders_that_have_each_made_a_repair_come_to_rest() {
+    let mut simulation = Simulation::new(0, Team::RollingOut);
+    let mut leaders = Vec::new();
+    for field in ["role", "context"] {
+        simulation.server.patch_class(serde_json::json!({"spec": {field: "damaged"}}));
+        simulation.come_to_rest();
+        leaders.push(std::mem::replace(&mut simulation.processes[0], Process::start(&simulation.server)));
+    }
+    simulation.processes = leaders;
+    let at_rest = simulation.server.version;
+    simulation.come_to_rest();
+    assert_eq!(simulation.server.version, at_rest);
+    assert_eq!(simulation.server.desired.unwrap().status.unwrap().last_reassertion.unwrap().paths, ["spec.context"]);
+}
+
 /// `expected` is what the checker must have had to judge.
 fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<usize>().unwrap());
