@@ -1,6 +1,6 @@
 //! [`step`](super::step) against a model of the API server, so that a seed fixes the whole interleaving.
 //!
-//! `FAULTS=20000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
+//! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
 
 mod checker;
 mod fleet;
