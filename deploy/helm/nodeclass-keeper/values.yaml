@@ -61,6 +61,11 @@ preflight:
   # The rights that `rollout.preflight.check: Node` needs: to create and delete NodeClaims, and to read Nodes and Pods.
   enabled: false
 
+rollouts:
+  # The rights to see workloads fail on new nodes, and to clear up after a way back: to read Pods, Nodes, Events and
+  # PodDisruptionBudgets, to taint Nodes, and to delete NodeClaims. An admission policy confines the writes to Nodes.
+  enabled: false
+
 # These two need the Prometheus Operator's CRDs.
 serviceMonitor:
   enabled: false
