@@ -2,8 +2,8 @@
 //!
 //! The interface of this crate is the `nodeclass-keeper` command and the CRD. The library exports only [`main`].
 //!
-//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `ownership`, `decide` and
-//! `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
+//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `workloads`, `ownership`,
+//! `decide` and `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
@@ -24,6 +24,7 @@ mod spec;
 mod sync;
 mod telemetry;
 mod text;
+mod workloads;
 
 pub use cli::main;
 

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::condition::{Condition, Conditions};
 use super::requirement::Requirement;
@@ -48,6 +49,8 @@ pub struct NodeClaim {
     pub obstacle: Option<Box<Obstacle>>,
     pub image: Option<String>,
     pub node: Option<String>,
+    /// It has a `terminationGracePeriod`, after which its pods are deleted whatever protects them.
+    pub has_grace_period: bool,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<Box<Owner>>,
     labels: Vec<(&'static str, Box<str>)>,
@@ -104,6 +107,7 @@ struct Wire {
 struct WireSpec {
     node_class_ref: Reference,
     requirements: Vec<Requirement>,
+    termination_grace_period: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -154,6 +158,7 @@ impl From<Wire> for NodeClaim {
             obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
             image: status.image_id,
             node: status.node_name,
+            has_grace_period: spec.termination_grace_period.is_some(),
             preflight_of,
         }
     }

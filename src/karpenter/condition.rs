@@ -28,6 +28,10 @@ impl Condition {
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
     pub fn get(&self, type_: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.type_ == type_)
     }

@@ -1,0 +1,153 @@
+//! How one pod or one node fares, in as few bytes as will tell. The operator has this of every pod during a rollout.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::text;
+
+/// An outage reaches the pods of old and new nodes a moment apart, and their times are whole seconds.
+const MOMENT: SignedDuration = SignedDuration::from_secs(2);
+/// A pod with no readiness probe is ready between any two crashes.
+const RECOVERY: SignedDuration = SignedDuration::from_secs(30);
+/// On a new EKS node the first sandboxes often fail, until the CNI has addresses.
+const CREATION: SignedDuration = SignedDuration::from_mins(2);
+/// Long enough for Karpenter to delete a node whose instance was interrupted with no notice.
+const NODE_OUTAGE: SignedDuration = SignedDuration::from_mins(5);
+/// The kubelet forgets a container's crashes once it has run this long.
+pub(super) const STABLE: SignedDuration = SignedDuration::from_mins(10);
+
+/// A short digest of what pods are compared by. It is stored, so it must never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key(u32);
+
+impl Key {
+    pub fn of(parts: &[&str]) -> Self {
+        Self(Sha256::digest(parts.join("\n")).first_chunk().copied().map_or(0, u32::from_be_bytes))
+    }
+
+    /// Of both together.
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 ^ other.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vitals {
+    /// One revision of one owner.
+    pub workload: Key,
+    /// When it last turned ready or unready.
+    pub since: Timestamp,
+    /// None if it is ready, and has never restarted.
+    pub trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    /// Such as "Deployment shop/web". None for a node.
+    pub workload: Option<Box<str>>,
+    /// Of the pod or the node.
+    pub name: Box<str>,
+    /// The kubelet's, with the container that it is about.
+    pub reason: Box<str>,
+    /// The PodDisruptionBudget that it has used up, where those were read.
+    pub budget: Option<Box<str>>,
+    pub(super) sign: Sign,
+    /// What the pod's own probes allow it for starting.
+    pub(super) allowance: SignedDuration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sign {
+    /// It has never been ready, and nothing has gone wrong.
+    Starting,
+    Unready,
+    Uncreatable,
+    Crashing,
+    /// It is ready, and has run since then.
+    Restarted {
+        at: Timestamp,
+        keeps_crashing: bool,
+    },
+    SickNode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Health {
+    Well,
+    /// It says nothing either way.
+    Starting,
+    /// Something has gone wrong that may pass.
+    Unwell,
+    Failing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub now: Timestamp,
+    pub join_timeout: SignedDuration,
+}
+
+impl Vitals {
+    /// Its health, and when that changes with no event.
+    pub fn health(&self, clock: Clock) -> (Health, Option<Timestamp>) {
+        let Some(trouble) = &self.trouble else { return (Health::Well, None) };
+        let limit = clock.join_timeout.max(MOMENT);
+        let not_ready = limit.saturating_add(trouble.allowance);
+        let (from, lasts, before, after) = match trouble.sign {
+            Sign::Starting => (self.since, not_ready, Health::Starting, Health::Failing),
+            Sign::Unready => (self.since, not_ready, Health::Unwell, Health::Failing),
+            Sign::Uncreatable => (self.since, limit.min(CREATION), Health::Unwell, Health::Failing),
+            Sign::Crashing => (self.since, MOMENT, Health::Unwell, Health::Failing),
+            Sign::SickNode => (self.since, limit.min(NODE_OUTAGE), Health::Unwell, Health::Failing),
+            Sign::Restarted { at, keeps_crashing: true } => (at, limit.min(RECOVERY), Health::Failing, Health::Well),
+            Sign::Restarted { at, .. } => (at, limit.min(RECOVERY), Health::Unwell, Health::Well),
+        };
+        let change = from.checked_add(lasts).unwrap_or(Timestamp::MAX);
+        if clock.now < change { (before, Some(change)) } else { (after, None) }
+    }
+
+    /// A pod that crashes every few minutes is well at most looks, and must not vouch for its workload.
+    pub fn keeps_crashing(&self, now: Timestamp) -> bool {
+        let sign = self.trouble.as_ref().map(|trouble| trouble.sign);
+        matches!(sign, Some(Sign::Restarted { at, keeps_crashing: true }) if now.duration_since(at) < STABLE)
+    }
+
+    /// For how long it has been ready with no restart.
+    pub fn well_since(&self) -> Option<Timestamp> {
+        match self.trouble.as_ref().map(|trouble| trouble.sign) {
+            None => Some(self.since),
+            Some(Sign::Restarted { at, .. }) => Some(self.since.max(at)),
+            Some(_) => None,
+        }
+    }
+
+    /// The kubelet could not create the pod's sandbox at that time. Only an Event says so, and none says when it has
+    /// succeeded, so it is a failure only if it happens late.
+    pub(super) fn sandbox_failed(&mut self, time: Timestamp, message: &str) {
+        let Some(trouble) = self.trouble.as_mut().filter(|it| time >= self.since && it.awaits_creation()) else {
+            return;
+        };
+        trouble.reason = format!("FailedCreatePodSandBox: {message}").into();
+        if time.duration_since(self.since) >= CREATION {
+            trouble.sign = Sign::Uncreatable;
+        }
+    }
+}
+
+impl Trouble {
+    /// `finding`, with this as its example. A budget comes first: whoever reads that one blocks a rollout will loosen it,
+    /// and so let the outage spread.
+    pub fn told(&self, node: &str, finding: &str) -> String {
+        let warning =
+            |budget| format!("Failing pods on new nodes use up PodDisruptionBudget {budget}: do not loosen it. ");
+        let pod = self.workload.as_ref().map_or("Node".into(), |_| format!("Pod {} on", self.name));
+        let budget = self.budget.as_ref().map(warning).unwrap_or_default();
+        text::one_line(&format!("{budget}{finding}. {pod} {node}: {}", self.reason))
+    }
+
+    fn awaits_creation(&self) -> bool {
+        self.sign == Sign::Starting
+            && ["ContainerCreating", "PodInitializing"].iter().any(|reason| self.reason.starts_with(reason))
+    }
+}
