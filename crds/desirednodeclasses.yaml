@@ -128,7 +128,7 @@ spec:
                       default: true
                       type: boolean
                     joinTimeout:
-                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m. Default: 10m."
+                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m, and a pod that worked on older nodes and is not ready by then. Default: 10m."
                       default: "10m"
                       maxLength: 32
                       pattern: "^([0-9]{1,5}[hms])+$"
@@ -300,7 +300,7 @@ spec:
                     - reasons
                   type: object
                 conditions:
-                  description: Ready, Synced, RolledOut, NodesHealthy, Reconciling and Stalled. Stalled means that a person must act.
+                  description: Ready, Synced, RolledOut, NodesHealthy, WorkloadsHealthy, Reconciling and Stalled. Stalled means that a person must act.
                   items:
                     description: Condition contains details for one aspect of the current state of this API Resource.
                     properties:

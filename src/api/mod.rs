@@ -167,7 +167,8 @@ pub struct RolloutSpec {
     /// Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it.
     /// Turning this on or off replaces no node.
     pub force_drift: bool,
-    /// A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m.
+    /// A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m,
+    /// and a pod that worked on older nodes and is not ready by then.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub join_timeout: String,
     /// What to do when a change fails where it is not yet proven. Report says so. Abort also goes back to the last

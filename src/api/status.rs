@@ -14,7 +14,8 @@ pub struct Status {
     /// The generation that this status describes, or -1 before the operator has seen the resource.
     #[serde(default = "never_observed")]
     pub observed_generation: i64,
-    /// Ready, Synced, RolledOut, NodesHealthy, Reconciling and Stalled. Stalled means that a person must act.
+    /// Ready, Synced, RolledOut, NodesHealthy, WorkloadsHealthy, Reconciling and Stalled. Stalled means that a person must
+    /// act.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

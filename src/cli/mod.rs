@@ -7,6 +7,7 @@ mod order;
 mod plan;
 mod run;
 mod status;
+mod workloads;
 mod yaml;
 
 use std::io::{ErrorKind, Write};

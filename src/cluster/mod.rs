@@ -7,6 +7,7 @@ mod objects;
 mod resource;
 mod scratch;
 mod watch;
+mod workloads;
 
 use std::time::Duration;
 

@@ -139,7 +139,7 @@ impl Cluster {
         self.send_patch(request, specs).await
     }
 
-    async fn send_patch<T: DeserializeOwned>(
+    pub(super) async fn send_patch<T: DeserializeOwned>(
         &self,
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
         specs: &[&Value],

@@ -49,6 +49,7 @@ impl Resource<'_> {
     pub const POD: Resource<'static> = Self::v1("", "pods");
     pub const NODE: Resource<'static> = Self::v1("", "nodes");
     pub const EVENT: Resource<'static> = Self::v1("", "events");
+    pub const DEPLOYMENT: Resource<'static> = Self::v1("apps", "deployments");
     pub const LEASE: Resource<'static> = Self::v1("coordination.k8s.io", "leases");
     pub const DISRUPTION_BUDGET: Resource<'static> = Self::v1("policy", "poddisruptionbudgets");
 

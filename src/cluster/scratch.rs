@@ -1,4 +1,4 @@
-//! The requests of a pre-flight. Only these read a Node or a Pod.
+//! The requests of a pre-flight.
 
 use http::Method;
 use kube::core::params::ListParams;
@@ -79,8 +79,6 @@ impl Cluster {
     pub async fn inspect(&self, name: &str) -> Result<NodeReport, Error> {
         let node: Member = self.get(&format!("{}/{name}", Resource::NODE.url())).await?.unwrap_or_default();
         let mut all = vec![node.readiness(format!("node {name}"))];
-        // From the server's cache, which has an index by node. Otherwise each reading would go through every pod in etcd.
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={name}")).match_any();
         let take = |pod: Member| {
             let Meta { name, namespace, deletion_timestamp, owner_references, .. } = &pod.metadata;
             // A pod that its DaemonSet is replacing stops being ready through no fault of the node.
@@ -88,7 +86,7 @@ impl Cluster {
                 all.push(pod.readiness(format!("pod {namespace}/{name}")));
             }
         };
-        self.for_each(Resource::POD, on_node, take).await?;
+        self.for_each(Resource::POD, Self::on_node(name), take).await?;
         Ok(NodeReport(all))
     }
 }

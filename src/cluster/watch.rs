@@ -20,16 +20,16 @@ const WATCH_SECONDS: u32 = 30;
 const PAGE_SIZE: u32 = 50;
 
 #[derive(Debug)]
-pub enum Update<T> {
+pub enum Update<T, All = Vec<Object<T>>> {
     /// Everything there is. Whatever is not in it has gone.
-    Listed(Vec<Object<T>>),
+    Listed(All),
     Changed(Object<T>),
     Deleted(Object<T>),
     /// The next update other than this is `Listed`.
     Failed(Error),
 }
 
-struct Watch<T> {
+struct Watch<T, All> {
     cluster: Cluster,
     api: Api<Wire<T>>,
     config: watcher::Config,
@@ -37,7 +37,7 @@ struct Watch<T> {
     started: Instant,
     failures: u32,
     /// The objects so far, while a list is under way.
-    listing: Option<Vec<Object<T>>>,
+    listing: Option<All>,
 }
 
 impl Cluster {
@@ -46,8 +46,17 @@ impl Cluster {
     where
         T: Clone + Debug + DeserializeOwned + Send + 'static,
     {
+        self.watch_into(resource, name.map(|name| format!("metadata.name={name}")))
+    }
+
+    /// The same for those with these `fields`, and with each list collected into an `All`.
+    pub fn watch_into<T, All>(&self, resource: Resource, fields: Option<String>) -> BoxStream<'static, Update<T, All>>
+    where
+        T: Clone + Debug + DeserializeOwned + Send + 'static,
+        All: Default + Extend<Object<T>> + Send + 'static,
+    {
         let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-        config.field_selector = name.map(|name| format!("metadata.name={name}"));
+        config.field_selector = fields;
         let api = Api::all_with(self.client.clone(), &resource.dynamic());
         let events = watcher::watcher(api.clone(), config.clone()).boxed();
         let (cluster, started) = (self.clone(), Instant::now());
@@ -66,8 +75,8 @@ impl Cluster {
     }
 }
 
-impl<T: Clone + Debug + DeserializeOwned + Send + 'static> Watch<T> {
-    async fn next(&mut self) -> Update<T> {
+impl<T: Clone + Debug + DeserializeOwned + Send + 'static, All: Default + Extend<Object<T>>> Watch<T, All> {
+    async fn next(&mut self) -> Update<T, All> {
         loop {
             let event = match self.listing {
                 Some(_) => timeout(self.cluster.deadline, self.events.next()).await.ok().flatten(),
@@ -75,7 +84,7 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static> Watch<T> {
             };
             let update = match event {
                 Some(Ok(Event::Init)) => {
-                    self.listing = Some(Vec::new());
+                    self.listing = Some(All::default());
                     None
                 }
                 Some(Ok(Event::InitApply(object))) => {
@@ -95,7 +104,7 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static> Watch<T> {
     }
 
     /// Starts again from a list. A resumed watch says nothing until the next change, so nobody would know it is well.
-    fn restart(&mut self, error: Error) -> Update<T> {
+    fn restart(&mut self, error: Error) -> Update<T, All> {
         let has_lasted = self.started.elapsed() > 2 * Backoff::PASSING.longest;
         self.failures = if has_lasted { 0 } else { self.failures.saturating_add(1) };
         let asked_for = if let Error::Throttled { wait, .. } = error { wait } else { Duration::ZERO };

@@ -10,6 +10,7 @@ use crate::api::DesiredNodeClass;
 use crate::cluster::{Error, Update};
 use crate::decide::{Karpenter, Scratch, Snapshot};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage};
+use crate::workloads::Sight;
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -180,6 +181,8 @@ pub struct Cache {
     pub policy: Presence,
     pub binding: Presence,
     pub server_version: ServerVersion,
+    /// None until the leader has found out whether it may read pods.
+    pub sight: Option<Sight>,
 }
 
 impl Cache {
@@ -213,9 +216,12 @@ impl Cache {
             claims_installed: self.claims.sync != SyncState::NotInstalled,
             pools_are_listed: self.pools.sync.is_usable(),
             scratch: Scratch { classes: scratch_classes, claims: scratch_claims },
+            sight: self.sight.clone().unwrap_or_default(),
             policy_installed: self.policy.exists && self.binding.exists,
             kubernetes_minor: if let ServerVersion::Minor(minor) = self.server_version { Some(minor) } else { None },
-            is_complete: !syncs.contains(&&SyncState::Pending) && self.server_version != ServerVersion::Pending,
+            is_complete: !syncs.contains(&&SyncState::Pending)
+                && self.server_version != ServerVersion::Pending
+                && self.sight.is_some(),
             now,
         })
     }

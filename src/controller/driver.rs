@@ -9,10 +9,12 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
+use tokio::sync::watch::Sender;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::Instrument;
 
 use super::Operator;
+use super::census::Readers;
 use super::requests::Requests;
 use crate::decide::backoff::{Backoff, later};
 use crate::decide::machine::{Effect, Event, Memory};
@@ -29,6 +31,7 @@ struct Driver<'a> {
     operator: &'a Operator,
     requests: &'a Requests<'a>,
     outbox: Outbox,
+    readers: Sender<Readers>,
     /// For each resource, its state and the time of its timer.
     machines: HashMap<String, (Box<Memory>, Timestamp)>,
     timers: BTreeSet<(Timestamp, String)>,
@@ -37,10 +40,10 @@ struct Driver<'a> {
 }
 
 /// Never returns.
-pub async fn drive(operator: &Operator, outbox: Outbox) {
+pub async fn drive(operator: &Operator, outbox: Outbox, readers: Sender<Readers>) {
     let requests = &Requests::new(&operator.cluster);
     let (machines, timers, awaiting_turn, in_flight) = Default::default();
-    let mut driver = Driver { operator, requests, outbox, machines, timers, awaiting_turn, in_flight };
+    let mut driver = Driver { operator, requests, outbox, readers, machines, timers, awaiting_turn, in_flight };
     let (mut urgent, mut routine) =
         (pin!(operator.urgent.batches(Duration::ZERO)), pin!(operator.routine.batches(ROUTINE_WINDOW)));
     let mut turns = interval(TURN);
@@ -73,6 +76,7 @@ impl Driver<'_> {
         let (state, timer) = self.machines.remove(&name).unwrap_or_default();
         self.timers.remove(&(timer, name.clone()));
         let Some(seen) = lock(&self.operator.cache).snapshot(&name, Timestamp::now()) else {
+            self.readers.send_if_modified(|readers| readers.remove(&name));
             return self.operator.metrics.forget(&name);
         };
         // A panic would otherwise end the work for every class. This one starts again from its status.
@@ -82,6 +86,9 @@ impl Driver<'_> {
                 (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
         self.machines.insert(name.clone(), (state.into(), Timestamp::MAX));
+        if !effects.iter().any(|effect| matches!(effect, Effect::ReadPods)) {
+            self.readers.send_if_modified(|readers| readers.remove(&name));
+        }
         effects.into_iter().for_each(|effect| self.carry_out(&name, effect, &seen));
         self.operator.metrics.step_took(started.elapsed());
     }
@@ -98,6 +105,7 @@ impl Driver<'_> {
                 self.in_flight.push(answered.in_current_span().boxed_local());
             }
             Effect::AskTurn => self.awaiting_turn.push_back(name.into()),
+            Effect::ReadPods => drop(self.readers.send_if_modified(|readers| readers.insert(name.into()))),
             Effect::WakeAt(time) => {
                 self.machines.entry(name.into()).and_modify(|(_, timer)| *timer = time);
                 self.timers.insert((time, name.into()));

@@ -2,6 +2,7 @@
 //! carried out as they are given. Nothing here decides anything about a class.
 
 mod cache;
+mod census;
 mod driver;
 mod health;
 mod leader;
@@ -78,9 +79,11 @@ impl Operator {
     async fn lead(&self) {
         tracing::info!(identity = self.identity, "leading");
         self.metrics.set_leader(true);
+        lock(&self.cache).sight = None;
         self.wake_all(&lock(&self.cache));
+        let (readers, demand) = tokio::sync::watch::channel(census::Readers::new());
         let (outbox, delivery) = events::outbox(&self.cluster, &self.identity);
-        tokio::join!(driver::drive(self, outbox), delivery, sweep::sweep(self));
+        tokio::join!(driver::drive(self, outbox, readers), census::take(self, demand), delivery, sweep::sweep(self));
     }
 
     fn wake_all(&self, cache: &Cache) {

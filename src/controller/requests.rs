@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::cluster::{Cluster, Error, Kind, PatchMode};
+use crate::decide::clearing::ClearUp;
 use crate::decide::machine::{Answer, Call, Lane, Request};
 use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
 use crate::karpenter::{Class, Stage};
@@ -19,13 +20,14 @@ pub struct Requests<'a> {
     class_lane: Semaphore,
     status_lane: Semaphore,
     scratch_lane: Semaphore,
+    node_lane: Semaphore,
     launching: Mutex<()>,
 }
 
 impl<'a> Requests<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let [class_lane, status_lane, scratch_lane] = [32, 4, 8].map(Semaphore::new);
-        Self { cluster, class_lane, status_lane, scratch_lane, launching: Mutex::default() }
+        let [class_lane, status_lane, scratch_lane, node_lane] = [32, 4, 8, 4].map(Semaphore::new);
+        Self { cluster, class_lane, status_lane, scratch_lane, node_lane, launching: Mutex::default() }
     }
 
     pub async fn send(&self, call: &Call) -> Result<Answer, Error> {
@@ -33,6 +35,7 @@ impl<'a> Requests<'a> {
             Lane::Class => &self.class_lane,
             Lane::Status => &self.status_lane,
             Lane::Scratch => &self.scratch_lane,
+            Lane::Nodes => &self.node_lane,
         };
         let _permit = lane.acquire().await;
         // Boxed, so that a request that waits for its permit takes no room for the largest of them.
@@ -63,6 +66,14 @@ impl<'a> Requests<'a> {
                 resource(Some(cluster.set_finalizer(desired, *present, &quotable).await?))
             }
             Request::Scratch(request) => self.scratch_request(request, version, &quotable).await?,
+            Request::ClearUp(ClearUp::Inspect(nodes)) => Answer::Blocks(cluster.pod_blocks(nodes).await?),
+            Request::ClearUp(ClearUp::SetTaints { node, resource_version, taints }) => {
+                cluster.set_taints(node, resource_version, taints).await.map(|()| Answer::Done)?
+            }
+            // Karpenter has always moved its kinds to a new version together.
+            Request::ClearUp(ClearUp::DeleteClaim(claim)) => {
+                cluster.delete(Kind::NODE_CLAIM.at(version), claim).await.map(|()| Answer::Done)?
+            }
         })
     }
 

@@ -7,6 +7,7 @@
 //! | `gate` | What a new template would do, and whether it may |
 //! | [`preflight`] | Whether a change works on a copy of the class, and on one node |
 //! | [`rollout`] | How a change fares on the real nodes, and where the way back leads |
+//! | [`clearing`] | Which nodes of a change that was taken back to taint and to delete |
 //! | [`write`] | The one request that takes a class to its spec |
 //! | `status` | What people are told |
 //! | [`machine`] | Which request comes next. The controller and the simulation both drive its [`step`] |
@@ -14,6 +15,7 @@
 //! [`forecast`] gives the commands the gate's answer without the requests.
 
 pub mod backoff;
+pub mod clearing;
 mod error;
 mod gate;
 pub mod lifecycle;

@@ -9,6 +9,7 @@ use super::rollout::Facts;
 use crate::api::DesiredNodeClass;
 use crate::checks::{self, Subject};
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
+use crate::workloads::Sight;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -25,6 +26,8 @@ pub struct Snapshot {
     /// Otherwise a NodePool that `usage` lacks may still exist.
     pub pools_are_listed: bool,
     pub scratch: Scratch,
+    /// Of every node and pod in the cluster, while some change needs them.
+    pub sight: Sight,
     /// The admission policy behind `protect` and its binding exist.
     pub policy_installed: bool,
     pub kubernetes_minor: Option<u32>,
@@ -64,6 +67,7 @@ impl Snapshot {
             pools_are_listed: true,
             usage,
             scratch: Scratch::default(),
+            sight: Sight::Unread,
             policy_installed: true,
             kubernetes_minor: None,
             is_complete: true,
@@ -95,7 +99,7 @@ impl Snapshot {
     pub fn facts(&self) -> Facts<'_> {
         let facts =
             Facts::of(self.class(), &self.usage, self.release(), self.desired.spec.rollout.join_timeout(), self.now);
-        Facts { pools_are_listed: self.pools_are_listed, ..facts }
+        Facts { pools_are_listed: self.pools_are_listed, sight: &self.sight, ..facts }
     }
 
     pub(super) fn may_have_nodes(&self) -> bool {

@@ -13,6 +13,7 @@ pub fn for_failure(failure: &Failure, rollout: &Rollout, api_version: &str, abor
         Suspect::ClassEdit(_) => "undo that write of the class".into(),
         Suspect::PoolEdit { pool, .. } => format!("undo that write of NodePool {pool}"),
         Suspect::NewAmi(_) => "pin the AMI version that the old nodes have".into(),
+        Suspect::TakenBack => "those nodes must go, and no PodDisruptionBudget should be loosened for that".into(),
     };
     match (failure.suspects.as_slice(), failure.kind) {
         ([], FailureKind::NodesNotJoining) => {
@@ -23,6 +24,7 @@ pub fn for_failure(failure: &Failure, rollout: &Rollout, api_version: &str, abor
             "make the NodePool's requirements and the class's selectors fit".into()
         }
         ([], FailureKind::ClassNotReady) => "correct what Karpenter names, in the class or in AWS".into(),
+        ([], FailureKind::WorkloadsFailing) => "read that pod's log, and compare its node with an older one".into(),
         (suspects, _) => suspects.iter().map(undo).collect::<Vec<_>>().join("; or else "),
     }
 }

@@ -7,12 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::few;
 use super::inventory::{ClassView, Inventory};
-use super::objects::{Claim, Event, Node, Pool};
-use super::pods::PodBlock;
+use super::objects::{Claim, Event, Pool};
 use super::report::{Blocker, BlockerReason as Reason};
 use crate::karpenter::Stage;
 use crate::karpenter::budget::{self, Limit, Opening};
 use crate::text;
+use crate::workloads::Node;
+use crate::workloads::eviction::{PodBlock, Shortage};
 
 /// A launch takes a few seconds.
 const SLOW_LAUNCH: SignedDuration = SignedDuration::from_secs(30);
@@ -49,7 +50,7 @@ pub fn blocked(view: &ClassView) -> Blocked {
     let mut pool_blocks = BTreeMap::new();
     let mut groups = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<String>)>::new();
     for claim in view.drifted() {
-        let mut blocks = own_blocks(claim, inventory);
+        let mut blocks = own_blocks(claim, view);
         if !is_leaving(claim, inventory) {
             let pool = claim.pool.as_deref().unwrap_or_default();
             blocks.extend(cluster_block.clone());
@@ -70,13 +71,15 @@ pub fn blocked(view: &ClassView) -> Blocked {
         let message = format!("{before} {}{after}", few(&objects));
         blockers.push(Blocker { reason, count: claims.len(), objects: objects.into_iter().collect(), message, until });
     }
-    blockers.sort_by_key(|blocker| Reverse(blocker.count));
+    // Failing pods come first: they are the cause, and the budgets that they use up only look like it.
+    let is_spent = |blocker: &Blocker| blocker.objects.iter().any(|name| view.stuck.spent_budgets.contains_key(name));
+    blockers.sort_by_key(|blocker| Reverse((is_spent(blocker), blocker.count)));
     Blocked { blockers, nodes }
 }
 
 /// Whether Karpenter is launching its replacement, or draining it.
 pub fn is_leaving(claim: &Claim, inventory: &Inventory) -> bool {
-    claim.deleted_at.is_some() || claim.is("DisruptionReason") || node(claim, inventory).is_some_and(|n| n.is_tainted)
+    claim.deleted_at.is_some() || claim.is("DisruptionReason") || node(claim, inventory).is_some_and(Node::is_chosen)
 }
 
 /// The budget that decides for a NodePool now.
@@ -91,7 +94,7 @@ fn budgeted<'a>(pool: &Pool, inventory: &'a Inventory) -> impl Iterator<Item = &
 }
 
 fn node<'a>(claim: &Claim, inventory: &'a Inventory) -> Option<&'a Node> {
-    inventory.workloads.nodes.get(claim.node.as_ref()?)
+    inventory.workloads.node(claim)
 }
 
 /// Karpenter neither provisions nor disrupts while any NodeClaim, of any class, has no instance.
@@ -110,10 +113,11 @@ fn pool_block(name: &str, view: &ClassView) -> Option<Block> {
     let Some(pool) = view.inventory.pools.get(name) else {
         return Some(Block::new(Reason::NodePoolMissing, "NodePool", name, " does not exist"));
     };
-    budget_block(pool, view.inventory).or_else(|| no_capacity(pool, view))
+    budget_block(pool, view).or_else(|| no_capacity(pool, view))
 }
 
-fn budget_block(pool: &Pool, inventory: &Inventory) -> Option<Block> {
+fn budget_block(pool: &Pool, view: &ClassView) -> Option<Block> {
+    let inventory = view.inventory;
     let Limit { nodes, budget } = limit(pool, inventory)?;
     let block =
         |reason, after: &str| Block::new(reason, "the budget of NodePool", &pool.name, format!(" ({budget}) {after}"));
@@ -128,8 +132,8 @@ fn budget_block(pool: &Pool, inventory: &Inventory) -> Option<Block> {
     };
     // Nodes that are on their way out use the budget too, but that is a rollout at its pace.
     let is_stuck = |claim: &&Claim| match claim.deleted_at {
-        Some(_) => !own_blocks(claim, inventory).is_empty(),
-        None => !is_leaving(claim, inventory) && node(claim, inventory).is_some_and(|node| !node.is_ready),
+        Some(_) => !own_blocks(claim, view).is_empty(),
+        None => !is_leaving(claim, inventory) && node(claim, inventory).is_some_and(|node| !node.is_ready()),
     };
     let stuck: Vec<_> = budgeted(pool, inventory).filter(is_stuck).map(node_name).collect();
     let used_up = || block(Reason::BudgetUsedUp, &format!("is used up by NotReady or draining {}", few(&stuck)));
@@ -177,9 +181,9 @@ fn recent<'a>(inventory: &'a Inventory, reason: &'a str) -> impl Iterator<Item =
 }
 
 /// What is wrong with the node itself, or runs on it.
-fn own_blocks(claim: &Claim, inventory: &Inventory) -> Vec<Block> {
-    let name = node_name(claim);
-    let pods = inventory.workloads.pod_blocks.get(name).into_iter().flatten().map(pod_block);
+fn own_blocks(claim: &Claim, view: &ClassView) -> Vec<Block> {
+    let (name, inventory) = (node_name(claim), view.inventory);
+    let pods = inventory.workloads.pod_blocks.get(name).into_iter().flatten().map(|it| pod_block(it, view));
     let grace = claim.termination_grace_period();
     match claim.deleted_at {
         // A drain waits for its pods until the grace period, if there is one, has passed.
@@ -215,15 +219,23 @@ fn own_blocks(claim: &Claim, inventory: &Inventory) -> Vec<Block> {
     }
 }
 
-fn pod_block(block: &PodBlock) -> Block {
+fn pod_block(block: &PodBlock, view: &ClassView) -> Block {
     match block {
         PodBlock::DoNotDisrupt { pod, until } => Block {
             until: *until,
             ..Block::new(Reason::PodDoNotDisrupt, "karpenter.sh/do-not-disrupt is on pod", pod, "")
         },
-        PodBlock::Budget { name, healthy, required } => {
-            let after = format!(" allows no eviction ({healthy} healthy, {required} required)");
-            Block::new(Reason::PodDisruptionBudget, "PodDisruptionBudget", name, after)
+        PodBlock::Budget { name, healthy, required, shortage } => {
+            let none = format!("allows no eviction ({healthy} healthy, {required} required)");
+            let Some(pod) = view.stuck.spent_budgets.get(name) else {
+                return Block::new(Reason::PodDisruptionBudget, "PodDisruptionBudget", name, format!(" {none}"));
+            };
+            let way_out = match shortage {
+                Shortage::Deadlock { .. } => ", not even of its failing pods, so delete those on drifted nodes",
+                _ => "",
+            };
+            let before = format!("pod {} is failing: {}. It uses up PodDisruptionBudget", pod.name, pod.reason);
+            Block::new(Reason::PodDisruptionBudget, &before, name, format!(", which {none}{way_out}"))
         }
         PodBlock::OverlappingBudgets { names } => {
             let after = " select the same pod, which then cannot be evicted";

@@ -8,9 +8,9 @@ use super::objects::Claim;
 use super::report::{Change, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
 use super::{Query, advice, blockers, causes, state};
 use crate::api::PAUSED;
-use crate::decide::rollout::Failure;
+use crate::decide::rollout::{Failure, Suspect};
 use crate::karpenter::health::{self, Standing};
-use crate::karpenter::{self, Stage, drift};
+use crate::karpenter::{self, drift};
 use crate::meta::LastWrite;
 use crate::{NAME, text};
 
@@ -19,12 +19,6 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let blocked = blockers::blocked(view);
     let (state, message) = state::state(view, nodes, blocked.nodes);
 
-    let is_overdue = |claim: &&&Claim| {
-        let age = view.inventory.now.duration_since(claim.created);
-        claim.stage != Stage::Initialized && claim.deleted_at.is_none() && age >= view.join_timeout
-    };
-    let overdue: Vec<_> = view.claims.iter().filter(is_overdue).map(|claim| claim.name.clone()).collect();
-    let remove = || format!("kubectl{} delete nodeclaim {}", query.cluster_flags, overdue.join(" "));
     ClassReport {
         name: view.name.into(),
         state,
@@ -35,8 +29,10 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         failures: failures(view),
         causes: causes::causes(view),
         blockers: blocked.blockers,
-        remove_command: (!overdue.is_empty()).then(remove),
-        never_initialized: overdue,
+        remove_command: view.stuck.command(&query.cluster_flags),
+        never_initialized: view.stuck.never_initialized.clone(),
+        held_by_failure: view.stuck.held_by_failure.clone(),
+        not_compared: super::not_compared(&view.verdict, view.changed(), view.inventory.now),
         held: held(view),
         changes: changes(view),
         rollout: rollout(view),
@@ -172,9 +168,10 @@ fn next_step(view: &ClassView, state: State, query: &Query) -> Option<String> {
         _ if is_paused => {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
         }
-        (State::NodesNotJoining | State::NotReady, Some(failure), _) => {
+        (State::NodesNotJoining | State::WorkloadsFailing | State::NotReady, Some(failure), _) => {
             let advice = advice::for_failure(failure, &view.rollout, &view.inventory.api_version(), &arguments);
-            let has_old_nodes = !failure.is_the_changes() && view.drifted().next().is_some();
+            let is_spreading = !failure.is_the_changes() && failure.suspects != [Suspect::TakenBack];
+            let has_old_nodes = is_spreading && view.drifted().next().is_some();
             advice
                 + if has_old_nodes { "; until then a NodePool budget of nodes: \"0\" keeps the old nodes" } else { "" }
         }

@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::advice;
+use super::inventory::Workloads;
+use super::removal::Stuck;
 use crate::api::{Approval, DesiredNodeClass, RolloutSpec};
 use crate::checks::{self, Severity, Subject};
-use crate::decide::rollout::{Facts, Failure, Readiness};
+use crate::decide::rollout::{Facts, Failure, Progress, Readiness, Verdict};
 use crate::karpenter::{self, Class, NodePool, Release, Usage};
 use crate::text;
 
@@ -46,6 +48,7 @@ pub struct Examined<'a> {
     pub desired: Option<&'a DesiredNodeClass>,
     pub storage_version: &'a str,
     pub usage: &'a Usage,
+    pub workloads: &'a Workloads,
     /// For a command that is suggested.
     pub cluster_flags: &'a str,
 }
@@ -55,6 +58,7 @@ impl Examined<'_> {
         let (name, declared) = (&self.class.name, self.desired.map(|desired| &desired.spec.rollout));
         let join_timeout = declared.unwrap_or(&RolloutSpec::default()).join_timeout();
         let facts = Facts::of(Some(self.class), self.usage, self.release(), join_timeout, now);
+        let facts = Facts { sight: &self.workloads.sight, ..facts };
         let (rollout, verdict) = super::judge(self.desired, facts);
 
         let finding = |reason: &str, message| Finding::new(karpenter::KIND, name, reason, message);
@@ -68,6 +72,11 @@ impl Examined<'_> {
         let mut findings: Vec<_> = self.checks(kubernetes_minor).into_iter().map(of_check).collect();
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(verdict.failures.iter().map(of_failure));
+        let stuck = Stuck::find(&rollout, &verdict, self.workloads, facts);
+        let removal = stuck.command(self.cluster_flags).filter(|_| !rollout.leftovers(facts).is_empty());
+        let left =
+            |command| format!("A change was taken back, and Karpenter will not replace all its nodes. Run: {command}");
+        findings.extend(removal.map(|command| finding("NodesLeftOver", left(command))));
 
         // Karpenter replaces a NodeClaim soon after it has failed. So where no node ever joins, most looks find only
         // NodeClaims that may yet.
@@ -85,9 +94,24 @@ impl Examined<'_> {
                     ),
                 ))
             }
-            _ => None,
+            _ => self.open_about_pods(&verdict, now).map(|message| ("workloads", message)),
         };
         (findings, open.map(|(what, message)| NotChecked { what, message }))
+    }
+
+    fn open_about_pods(&self, verdict: &Verdict, now: Timestamp) -> Option<String> {
+        let (name, changed) = (&self.class.name, self.class.last_change().map(|write| write.time));
+        match (&verdict.progress, super::not_compared(verdict, changed, now).as_slice()) {
+            (Progress::AwaitingPods(which), _) if verdict.failures.is_empty() => {
+                Some(format!("EC2NodeClass {name}: {which}"))
+            }
+            (_, []) => None,
+            (_, workloads) => Some(format!(
+                "EC2NodeClass {name} has changed, and pods of {} fail on its nodes. Nothing shows whether they worked on \
+                 older ones.",
+                text::list(workloads)
+            )),
+        }
     }
 
     fn release(&self) -> &'static Release {

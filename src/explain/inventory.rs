@@ -8,15 +8,17 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::Query;
-use super::objects::{Claim, Event, Node, Pool};
-use super::pods::PodBlock;
+use super::objects::{Claim, Event, Pool};
+use super::removal::Stuck;
 use super::report::NotRead;
 use crate::NAME;
 use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status};
 use crate::decide::rollout::{Facts, Rollout, Verdict};
-use crate::karpenter::{Class, GROUP, Release, Usage};
+use crate::karpenter::{Class, GROUP, NodeClaim, Release, Usage};
 use crate::meta::LastWrite;
 use crate::spec::redact;
+use crate::workloads::eviction::PodBlock;
+use crate::workloads::{Node, Sight};
 
 /// The cluster at one moment.
 #[derive(Default)]
@@ -35,14 +37,27 @@ pub struct Inventory {
     pub not_read: Vec<NotRead>,
 }
 
-/// What may hold up drifted nodes. It is read only when there are some.
-#[derive(Default)]
+/// What runs on the nodes, and what may hold up those that are drifted.
 pub struct Workloads {
-    pub nodes: HashMap<String, Node>,
+    pub sight: Sight,
     /// By node. The pods themselves are not kept.
     pub pod_blocks: HashMap<String, BTreeSet<PodBlock>>,
     pub events: Vec<Event>,
     pub not_read: Vec<NotRead>,
+}
+
+/// Of a cluster with no node, where there is nothing to read.
+impl Default for Workloads {
+    fn default() -> Self {
+        let (census, pod_blocks, events, not_read) = Default::default();
+        Self { sight: Sight::Read(census), pod_blocks, events, not_read }
+    }
+}
+
+impl Workloads {
+    pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
+        self.sight.census()?.nodes.get(claim.node.as_ref()?)
+    }
 }
 
 impl Inventory {
@@ -90,6 +105,7 @@ pub struct ClassView<'a> {
     pub join_timeout: SignedDuration,
     pub rollout: Rollout,
     pub verdict: Verdict,
+    pub stuck: Stuck,
     pub inventory: &'a Inventory,
 }
 
@@ -116,8 +132,11 @@ impl<'a> ClassView<'a> {
             pools: own_pools.map(|pool| Arc::new(pool.base.clone())).collect(),
         };
         let release = Release::of(class, &inventory.class_version);
-        let (rollout, verdict) = super::judge(desired, Facts::of(class, usage, release, join_timeout, inventory.now));
-        Self { name, class, desired, claims, pools, join_timeout, rollout, verdict, inventory }
+        let sight = &inventory.workloads.sight;
+        let facts = Facts { sight, ..Facts::of(class, usage, release, join_timeout, inventory.now) };
+        let (rollout, verdict) = super::judge(desired, facts);
+        let stuck = Stuck::find(&rollout, &verdict, &inventory.workloads, facts);
+        Self { name, class, desired, claims, pools, join_timeout, rollout, verdict, stuck, inventory }
     }
 
     pub fn status(&self) -> Option<&'a Status> {

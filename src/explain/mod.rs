@@ -11,7 +11,7 @@ pub mod findings;
 pub mod inventory;
 pub mod objects;
 pub mod operator;
-pub mod pods;
+mod removal;
 pub mod report;
 mod state;
 #[cfg(test)]
@@ -20,14 +20,17 @@ pub mod tests;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use self::inventory::{ClassView, Inventory};
 use self::report::Report;
 use crate::api::DesiredNodeClass;
 use crate::decide::record::Record;
-use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict};
+use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict, Watch};
 use crate::{NAME, karpenter, text};
+
+/// With no record of a rollout, a pod that starts this soon after a change is taken to have moved for it.
+const ROLLS_OUT_WITHIN: SignedDuration = SignedDuration::from_hours(1);
 
 /// What was asked for.
 #[derive(Default)]
@@ -82,10 +85,19 @@ fn judge(desired: Option<&DesiredNodeClass>, facts: Facts) -> (Rollout, Verdict)
         facts.class.and_then(|class| class.last_change()).filter(|it| !is_in_force && it.manager != NAME)
     {
         rollout.lag = Some(Lag::of_unknown_write(write.time));
+        let is_recent = facts.now.duration_since(write.time) < ROLLS_OUT_WITHIN;
+        rollout.watch = rollout.watch.take().or_else(|| is_recent.then(|| Watch::after(write.time)));
     }
     let verdict = rollout::judge(&rollout, &record.evidence, keeping.map_or(facts, |keeping| keeping.facts(facts)));
     rollout.follow(&verdict);
     (rollout, verdict)
+}
+
+/// The workloads that fail for all that anyone knows because of a change of the last day. Most such pods always have, so
+/// this is no failure.
+fn not_compared(verdict: &Verdict, changed: Option<Timestamp>, now: Timestamp) -> Vec<String> {
+    let is_recent = changed.is_some_and(|time| now.duration_since(time) < SignedDuration::from_hours(24));
+    verdict.uncompared.iter().filter(|_| is_recent).cloned().collect()
 }
 
 /// The first two items, and how many more there are: a line has room for no more.

@@ -113,41 +113,6 @@ impl Pool {
     }
 }
 
-/// A Node, cut down to what bears on its disruption.
-#[derive(Deserialize)]
-#[serde(from = "Object<NodeSpec, WithConditions>")]
-pub struct Node {
-    pub name: String,
-    pub is_ready: bool,
-    pub do_not_disrupt: bool,
-    /// Karpenter has chosen it for disruption.
-    pub is_tainted: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeSpec {
-    taints: Vec<Taint>,
-}
-
-#[derive(Deserialize)]
-struct Taint {
-    key: String,
-}
-
-impl From<Object<NodeSpec, WithConditions>> for Node {
-    fn from(Object { metadata, spec, status }: Object<NodeSpec, WithConditions>) -> Self {
-        // The second is its name before Karpenter 1.0.
-        let keys = ["karpenter.sh/disrupted", "karpenter.sh/disruption"];
-        Self {
-            is_ready: status.conditions.is_true("Ready"),
-            do_not_disrupt: metadata.annotation("karpenter.sh/do-not-disrupt") == Some("true"),
-            name: metadata.name,
-            is_tainted: spec.taints.iter().any(|taint| keys.contains(&taint.key.as_str())),
-        }
-    }
-}
-
 /// An Event about a NodeClaim.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

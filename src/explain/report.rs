@@ -41,6 +41,7 @@ pub struct NotRead {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum State {
     NodesNotJoining,
+    WorkloadsFailing,
     NotReady,
     Aborted,
     /// The operator will not apply the template, and approval would not help.
@@ -78,6 +79,12 @@ pub struct ClassReport {
     pub blockers: Vec<Blocker>,
     /// NodeClaims of any spec that are past the join timeout, oldest first.
     pub never_initialized: Vec<String>,
+    /// Drifted NodeClaims whose node is NotReady, or is held only by its own failing pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_by_failure: Vec<String>,
+    /// Workloads that fail on the nodes of a recent change, and that no older node is known to have run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_compared: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove_command: Option<String>,
     /// The change that the operator holds back.

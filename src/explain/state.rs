@@ -81,6 +81,7 @@ fn failure(view: &ClassView) -> Option<Said> {
     view.verdict.failures.iter().find_map(|failure| match failure.kind {
         FailureKind::NodesNotJoining => Some((State::NodesNotJoining, "New nodes do not join.".into())),
         FailureKind::NodePoolCannotLaunch => Some((State::NotReady, failure.sentence())),
+        FailureKind::WorkloadsFailing => Some((State::WorkloadsFailing, failure.sentence())),
         FailureKind::ClassNotReady => None,
     })
 }
@@ -88,7 +89,10 @@ fn failure(view: &ClassView) -> Option<Said> {
 fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
     let of_all = format!("{} of {}", nodes.drifted, text::count(nodes.total as usize, "node"));
     Some(match &view.verdict.progress {
-        Progress::NodesCurrent | Progress::NodeClaimsUnavailable => return moving_in(view),
+        Progress::NodesCurrent | Progress::NodeClaimsUnavailable => {
+            return moving_in(view).or_else(|| as_the_operator_sees_pods(view));
+        }
+        Progress::AwaitingPods(which) => (State::RollingOut, which.clone()),
         Progress::AwaitingKarpenter => {
             (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into())
         }
@@ -104,6 +108,13 @@ fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
         }
         Progress::NodesDrifted => (State::RollingOut, format!("{of_all} to replace.")),
     })
+}
+
+/// Whoever may not read pods must still not be told that a rollout is done while the operator waits for some.
+fn as_the_operator_sees_pods(view: &ClassView) -> Option<Said> {
+    let is_blind = view.inventory.workloads.not_read.iter().any(|it| ["pods", "nodes"].contains(&it.resource));
+    let rolled_out = view.status()?.condition("RolledOut").filter(|it| is_blind && it.reason == "AwaitingPods")?;
+    Some((State::RollingOut, rolled_out.message.clone()))
 }
 
 /// A NodePool that was pointed at this class has yet to replace the nodes of its former one.

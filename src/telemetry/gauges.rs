@@ -7,7 +7,7 @@ use crate::decide::Snapshot;
 use crate::decide::rollout::FailureKind;
 use crate::karpenter::budget;
 
-pub const GAUGES: [(&str, &str); 17] = [
+pub const GAUGES: [(&str, &str); 18] = [
     ("synced", "1 if the class matches its template."),
     ("sync_state", "1, with the reason of the Synced condition."),
     ("held", "1, with the reason why the template is not in force, even where Synced has a graver one."),
@@ -18,6 +18,10 @@ pub const GAUGES: [(&str, &str); 17] = [
     (
         "nodes_healthy",
         "0 if nodes of the current spec do not join or cannot launch, else 1. Absent if that cannot be told.",
+    ),
+    (
+        "workloads_healthy",
+        "0 if a workload fails on new nodes and not on older ones, else 1. Absent without the rights.",
     ),
     ("differences", "Open differences between the class and its template."),
     ("node_pools", "NodePools that use the class."),
@@ -47,6 +51,7 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
         ("stalled", "Stalled"),
         ("rolled_out", "RolledOut"),
         ("nodes_healthy", "NodesHealthy"),
+        ("workloads_healthy", "WorkloadsHealthy"),
     ];
     let known = |(gauge, type_)| Some((gauge, status.condition(type_).filter(|it| it.status != "Unknown")?));
     let mut all: Vec<_> = conditions

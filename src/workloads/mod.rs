@@ -7,6 +7,8 @@ mod census;
 pub mod eviction;
 mod node;
 mod pod;
+#[cfg(test)]
+mod tests;
 mod vitals;
 
 pub use census::{Census, Roll, SandboxEvent, Sight};

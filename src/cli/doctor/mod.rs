@@ -4,17 +4,20 @@ mod report;
 mod stored;
 mod webhooks;
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::report::{Report, render};
-use super::{Connection, Failure, failure, print, print_json};
+use super::{Connection, Failure, failure, print, print_json, workloads};
 use crate::NAME;
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::explain::findings::{self, Examined, Finding, NotChecked};
+use crate::explain::inventory::Workloads;
 use crate::explain::operator::{self, Absence};
-use crate::karpenter::{self, Class, Crd, NodePool};
+use crate::karpenter::{self, Class, Crd, NodePool, Usage};
 
 /// Find what loses fields, stops launches or misleads in EC2NodeClasses and NodePools
 ///
@@ -26,7 +29,8 @@ Examples:
   nodeclass-keeper doctor --fix
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims; for --fix, patch on the first two.
-Without list on mutatingwebhookconfigurations, desirednodeclasses and leases, it says what it could not check.
+Without list on mutatingwebhookconfigurations, desirednodeclasses, leases, nodes, pods, poddisruptionbudgets, deployments \
+and events, it says what it could not check.
 Exit status: 0 if no findings are left, 1 if some are, 2 for an error.")]
 pub struct Options {
     /// Migrate stale managedFields entries in place. No spec is changed
@@ -104,11 +108,13 @@ impl Examination<'_> {
         let mut classes: Vec<Class> = self.cluster.list(Kind::CLASS.at(version)).await?;
         // A pre-flight's copy is there to fail. Its DesiredNodeClass reports on it.
         classes.retain(|class| class.preflight_of.is_none());
-        for class in &classes {
+        let usages: Vec<_> = classes.iter().map(|class| usage(&class.name)).collect();
+        let workloads = &self.workloads(&usages).await;
+        for (class, usage) in classes.iter().zip(&usages) {
             self.storage(Kind::CLASS, karpenter::KIND, class, &installed).await;
             let desired = declared.iter().find(|desired| desired.name() == class.name);
-            let (usage, cluster_flags) = (&usage(&class.name), &self.cluster_flags);
-            let examined = Examined { class, desired, storage_version: version, usage, cluster_flags };
+            let cluster_flags = &self.cluster_flags;
+            let examined = Examined { class, desired, storage_version: version, usage, workloads, cluster_flags };
             let (found, open) = examined.findings(kubernetes_minor, Timestamp::now());
             self.report.findings.extend(found);
             self.report.not_checked.extend(open);
@@ -116,6 +122,17 @@ impl Examination<'_> {
         self.report.not_checked.extend(findings::not_judged(&classes, version));
         self.report.node_classes = classes.len();
         Ok(classes)
+    }
+
+    async fn workloads(&mut self, usages: &[Usage]) -> Workloads {
+        let managed: HashSet<_> = usages.iter().flat_map(Usage::claims).filter_map(|it| it.node.as_deref()).collect();
+        if managed.is_empty() {
+            return Workloads::default();
+        }
+        let found = workloads::read(self.cluster, &managed, false).await;
+        let lacking = found.not_read.iter().map(|it| NotChecked { what: it.resource, message: it.message.clone() });
+        self.report.not_checked.extend(lacking);
+        found
     }
 
     async fn operator(&mut self, declared: &[DesiredNodeClass]) {

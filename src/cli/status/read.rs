@@ -1,22 +1,20 @@
 //! Every request that `status` makes.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use crate::cli::workloads::{self, missing};
 use crate::cli::{Failure, failure};
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::explain::Query;
 use crate::explain::inventory::{Inventory, Workloads};
-use crate::explain::objects::{Claim, Node, Pool};
-use crate::explain::pods::{DisruptionBudgets, Pod};
-use crate::explain::report::NotRead;
+use crate::explain::objects::Pool;
 use crate::karpenter::{Class, Crd};
-use crate::text;
 
-/// How long a watch goes on with the same workloads. Listing every pod is by far its heaviest request.
+/// Listing every pod is by far the heaviest request. A watch goes on with the answer for ten times as long as it took, and
+/// at most this long.
 const WORKLOADS_LAST: Duration = Duration::from_secs(30);
 
 pub struct Reader<'a> {
@@ -24,6 +22,7 @@ pub struct Reader<'a> {
     class_version: String,
     claim_version: String,
     pool_version: String,
+    /// With the time until which they will do.
     workloads: Option<(Instant, Rc<Workloads>)>,
 }
 
@@ -67,62 +66,26 @@ impl<'a> Reader<'a> {
             inventory.leases = self.cluster.leases().await.ok();
         }
 
-        let is_asked_for = |claim: &Claim| claim.class.as_ref().is_some_and(|class| query.includes(class));
-        if inventory.claims.iter().any(|claim| claim.drift.is_some() && is_asked_for(claim)) {
-            let fresh = self.workloads.take().filter(|(read, _)| read.elapsed() < WORKLOADS_LAST);
-            let (read, workloads) = match fresh {
+        let asked_for =
+            inventory.claims.iter().filter(|it| it.class.as_ref().is_some_and(|class| query.includes(class)));
+        if asked_for.clone().any(|claim| claim.node.is_some() || claim.drift.is_some()) {
+            let (until, workloads) = match self.workloads.take().filter(|(until, _)| Instant::now() < *until) {
                 Some(fresh) => fresh,
                 None => {
-                    let workloads = self.workloads(&inventory).await;
-                    (Instant::now(), Rc::new(workloads))
+                    let managed = inventory.claims.iter().filter_map(|claim| claim.node.as_deref()).collect();
+                    let (start, is_drift) = (Instant::now(), asked_for.clone().any(|claim| claim.drift.is_some()));
+                    let workloads = workloads::read(self.cluster, &managed, is_drift).await;
+                    (Instant::now() + (10 * start.elapsed()).min(WORKLOADS_LAST), Rc::new(workloads))
                 }
             };
             inventory.workloads = Rc::clone(&workloads);
-            self.workloads = Some((read, workloads));
+            self.workloads = Some((until, workloads));
         }
         Ok(inventory)
     }
 
-    async fn workloads(&self, inventory: &Inventory) -> Workloads {
-        let (cluster, mut found) = (self.cluster, Workloads::default());
-        let managed: HashSet<_> = inventory.claims.iter().filter_map(|claim| claim.node.as_deref()).collect();
-        let mut budgets = DisruptionBudgets::default();
-        let budgets_and_pods = async {
-            let listed =
-                cluster.for_each(Resource::DISRUPTION_BUDGET, Cluster::pages(), |budget| budgets.add(budget)).await;
-            let judge = |pod: Pod| {
-                if let Some(block) = managed.get(pod.node()).and_then(|_| pod.block(&budgets, inventory.now)) {
-                    found.pod_blocks.entry(pod.node().into()).or_default().insert(block);
-                }
-            };
-            (listed, cluster.for_each(Resource::POD, Cluster::pages(), judge).await)
-        };
-        let keep = |node: Node| drop(found.nodes.insert(node.name.clone(), node));
-        let nodes = cluster.for_each(Resource::NODE, Cluster::pages().limit(100).labels("karpenter.sh/nodepool"), keep);
-        let events = async {
-            for reason in ["DisruptionBlocked", "InsufficientCapacityError"] {
-                let about_claims = Cluster::pages().fields(&format!("involvedObject.kind=NodeClaim,reason={reason}"));
-                cluster.for_each(Resource::EVENT, about_claims, |event| found.events.push(event)).await?;
-            }
-            Ok(())
-        };
-        let ((budgets, pods), nodes, events) = tokio::join!(budgets_and_pods, nodes, events);
-        for (resource, result, lack) in [
-            (Resource::POD, pods, "Pods and their PodDisruptionBudgets may block nodes unseen"),
-            (Resource::DISRUPTION_BUDGET, budgets, "They may block nodes unseen"),
-            (Resource::NODE, nodes, "do-not-disrupt and NotReady nodes may block unseen"),
-            (Resource::EVENT, events, "Lack of capacity, and pods that fit nowhere else, may block unseen"),
-        ] {
-            found.not_read.extend(result.err().map(|error| missing(resource, &error, lack)));
-        }
-        found
+    /// A rollout must not be called done on pods that were read before its last node came.
+    pub fn forget_workloads(&mut self) {
+        self.workloads = None;
     }
-}
-
-fn missing(resource: Resource, error: &Error, lack: &str) -> NotRead {
-    let why = match error {
-        Error::Denied(_) => "you may not list them".into(),
-        other => text::clip(&other.to_string(), 200),
-    };
-    NotRead { resource: resource.plural(), message: format!("{} ({why}). {lack}.", resource.plural()) }
 }

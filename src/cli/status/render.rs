@@ -33,7 +33,8 @@ pub fn render(report: &Report, detail: Detail) -> String {
     }
     let mut out = table(report, detail);
     for class in &report.classes {
-        let needs_nobody = class.state == State::Done && class.never_initialized.is_empty() && class.advice.is_none();
+        let has_notes = class.remove_command.is_some() || class.advice.is_some() || !class.not_compared.is_empty();
+        let needs_nobody = class.state == State::Done && !has_notes;
         if detail == Detail::Full || !needs_nobody {
             out += &section(class, report.time, detail);
         }
@@ -100,7 +101,7 @@ fn pool_rows(class: &ClassReport, detail: Detail) -> impl Iterator<Item = (Strin
 
 fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     let (name, style) = (text::one_line(&class.name), colour(class.state).bold());
-    let message = text::clip(&class.message, detail.at_most(400));
+    let message = text::clip(&class.message, detail.at_most(600));
     let mut out = format!("\n{style}{name}{style:#}: {}\n", text::one_line(&message));
     let mut add = |label: &str, mut lines: Vec<String>, in_overview: usize| {
         // One more line is no longer than saying that it was left out.
@@ -116,7 +117,13 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     };
     let counted = |count: usize, message: &str| format!("{count}: {message}");
     add("Failed", class.failures.iter().map(|group| counted(group.count, &group.message)).collect(), 1);
-    add("Cause", class.failing.iter().map(|it| format!("{}: {}", it.place, it.cause)).collect(), 1);
+    let workloads = class.failing.iter().filter(|it| it.reason == "WorkloadsFailing" && it.message != class.message);
+    add("Failing", workloads.map(|it| it.message.clone()).collect(), 1);
+    let mut causes: Vec<_> = class.failing.iter().map(|it| format!("{}: {}", it.place, it.cause)).collect();
+    causes.dedup();
+    add("Cause", causes, 1);
+    let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on older nodes");
+    add("Unsure", class.not_compared.iter().map(unsure).collect(), 1);
     add("Drifted", class.causes.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
     let blockers = class.blockers.iter().map(|blocker| {
         let until = blocker.until.map(|time| {
@@ -150,10 +157,16 @@ fn pace(class: &ClassReport) -> Vec<String> {
 
 fn removal(class: &ClassReport, detail: Detail) -> Vec<String> {
     let Some(command) = &class.remove_command else { return Vec::new() };
-    let count = class.never_initialized.len();
+    let kinds = [
+        (class.never_initialized.len(), "never initialized"),
+        (class.held_by_failure.len(), "NotReady or held by failing pods"),
+    ];
+    let count: usize = kinds.iter().map(|(count, _)| count).sum();
     let command =
         if count > detail.at_most(40) { &format!("`status {}` prints the command", class.name) } else { command };
-    vec![format!("{} never initialized, which no revert removes:", text::count(count, "NodeClaim")), command.clone()]
+    let kinds = kinds.iter().filter(|(count, _)| *count > 0);
+    let kinds: Vec<_> = kinds.map(|(count, kind)| format!("{} {kind}", text::count(*count, "NodeClaim"))).collect();
+    vec![format!("{}, which no revert removes:", kinds.join(" and ")), command.clone()]
 }
 
 /// When and by whom, and then a line for each value.
@@ -194,8 +207,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::explain::pods::PodBlock;
     use crate::explain::tests::fixture::*;
+    use crate::workloads::eviction::{PodBlock, Shortage};
 
     fn text(report: &Report, detail: Detail) -> String {
         anstream::adapter::strip_str(&render(report, detail)).to_string()
@@ -211,7 +224,8 @@ mod tests {
     #[test]
     fn the_overview_leaves_out_what_a_name_shows() {
         let stuck = |cluster: Cluster, n| {
-            let block = PodBlock::Budget { name: format!("shop/db-{n}"), healthy: n, required: n };
+            let block =
+                PodBlock::Budget { name: format!("shop/db-{n}"), healthy: n, required: n, shortage: Shortage::NoSlack };
             cluster.claims(1, &[drifted("AMIDrift")]).pod(1, &block)
         };
         let report = (1..=9).fold(one(&[], &[]), stuck).claims(41, &booting(DAY)).report();

@@ -43,6 +43,9 @@ pub async fn watch(
                 let generations = inventory.generations(query);
                 let unbroken = done_since.take().filter(|(_, earlier)| *earlier == generations);
                 done_since = (report.exit_status() == 0).then(|| unbroken.unwrap_or((asked, generations)));
+                if done_since.is_some() {
+                    reader.forget_workloads();
+                }
                 let is_over = match &done_since {
                     // Even past the timeout, which must not turn a doubt into a success.
                     Some((since, _)) => asked.duration_since(*since) >= QUIET,

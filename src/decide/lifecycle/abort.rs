@@ -8,7 +8,7 @@ use crate::api::{ChangedValue, OnFailure};
 use crate::decide::gate::proposal;
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
-use crate::decide::rollout::{Lag, LastGood, NoWayBack, Rollout, RolloutState};
+use crate::decide::rollout::{Lag, LastGood, NoWayBack, Rollout, RolloutState, Watch};
 use crate::decide::status::changed_values;
 use crate::decide::{Reach, Snapshot};
 use crate::karpenter::{self, NodeClaim, Prediction, Stage, drift};
@@ -46,6 +46,8 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
         state: RolloutState::Aborted { template, waiting, why },
         since: Some(seen.now),
         lag: Some(Lag::of(keeping.rollout.lag.as_ref(), &prediction, &revision.spec(seen.class()), seen.facts())),
+        watch: Some(keeping.rollout.watch.clone().unwrap_or_else(|| Watch::begin(&keeping.rollout, seen.facts()))),
+        taken_back: keeping.rollout.take_back(true, seen.now),
         ..Rollout::default()
     };
     let change = reach.describe(&restored, &values).map(Arc::new);

@@ -8,7 +8,7 @@ use crate::api::{Change, Impact};
 use crate::decide::gate::baseline::{Baseline, Source};
 use crate::decide::gate::proposal::Proposal;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Missed, Purpose, Record};
-use crate::decide::rollout::{Lag, LastGood, Rollout, RolloutState};
+use crate::decide::rollout::{Lag, LastGood, Rollout, RolloutState, Watch};
 use crate::decide::status::UNKNOWN_MANAGER;
 use crate::decide::{MAX_LISTED, Snapshot};
 use crate::karpenter::{self, Prediction, Stage, drift};
@@ -60,7 +60,14 @@ fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Sna
     let last_good = last_good(record, baseline, seen);
     let goes_back = proposal.is_way_back
         || last_good.as_ref().is_some_and(|good| good.fingerprint == proposal.revision.fingerprint);
+    let before = &baseline.rollout;
+    let leaves_a_good_spec = !goes_back && last_good.as_ref().is_none_or(|good| good.left == seen.now);
+    let was_bad = before.state == RolloutState::Failed || !baseline.verdict.failures.is_empty();
     Rollout {
+        watch: Some(
+            before.watch.clone().filter(|_| !leaves_a_good_spec).unwrap_or_else(|| Watch::begin(before, seen.facts())),
+        ),
+        taken_back: if goes_back { before.take_back(was_bad, seen.now) } else { before.taken_back.clone() },
         state: if goes_back { RolloutState::GoingBack } else { RolloutState::Unproven },
         since: Some(seen.now),
         lag: Some(Lag::of(baseline.rollout.lag.as_ref(), &proposal.prediction, &proposal.target.spec, seen.facts())),

@@ -22,6 +22,7 @@ impl Step<'_> {
         match (call.request, result) {
             (Request::WriteStatus(status), result) => self.status_written(&call.desired, &status, result),
             (Request::Scratch(request), result) => self.scratch_answered(request, result),
+            (Request::ClearUp(request), result) => self.clear_up_answered(request, result),
             (Request::ReadClass, Ok(_)) => {
                 self.state.is_busy = false;
                 if call.desired.metadata.resource_version == self.seen.desired.metadata.resource_version {

@@ -10,11 +10,13 @@ use crate::decide::gate::{self, Context, Review};
 use crate::decide::lifecycle::deletion::{self, Disposal};
 use crate::decide::record::mark::Mark;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
+use crate::decide::rollout::RolloutState;
 use crate::decide::status::{self, Findings};
 use crate::decide::write::target;
 use crate::decide::{Karpenter, Problem, Reason, Target, Task, Write, backoff, lifecycle};
 use crate::karpenter::{Usage, warnings};
 use crate::spec::Difference;
+use crate::workloads::Sight;
 
 /// A creation is followed by its mark, and a JSON patch by an apply. Any more of that is a fight with the server.
 const FOLLOW_UPS: u8 = 2;
@@ -27,6 +29,7 @@ impl Step<'_> {
         if self.state.is_busy {
             return;
         }
+        self.state.awaits_precedent = false;
         let mut findings =
             Findings { last_reassertion: self.state.reporting.last_reassertion(), ..Findings::default() };
         if self.work(&mut findings).is_continue() {
@@ -59,7 +62,7 @@ impl Step<'_> {
         }
         // Before this, the gate has not had its say.
         let has_news = findings.problems.keys().any(|task| *task != Task::Template);
-        if self.seen.is_complete || has_news { Continue(()) } else { Break(()) }
+        if (self.seen.is_complete && !self.state.awaits_precedent) || has_news { Continue(()) } else { Break(()) }
     }
 
     fn advance(&mut self) {
@@ -164,6 +167,13 @@ impl Step<'_> {
                 }
             }
             findings.note(Task::Template, Some(hold.problem));
+        }
+        // The old nodes may all have gone before an operator next looks, so how their pods do is stored with the change.
+        let begins_watch = |it: &Applying| it.starts_rollout && it.next.rollout.state == RolloutState::Unproven;
+        let has_nodes = seen.usage.claims().next().is_some();
+        if applying.as_ref().is_some_and(begins_watch) && has_nodes && matches!(seen.sight, Sight::Unread) {
+            self.state.awaits_precedent = true;
+            return Continue(());
         }
         applying.map_or(Continue(()), |applying| self.write_ahead(applying, findings))
     }

@@ -1,11 +1,12 @@
 //! The operator's work on one `DesiredNodeClass`, as one pure function: [`step`].
 //!
 //! It takes what is remembered and what has just happened, and returns what to remember and what to do. Requests
-//! travel in three lanes, one at a time in each, so that neither a status write nor a pre-flight is ever in the way of
+//! travel in four lanes, one at a time in each, so that no status write, pre-flight or clearing up is ever in the way of
 //! a repair. The process may end between any two of them: each is guarded, and whatever must outlive it is in the
 //! [`Record`].
 
 mod answers;
+mod clearing;
 mod enforce;
 mod latest;
 mod pace;
@@ -28,6 +29,7 @@ use crate::decide::record::Record;
 use crate::decide::status::Findings;
 use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Problems, Snapshot, Task};
 use crate::spec::Difference;
+use clearing::ClearingLane;
 use latest::Latest;
 use report::Reporting;
 use scratch::ScratchLane;
@@ -52,6 +54,8 @@ pub enum Effect {
     Send(Box<Call>),
     /// Only node counts have changed. Classes take turns at reporting those.
     AskTurn,
+    /// Watch Pods and Nodes, until a step no longer says so.
+    ReadPods,
     /// Takes the place of the one before.
     WakeAt(Timestamp),
     /// Log it, and create an Event.
@@ -91,6 +95,9 @@ pub struct Memory {
     /// The spec that the gate wants tried in a pre-flight.
     preflight_spec: Option<Arc<Value>>,
     scratch: ScratchLane,
+    /// A change has passed the gate, and is written once it is known how the workloads do without it.
+    awaits_precedent: bool,
+    clearing: Option<Box<ClearingLane>>,
     /// None until the first look at this generation has ended.
     findings: Option<Findings>,
     reporting: Reporting,
@@ -151,8 +158,10 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     if step.state.superseded_until.is_none() {
         step.enforce();
         step.run_preflight();
+        step.clear_up();
         step.report(cue);
     }
+    step.ask_for_pods();
     step.effects.push(Effect::WakeAt(step.wake_at));
     (step.state, step.effects)
 }

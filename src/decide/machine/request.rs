@@ -1,10 +1,12 @@
 //! What a step asks of the API server, and what comes back.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use crate::api::{DesiredNodeClass, Status};
+use crate::decide::clearing::ClearUp;
 use crate::decide::preflight::NodeReport;
 use crate::decide::preflight::scratch::ScratchRequest;
 use crate::decide::record::revision::Revision;
@@ -12,6 +14,7 @@ use crate::decide::record::{Applying, Record};
 use crate::decide::{Question, Snapshot, Target, Write};
 use crate::karpenter::{Class, Usage};
 use crate::spec::Difference;
+use crate::workloads::eviction::PodBlock;
 
 #[derive(Debug)]
 pub enum Request {
@@ -30,6 +33,7 @@ pub enum Request {
     SetFinalizer(bool),
     WriteStatus(Box<Status>),
     Scratch(ScratchRequest),
+    ClearUp(ClearUp),
 }
 
 #[derive(Debug)]
@@ -47,6 +51,7 @@ pub enum Lane {
     Class,
     Status,
     Scratch,
+    Nodes,
 }
 
 impl Request {
@@ -54,6 +59,7 @@ impl Request {
         match self {
             Self::WriteStatus(_) => Lane::Status,
             Self::Scratch(_) => Lane::Scratch,
+            Self::ClearUp(_) => Lane::Nodes,
             _ => Lane::Class,
         }
     }
@@ -76,6 +82,8 @@ pub enum Answer {
     Resource(Option<Arc<DesiredNodeClass>>),
     Usage(Usage),
     Node(NodeReport),
+    /// By node.
+    Blocks(BTreeMap<String, BTreeSet<PodBlock>>),
     /// A scratch NodeClaim was not created, because another has yet to launch.
     NotYourTurn,
     Done,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::evidence::{Evidence, Group};
+use super::workloads::Regression;
 use super::{Facts, Rollout};
 use crate::NAME;
 use crate::karpenter::{NodeClaim, NodePool, Stage, drift};
@@ -20,6 +21,8 @@ pub enum Suspect {
     },
     /// The class resolves to this AMI now, with no change of its spec.
     NewAmi(String),
+    /// A change that has been taken back, and whose nodes have yet to go.
+    TakenBack,
 }
 
 impl Suspect {
@@ -32,6 +35,7 @@ impl Suspect {
                 format!("the write of NodePool {pool} by {} at {}", write.manager, at(&write.time))
             }
             Self::NewAmi(ami) => format!("{ami}, which the class has come to resolve to with no change of its spec"),
+            Self::TakenBack => "a change that has been taken back, and ends when its nodes have gone".into(),
         }
     }
 }
@@ -57,22 +61,41 @@ impl Inquiry<'_> {
     /// For a NodePool that can launch nothing. The change is to blame only if the NodePool, as it is now, could before.
     pub fn of_pool(&self, pool: &NodePool) -> Vec<Suspect> {
         let could = self.rollout.last_good.as_ref().is_none_or(|good| good.pools.contains(&pool.template));
-        self.suspects(&Group { pool: Some(pool.name.clone()), ..Group::default() }, could)
+        let group = Group { pool: Some(pool.name.clone()), ..Group::default() };
+        self.suspects(&group, could && self.answers_for(&group))
     }
 
     /// For a group whose nodes do not join.
     pub fn of_group(&self, group: &Group) -> Vec<Suspect> {
         let mut failed_before = self.rollout.last_good.iter().flat_map(|good| &good.failing);
         let is_new = !failed_before.any(|earlier| earlier.includes(group) || group.includes(earlier));
-        self.suspects(group, is_new && !self.rollout.leaves_alone(group, self.facts))
+        self.suspects(group, is_new && self.answers_for(group) && !self.rollout.leaves_alone(group, self.facts))
+    }
+
+    /// For a workload that fails on a group's nodes. That those have joined proves nothing of their pods.
+    pub fn of_regression(&self, Regression { group, was_proven, .. }: &Regression) -> Vec<Suspect> {
+        let is_unproven = self.rollout.watch.is_some() && !was_proven && self.is_in_scope(group);
+        let older = self.claims(group).filter(|claim| claim.drift.is_some()).map(|claim| claim.created).max();
+        let watched_from = self.rollout.watch.as_ref().map(|watch| watch.older_until);
+        let last_good_node = older.or(watched_from).or_else(|| self.newest_joined(|_| true));
+        self.suspects_since(last_good_node, group, is_unproven && !self.rollout.leaves_alone(group, self.facts))
     }
 
     /// Whatever has changed for the group, and is not yet proven in it.
     fn suspects(&self, group: &Group, may_be_the_change: bool) -> Vec<Suspect> {
         let any_ami = group.of_any_ami();
-        let newest_joined = self.newest_joined(|other| any_ami.includes(other));
-        let change = self.change().filter(|_| may_be_the_change && self.answers_for(group));
-        let of_class: Vec<_> = change.into_iter().chain(self.class_edit(newest_joined)).collect();
+        self.suspects_since(self.newest_joined(|other| any_ami.includes(other)), group, may_be_the_change)
+    }
+
+    /// Someone's write of the class counts only if no good node has been launched since.
+    fn suspects_since(
+        &self,
+        last_good_node: Option<Timestamp>,
+        group: &Group,
+        may_be_the_change: bool,
+    ) -> Vec<Suspect> {
+        let change = self.change().filter(|_| may_be_the_change);
+        let of_class: Vec<_> = change.into_iter().chain(self.class_edit(last_good_node)).collect();
         let has_moved = of_class.is_empty() && self.claims(group).any(|it| it.drift.as_deref() == Some("AMIDrift"));
         let new_ami = group.ami.clone().filter(|_| has_moved).map(Suspect::NewAmi);
         self.pool_edit(group).into_iter().chain(of_class).chain(new_ami).collect()
@@ -82,9 +105,12 @@ impl Inquiry<'_> {
         self.rollout.since.filter(|_| !self.facts.is_edited).map(Suspect::Change)
     }
 
+    fn is_in_scope(&self, group: &Group) -> bool {
+        !self.is_proven || self.evidence.scope.as_ref().is_some_and(|it| it.has(group, self.facts))
+    }
+
     fn answers_for(&self, group: &Group) -> bool {
-        let is_in_scope = !self.is_proven || self.evidence.scope.as_ref().is_some_and(|it| it.has(group, self.facts));
-        is_in_scope && !self.evidence.proven.iter().any(|proven| group.includes(proven))
+        self.is_in_scope(group) && !self.evidence.proven.iter().any(|proven| group.includes(proven))
     }
 
     fn class_edit(&self, newest_joined: Option<Timestamp>) -> Option<Suspect> {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
+use super::workloads::Shown;
 use crate::api::Nodes;
 use crate::karpenter::claim::ARCH;
 use crate::karpenter::resolved::Ami;
@@ -26,6 +27,8 @@ pub struct Evidence {
     pub(super) scope: Option<Scope>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unready: Option<Unready>,
+    #[serde(skip_serializing_if = "Shown::is_blank")]
+    pub(super) workloads: Shown,
 }
 
 /// The nodes of one NodePool with one AMI. Until its launch a NodeClaim shows no AMI, and at most the architecture that

@@ -15,8 +15,10 @@
 //! | `lag` | Has Karpenter noticed the change? |
 //! | `launch` | Can the class, and each of its NodePools, launch a node? |
 //! | `joining` | Do the nodes of each group join? |
+//! | `workloads` | Do the pods run on them, as they did on older nodes? |
 //! | `blame` | Which change is a failure down to? |
 //! | `last_good` | Where does the way back lead, and which nodes does it spare? |
+//! | `leftovers` | Which nodes does it leave behind? |
 //!
 //! Every later release must read what this one stores: add only optional fields.
 
@@ -26,9 +28,11 @@ mod joining;
 mod lag;
 mod last_good;
 mod launch;
+mod leftovers;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod verdict;
+mod workloads;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -38,9 +42,12 @@ pub use evidence::{Evidence, Launch};
 pub use lag::Lag;
 pub use last_good::{LastGood, NoWayBack};
 pub use launch::Readiness;
+pub use leftovers::TakenBack;
 pub use verdict::{Failure, FailureKind, Progress, Verdict, judge};
+pub use workloads::watch::Watch;
 
 use crate::karpenter::{Class, Release, Usage};
+use crate::workloads::{Clock, Sight};
 
 /// The latest change of a class that alters nodes. The default is that of a class which has had none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +69,12 @@ pub struct Rollout {
     /// node, so `onFailure: Abort` leaves it to a person.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_inherited: bool,
+    /// None once the change is proven for workloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
+    /// Set from a way back until its nodes have gone, also through later changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_back: Option<TakenBack>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,13 +103,14 @@ pub struct Facts<'a> {
     pub usage: &'a Usage,
     /// Otherwise a NodePool that `usage` lacks may still exist.
     pub pools_are_listed: bool,
+    pub sight: &'a Sight,
     pub release: &'a Release,
     pub join_timeout: SignedDuration,
     pub now: Timestamp,
 }
 
 impl<'a> Facts<'a> {
-    /// Of objects that were all read just now.
+    /// Of Karpenter's objects, all read just now.
     pub fn of(
         class: Option<&'a Class>,
         usage: &'a Usage,
@@ -104,7 +118,22 @@ impl<'a> Facts<'a> {
         join_timeout: SignedDuration,
         now: Timestamp,
     ) -> Self {
-        Self { class, is_edited: false, usage, pools_are_listed: true, release, join_timeout, now }
+        Self {
+            class,
+            is_edited: false,
+            usage,
+            pools_are_listed: true,
+            sight: &Sight::Unread,
+            release,
+            join_timeout,
+            now,
+        }
+    }
+
+    /// What pods and nodes are judged by.
+    pub fn clock(&self) -> Clock {
+        let taken = self.sight.census().and_then(|census| census.taken);
+        Clock { now: taken.unwrap_or(self.now), join_timeout: self.join_timeout }
     }
 }
 
@@ -151,12 +180,15 @@ impl Rollout {
 
     /// The spec that a revert may restore without passing the gate.
     pub fn free_revert(&self, verdict: &Verdict) -> Option<&LastGood> {
-        self.last_good.as_ref().filter(|_| verdict.state != RolloutState::Done || !verdict.failures.is_empty())
+        let is_over = verdict.state == RolloutState::Done && verdict.watch.is_none();
+        self.last_good.as_ref().filter(|_| !is_over || !verdict.failures.is_empty())
     }
 
     /// Takes on the state that a verdict has found.
     pub fn follow(&mut self, verdict: &Verdict) {
         self.state = verdict.state.clone();
+        self.watch = verdict.watch.clone();
+        self.taken_back = verdict.taken_back.clone();
         self.lag.take_if(|_| self.state == RolloutState::Done);
         if self.state != RolloutState::Failed {
             self.failed.clear();
@@ -181,7 +213,8 @@ impl Rollout {
 
     /// With no value of any spec, as the mark may hold it.
     pub fn without_values(&self) -> Self {
-        Self { last_good: self.last_good.clone().map(|it| LastGood { revision: None, ..it }), ..self.clone() }
+        let last_good = self.last_good.clone().map(|it| LastGood { revision: None, ..it });
+        Self { last_good, watch: self.watch.as_ref().map(Watch::for_mark), ..self.clone() }
     }
 
     pub fn is_blank(&self) -> bool {

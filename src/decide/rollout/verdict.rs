@@ -1,6 +1,6 @@
 //! The one verdict on a rollout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -8,9 +8,11 @@ use super::blame::{Inquiry, Suspect};
 use super::evidence::{Evidence, Group, Scope};
 use super::joining::{self, Joining};
 use super::launch::{self, Launching, Readiness};
-use super::{Facts, Rollout, RolloutState};
+use super::workloads::{self, Regression, Workloads, watch};
+use super::{Facts, Rollout, RolloutState, TakenBack, Watch, leftovers};
 use crate::api::Nodes;
 use crate::karpenter::{NodeClaim, NodePool, Stage};
+use crate::workloads::Sight;
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -25,8 +27,12 @@ pub struct Verdict {
     pub readiness: Readiness,
     /// None while NodeClaims cannot be read.
     pub nodes: Option<Nodes>,
-    /// What to give the next judgement.
+    /// Workloads that fail on new nodes, and have never been seen on an older one.
+    pub uncompared: BTreeSet<String>,
+    /// These three are what to give the next judgement.
     pub evidence: Evidence,
+    pub watch: Option<Watch>,
+    pub taken_back: Option<TakenBack>,
     /// When it may next change with no event.
     pub recheck: Option<Timestamp>,
 }
@@ -47,6 +53,7 @@ pub enum FailureKind {
     NodesNotJoining,
     NodePoolCannotLaunch,
     ClassNotReady,
+    WorkloadsFailing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +64,8 @@ pub enum Progress {
     AwaitingKarpenter,
     /// No old node is left, and the first nodes of this group have yet to join.
     AwaitingNodes(String),
+    /// They have, and some of their pods have yet to get ready. It says which.
+    AwaitingPods(String),
     /// No node is left to replace.
     NodesCurrent,
 }
@@ -68,17 +77,20 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
     let remembered = if evidence.launches.is_empty() { &rollout.failed } else { &evidence.launches };
     let Joining { nodes, failing, awaited, launches, next_deadline: joined_by } =
         joining::judge(rollout, remembered, facts);
-    evidence = Evidence { since: rollout.since, launches, unready, ..evidence };
+    let Workloads { shown, precedent, awaited: awaited_pods, uncompared, next_deadline: running_by } =
+        workloads::judge(rollout, evidence.workloads, facts);
+    evidence = Evidence { since: rollout.since, launches, unready, workloads: shown, ..evidence };
 
     let is_undecided =
         readiness != Readiness::Ready || ready_by.is_some() || rollout.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
     let awaited = awaited.as_ref().map(Group::describe);
-    let progress = match (&nodes, &awaited) {
-        (None, _) => Progress::NodeClaimsUnavailable,
-        (Some(Nodes { drifted: 1.., .. }), _) => Progress::NodesDrifted,
+    let progress = match (&nodes, &awaited, &awaited_pods) {
+        (None, ..) => Progress::NodeClaimsUnavailable,
+        (Some(Nodes { drifted: 1.., .. }), ..) => Progress::NodesDrifted,
         _ if is_undecided => Progress::AwaitingKarpenter,
-        (_, Some(group)) => Progress::AwaitingNodes(group.clone()),
-        (_, None) => Progress::NodesCurrent,
+        (_, Some(group), _) => Progress::AwaitingNodes(group.clone()),
+        (_, None, Some(pods)) => Progress::AwaitingPods(pods.clone()),
+        (_, None, None) => Progress::NodesCurrent,
     };
 
     let was_proven = match rollout.state {
@@ -87,24 +99,44 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
         _ => true,
     };
     let is_proven = prove(&mut evidence, was_proven, is_undecided, facts);
-    let failures = failures(&Inquiry { rollout, is_proven, evidence: &evidence, facts }, failing, stranded, &readiness);
+    let inquiry = Inquiry { rollout, is_proven, evidence: &evidence, facts };
+    let leftovers = rollout.leftovers(facts);
+    let mut failures = failures(&inquiry, failing, stranded, &readiness);
+    failures.extend(leftovers::still_failing(rollout, &leftovers, facts).map(|message| Failure {
+        kind: FailureKind::WorkloadsFailing,
+        place: "nodes left over".into(),
+        group: None,
+        message,
+        suspects: vec![Suspect::TakenBack],
+    }));
 
     // The change's own nodes drifting again, as when `@latest` moves, are no part of it.
     let has_older_nodes = rollout.since.is_some_and(|since| facts.usage.any_launched_before(since));
-    let is_through = progress == Progress::NodesCurrent || (progress == Progress::NodesDrifted && !has_older_nodes);
+    let has_moved_on = progress == Progress::NodesDrifted && !has_older_nodes && awaited_pods.is_none();
+    let is_through = progress == Progress::NodesCurrent || has_moved_on;
+    // After a restart, or under a new resource, only the pods can say that they are well again.
+    let has_unseen_pods = rollout.watch.as_ref().is_some_and(|watch| !watch.regressed.is_empty())
+        && matches!(facts.sight, Sight::Unread | Sight::Failed);
     let state = match &rollout.state {
         state if facts.is_edited => state.clone(),
         _ if failures.iter().any(Failure::is_the_changes) => RolloutState::Failed,
-        RolloutState::Failed if is_undecided => RolloutState::Failed,
+        RolloutState::Failed if is_undecided || has_unseen_pods => RolloutState::Failed,
         _ if !is_proven => RolloutState::Unproven,
         state @ (RolloutState::Done | RolloutState::Aborted { .. }) => state.clone(),
         _ if is_through && failures.is_empty() => RolloutState::Done,
         RolloutState::GoingBack => RolloutState::GoingBack,
         _ => RolloutState::Proven,
     };
-    let deadlines = [ready_by, joined_by, rollout.lag.as_ref().and_then(|lag| lag.ends(facts))];
+
+    let is_settled = is_through && is_proven && !facts.is_edited;
+    let watch = rollout.watch.clone().map(|watch| Watch { precedent, ..watch });
+    let (watch, proven_by) = watch::follow(watch, &mut evidence.workloads, &state, is_settled, facts);
+    let is_cleared = leftovers.is_empty() && !is_undecided && rollout.knows_its_leftovers(facts);
+    let taken_back = rollout.taken_back.clone().filter(|_| !is_cleared);
+
+    let deadlines = [ready_by, joined_by, running_by, proven_by, rollout.lag.as_ref().and_then(|lag| lag.ends(facts))];
     let recheck = deadlines.into_iter().flatten().filter(|time| *time > facts.now).min();
-    Verdict { state, failures, progress, awaited, readiness, nodes, evidence, recheck }
+    Verdict { state, failures, progress, awaited, readiness, nodes, uncompared, evidence, watch, taken_back, recheck }
 }
 
 /// Notes the groups in which most nodes have joined, and returns whether that is so of the whole class. What is proven
@@ -181,10 +213,22 @@ fn failures(
             group: None,
         });
     }
+    let regressed = |regression: &Regression| Failure {
+        kind: FailureKind::WorkloadsFailing,
+        place: regression.group.describe(),
+        message: regression.message.clone(),
+        suspects: inquiry.of_regression(regression),
+        group: None,
+    };
+    failures.extend(inquiry.evidence.workloads.regressions.iter().map(regressed));
     failures
 }
 
 impl Verdict {
+    pub fn failure_of(&self, kinds: &[FailureKind]) -> Option<&Failure> {
+        self.failures.iter().find(|failure| kinds.contains(&failure.kind))
+    }
+
     /// A failure where the change is not yet proven. It is the only kind that `onFailure: Abort` acts on.
     pub fn own_failure(&self) -> Option<&Failure> {
         self.failures.iter().find(|failure| failure.is_the_changes())
@@ -218,6 +262,7 @@ impl FailureKind {
             Self::NodesNotJoining => "NodesNotJoining",
             Self::NodePoolCannotLaunch => "NodePoolCannotLaunch",
             Self::ClassNotReady => "ClassNotReady",
+            Self::WorkloadsFailing => "WorkloadsFailing",
         }
     }
 }

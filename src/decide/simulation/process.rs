@@ -10,6 +10,7 @@ use super::checker::Checker;
 use super::server::Server;
 use crate::decide::machine::{Answer, Call, Effect, Event, Memory};
 use crate::decide::{Error, Karpenter, Snapshot, step};
+use crate::workloads::Sight;
 
 pub struct Process {
     state: Memory,
@@ -43,6 +44,7 @@ impl Process {
             claims_installed: true,
             pools_are_listed: true,
             scratch: server.scratch(),
+            sight: Sight::Denied,
             policy_installed: true,
             kubernetes_minor: None,
             is_complete: true,
@@ -62,6 +64,7 @@ impl Process {
                 Effect::WakeAt(time) => self.timer = time,
                 Effect::AskTurn => self.wants_turn = true,
                 Effect::Announce(_) | Effect::Failed(_) | Effect::Repaired(_) | Effect::Measured(_) => {}
+                Effect::ReadPods => {}
             }
         }
     }

@@ -1,12 +1,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use super::{Findings, whole_seconds};
+use super::{Findings, Leftovers, whole_seconds};
 use crate::api::Nodes;
 use crate::decide::record::Keeping;
 use crate::decide::rollout::{Failure, FailureKind, Progress, Readiness, RolloutState, Verdict};
 use crate::decide::{Problem, Reason, Snapshot, Task};
 use crate::karpenter::drift;
 use crate::text;
+use crate::workloads::Sight;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Truth {
@@ -47,10 +48,16 @@ pub(super) fn all(
     keeping: Option<&Keeping>,
     findings: &Findings,
     verdict: &Verdict,
+    leftovers: Option<&Leftovers>,
 ) -> Vec<Condition> {
     let problem = problem(findings);
     let synced = synced(problem.as_ref(), seen);
-    let (ready, needs_person) = ready(findings, problem.as_ref(), &synced, verdict, seen);
+    let (ready, needs_person) = match (ready(findings, problem.as_ref(), &synced, verdict, seen), leftovers) {
+        ((ready, _), Some(left)) if ready.truth == Truth::True => {
+            (Statement::no("ClearingUp", &left.message), left.needs_person)
+        }
+        (ready, _) => ready,
+    };
     let healthy = nodes_healthy(verdict);
     let is_applied = problem.is_none()
         || (findings.pending.is_none() && keeping.is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)));
@@ -78,6 +85,7 @@ pub(super) fn all(
         ("Reconciling", abnormal(reconciling)),
         ("Stalled", abnormal(stalled)),
         ("NodesHealthy", healthy),
+        ("WorkloadsHealthy", workloads_healthy(verdict, &seen.sight)),
     ];
     statements.into_iter().map(|(type_, statement)| condition(type_, statement, seen)).collect()
 }
@@ -164,10 +172,22 @@ fn ready(
 
 /// A class that is not ready has `Ready` to say so.
 fn nodes_healthy(verdict: &Verdict) -> Statement {
-    match verdict.failures.iter().find(|failure| failure.kind != FailureKind::ClassNotReady) {
+    match verdict.failure_of(&[FailureKind::NodesNotJoining, FailureKind::NodePoolCannotLaunch]) {
         Some(failure) => Statement::failed(failure),
         None if verdict.nodes.is_none() => Statement::unavailable(),
         None => Statement::new(Truth::True, "NodesJoining", "Nothing shows that new nodes fail to join."),
+    }
+}
+
+fn workloads_healthy(verdict: &Verdict, sight: &Sight) -> Statement {
+    let unknown = |message| Statement::new(Truth::Unknown, "PodsUnavailable", message);
+    match (verdict.failure_of(&[FailureKind::WorkloadsFailing]), sight) {
+        (Some(failure), _) => Statement::failed(failure),
+        (None, Sight::Denied) => unknown("The operator may not read Pods. Set the chart value rollouts.enabled."),
+        (None, Sight::Failed) => unknown("Pods or Nodes cannot be read just now."),
+        (None, Sight::Unread | Sight::Read(_)) => {
+            Statement::new(Truth::True, "NoRegression", "Nothing shows that workloads fail on new nodes.")
+        }
     }
 }
 
@@ -185,6 +205,7 @@ fn rolled_out(verdict: &Verdict) -> Statement {
             "Karpenter has yet to call the class ready, or to compare running nodes with it.",
         ),
         Progress::AwaitingNodes(group) => Statement::no("AwaitingNodes", format!("No node of {group} has joined yet.")),
+        Progress::AwaitingPods(which) => Statement::no("AwaitingPods", which),
         Progress::NodesDrifted => {
             let is_ours = verdict.state != RolloutState::Done;
             Statement::no("NodesDrifted", verdict.nodes.as_ref().map(|it| drifted(it, is_ours)).unwrap_or_default())

@@ -1,6 +1,7 @@
 //! Status, worked out in one place from the record, the last look at the class, and the state of the cluster.
 
 mod conditions;
+mod leftovers;
 pub mod notice;
 pub mod problem;
 mod warnings;
@@ -11,6 +12,7 @@ use serde_json::Value;
 
 pub use warnings::{abort_unavailable, about_spec};
 
+use self::leftovers::Leftovers;
 use crate::api::{Change, ChangedValue, OpenDifference, Reassertion, Status};
 use crate::decide::record::Record;
 use crate::decide::write::target;
@@ -32,6 +34,8 @@ pub struct Findings {
     pub last_reassertion: Option<Reassertion>,
     /// Why the `DesiredNodeClass` cannot go yet.
     pub deletion_blocked: Option<String>,
+    /// What keeps the nodes of a change that was taken back from going.
+    pub clear_up_blocked: Option<String>,
 }
 
 impl Findings {
@@ -47,16 +51,19 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
     let preflight = record.preflight.as_ref().map(|preflight| preflight.status(seen));
     let pending = findings.pending.clone().map(|change| Change { preflight, ..change });
     let stored_reassertion = || seen.desired.status.as_ref()?.last_reassertion.clone();
+    let leftovers = keeping.and_then(|keeping| leftovers::of(&keeping.rollout, findings, seen));
+    let mut warnings = warnings::all(seen, keeping);
+    warnings.extend(leftovers.as_ref().and_then(Leftovers::warning));
     let status = Status {
         observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(seen, keeping, findings, &verdict),
+        conditions: conditions::all(seen, keeping, findings, &verdict, leftovers.as_ref()),
         held: findings.problems.get(&Task::Template).map(|problem| problem.reason.as_str().into()),
         drift_hash: keeping.map(|keeping| spec::drift_hash(&keeping.in_force.template.spec)),
         differences: findings.differences.clone(),
         last_reassertion: findings.last_reassertion.clone().or_else(stored_reassertion),
         change: pending.or_else(|| record.lifecycle.latest()?.change.as_deref().cloned()),
         nodes: verdict.nodes,
-        warnings: warnings::all(seen, keeping),
+        warnings,
         ..Status::default()
     };
     (record.stored_in(status), verdict.recheck)

@@ -32,6 +32,11 @@ impl Notice {
         Self::new(false, "Deleted", "Deleted the class, as spec.deletionPolicy asks", time)
     }
 
+    pub fn cleared(claim: &str, time: Timestamp) -> Self {
+        let note = format!("Deleted NodeClaim {claim}: its change was taken back, and Karpenter would not replace it");
+        Self::new(false, "ClearedUp", &note, time)
+    }
+
     pub fn landed(purpose: Purpose, keeping: &Keeping, change: Option<&Change>, time: Timestamp) -> Self {
         let (reason, done) = match purpose {
             Purpose::Create => ("Created", "Created the class"),
@@ -72,6 +77,7 @@ impl Notice {
             ("NodesHealthy", "NodesNotJoining"),
             ("NodesHealthy", "NodePoolCannotLaunch"),
             ("RolledOut", "ClassNotReady"),
+            ("WorkloadsHealthy", "WorkloadsFailing"),
         ];
         let begun = begun.into_iter().filter_map(move |(type_, reason)| {
             let with_reason = |status: &'a Status| status.condition(type_).filter(|it| it.reason == reason);

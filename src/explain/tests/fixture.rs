@@ -11,10 +11,10 @@ use crate::decide::record::revision::Revision;
 use crate::decide::record::{Keeping, Lifecycle, Record};
 use crate::decide::rollout::{LastGood, Rollout, RolloutState};
 use crate::explain::inventory::{Inventory, Workloads};
-use crate::explain::pods::PodBlock;
 use crate::explain::report::{ClassReport, Report};
 use crate::explain::{self, Query};
 use crate::karpenter::{HASH, HASH_VERSION};
+use crate::workloads::eviction::{PodBlock, Shortage};
 
 pub const MINUTE: i64 = 60;
 pub const DAY: i64 = 24 * 60 * MINUTE;
@@ -178,7 +178,7 @@ pub fn deleted(seconds_ago: i64) -> Value {
 }
 
 pub fn tight_budget() -> PodBlock {
-    PodBlock::Budget { name: "shop/postgres".into(), healthy: 3, required: 3 }
+    PodBlock::Budget { name: "shop/postgres".into(), healthy: 3, required: 3, shortage: Shortage::NoSlack }
 }
 
 /// Eight classes and 495 NodeClaims, on a bad day.

@@ -1,4 +1,5 @@
-mod trial;
+pub mod stage;
+pub mod trial;
 
 use std::sync::Arc;
 

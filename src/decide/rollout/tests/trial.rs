@@ -48,13 +48,14 @@ pub fn written(manager: &str, second: i64) -> Value {
 /// | `R` | refused by EC2 | `P` | has a launch error that as a rule passes |
 /// | `c` | finds no capacity | `x` | deleted for lack of it |
 /// | `L` | deleted after half a minute | `l` | deleted in minute 9 |
-/// | `E` | joined, and drifted by an edit of its NodePool | `-` | gone |
+/// | `E` | joined, and drifted by an edit of its NodePool | `G` | old, and draining |
+/// | `-` | gone | | |
 fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeClaim>> {
     let is = |type_, reason| json!({"type": type_, "status": "True", "reason": reason});
     let unlaunched = |reason| json!([{"type": "Launched", "status": "Unknown", "reason": reason}]);
-    let created = if "DO".contains(letter) { 0 } else { 60 * (index as i64 + 1) };
+    let created = if "DOG".contains(letter) { 0 } else { 60 * (index as i64 + 1) };
     let conditions = match letter {
-        'J' | 'O' => json!([is("Initialized", "")]),
+        'J' | 'O' | 'G' => json!([is("Initialized", "")]),
         'D' => json!([is("Initialized", ""), is("Drifted", "AMIDrift")]),
         'E' => json!([is("Initialized", ""), is("Drifted", "NodePoolDrifted")]),
         'b' | 'L' | 'l' => {
@@ -68,7 +69,7 @@ fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeC
     };
     let deleted = match letter {
         'L' | 'x' => Some(at(created + 30)),
-        'l' => Some(at(9 * 60)),
+        'l' | 'G' => Some(at(9 * 60)),
         _ => None,
     };
     let is_launched = !"RPcx".contains(letter);
@@ -80,7 +81,7 @@ fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeC
             "labels": {"karpenter.sh/nodepool": pool}, "annotations": annotations,
         },
         "spec": {"requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]},
-        "status": {"conditions": conditions, "imageID": image},
+        "status": {"conditions": conditions, "imageID": image, "nodeName": format!("{pool}-{arch}-{index}")},
     })))
 }
 
@@ -90,6 +91,7 @@ pub struct Trial {
     pub evidence: Evidence,
     pub class: Value,
     pub pools: [Value; 2],
+    pub sight: Sight,
     pub is_edited: bool,
     pub join_timeout: i64,
     pub now: i64,
@@ -107,7 +109,8 @@ impl Trial {
             merge(&mut pool, written("git", 0));
             pool
         });
-        Self { rollout, evidence: Evidence::default(), class, pools, is_edited: false, join_timeout: 600, now: HOUR }
+        let (evidence, sight) = Default::default();
+        Self { rollout, evidence, class, pools, sight, is_edited: false, join_timeout: 600, now: HOUR }
     }
 
     /// Makes the change anew, from the class and the NodePools as they are and from this fleet.
@@ -129,7 +132,7 @@ impl Trial {
             Usage { claims: (fleet != "?").then(|| claims.collect()), pools: self.pools.iter().map(parse).collect() };
         let (class, join_timeout) = (parse(&self.class), SignedDuration::from_secs(self.join_timeout));
         let facts = Facts::of(Some(&class), &usage, Release::of(None, "v1"), join_timeout, at(self.now));
-        read(Facts { is_edited: self.is_edited, ..facts })
+        read(Facts { is_edited: self.is_edited, sight: &self.sight, ..facts })
     }
 
     /// Judges each of the fleets in turn, and returns the last verdict.

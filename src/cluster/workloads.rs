@@ -1,0 +1,61 @@
+//! The requests about Pods and Nodes that a rollout needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+use kube::core::Request;
+use kube::core::params::{ListParams, Patch, PatchParams};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{Cluster, Error, Object, Resource, Update};
+use crate::NAME;
+use crate::workloads::eviction::{DisruptionBudgets, PodBlock};
+use crate::workloads::{Pod, Roll, Sighting};
+
+/// The server leaves out those that say nothing about a node.
+const RUNNING: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+
+impl Extend<Object<Sighting>> for Roll {
+    fn extend<I: IntoIterator<Item = Object<Sighting>>>(&mut self, pods: I) {
+        pods.into_iter().for_each(|pod| _ = self.set(pod.value));
+    }
+}
+
+impl Cluster {
+    /// The list goes into the roll page by page, so it is never in memory whole.
+    pub fn watch_pods(&self) -> BoxStream<'static, Update<Sighting, Roll>> {
+        self.watch_into(Resource::POD, Some(RUNNING.into()))
+    }
+
+    /// Fails unless the chart value `rollouts.enabled` is set. No other role of the chart lets Nodes be listed.
+    pub async fn check_rollout_rights(&self) -> Result<(), Error> {
+        let none = ListParams::default().fields(&format!("metadata.name={NAME}"));
+        self.for_each(Resource::NODE, none, |_: IgnoredAny| ()).await
+    }
+
+    /// From the server's cache, which has an index by node. Otherwise each list would go through every pod in etcd.
+    pub(super) fn on_node(name: &str) -> ListParams {
+        ListParams::default().fields(&format!("spec.nodeName={name}")).match_any()
+    }
+
+    /// What keeps the pods on each of these nodes from being evicted.
+    pub async fn pod_blocks(&self, nodes: &[String]) -> Result<BTreeMap<String, BTreeSet<PodBlock>>, Error> {
+        let (mut budgets, mut found) = (DisruptionBudgets::default(), BTreeMap::<_, BTreeSet<_>>::new());
+        self.for_each(Resource::DISRUPTION_BUDGET, Self::pages(), |budget| budgets.add(budget)).await?;
+        for node in nodes {
+            let blocks = found.entry(node.clone()).or_default();
+            let take = |pod: Pod| blocks.extend(pod.block(&budgets, Timestamp::now()));
+            self.for_each(Resource::POD, Self::on_node(node), take).await?;
+        }
+        Ok(found)
+    }
+
+    pub async fn set_taints(&self, node: &str, resource_version: &str, taints: &[Taint]) -> Result<(), Error> {
+        let patch = json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}});
+        let request = Request::new(Resource::NODE.url()).patch(node, &PatchParams::apply(NAME), &Patch::Merge(patch));
+        self.send_patch::<IgnoredAny>(request, &[]).await.map(drop)
+    }
+}

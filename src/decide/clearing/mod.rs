@@ -1,0 +1,248 @@
+//! Clearing up after a way back. Karpenter replaces most nodes of the change by itself, but never three kinds:
+//!
+//! - one that has not initialized;
+//! - one whose crashing pod uses up its PodDisruptionBudget;
+//! - those that are NotReady, once they use up the NodePool's budget.
+//!
+//! Deleting the NodeClaim has Karpenter drain such a node through the eviction API, which still honours every
+//! PodDisruptionBudget.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Taint;
+
+use super::rollout::{Facts, Rollout};
+use crate::karpenter::budget::{self, Opening};
+use crate::karpenter::health::{self, Standing};
+use crate::karpenter::{NodeClaim, Stage};
+use crate::text;
+use crate::workloads::eviction::{PodBlock, Shortage};
+use crate::workloads::{Census, Health, Node, TAKEN_BACK, Vitals};
+
+/// No NodeClaim is deleted on an older reading of its node.
+const FRESH: SignedDuration = SignedDuration::from_secs(4);
+/// A node with no fault is read only to name what holds it.
+const STALE: SignedDuration = SignedDuration::from_mins(2);
+/// How many nodes one request reads.
+const BATCH: usize = 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClearUp {
+    /// The list has several writers, so it is replaced only if the Node is still at that version.
+    SetTaints {
+        node: String,
+        resource_version: String,
+        taints: Vec<Taint>,
+    },
+    /// Find out what keeps the pods on these nodes from being evicted.
+    Inspect(Vec<String>),
+    DeleteClaim(String),
+}
+
+/// By node: when it was inspected, and what was found.
+pub type Readings = BTreeMap<String, (Timestamp, BTreeSet<PodBlock>)>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// The most urgent first.
+    pub requests: Vec<ClearUp>,
+    /// What a person has to do something about.
+    pub obstacles: BTreeSet<String>,
+}
+
+/// How a drifted node will go.
+#[derive(Debug, PartialEq)]
+pub enum Exit {
+    ByKarpenter,
+    ByDeletion,
+    /// Not before a person acts. It says why.
+    Blocked(String),
+}
+
+/// What may keep Karpenter from a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Uninitialized,
+    NotReady,
+    FailingPods,
+}
+
+/// A node of a change that has failed gets no time to recover.
+pub fn fault(claim: &NodeClaim, rollout: &Rollout, facts: Facts) -> Option<Fault> {
+    if claim.stage != Stage::Initialized {
+        return Some(Fault::Uninitialized);
+    }
+    let census = facts.sight.census()?;
+    let node = census.nodes.get(claim.node.as_ref()?)?;
+    let least = if rollout.left_bad_nodes() { Health::Unwell } else { Health::Failing };
+    let is_down = |vitals: &Vitals| vitals.health(facts.clock()).0 >= least;
+    match node.is_ready() {
+        true => census.pods_on(&node.name).any(|pod| is_down(&pod)).then_some(Fault::FailingPods),
+        false => node.vitals.iter().any(is_down).then_some(Fault::NotReady),
+    }
+}
+
+pub fn exit(claim: &NodeClaim, fault: Option<Fault>, node: Option<&Node>, blocks: &BTreeSet<PodBlock>) -> Exit {
+    let is_down = matches!(fault, Some(Fault::Uninitialized | Fault::NotReady));
+    if let Some(node) = node.filter(|node| node.do_not_disrupt && claim.deleted_at.is_none()) {
+        return Exit::Blocked(format!("karpenter.sh/do-not-disrupt is on node {}", node.name));
+    }
+    // With a grace period no pod holds Karpenter up.
+    if claim.has_grace_period && !is_down {
+        return Exit::ByKarpenter;
+    }
+    if let Some(obstacle) = blocks.iter().find_map(lasting_obstacle) {
+        return Exit::Blocked(obstacle);
+    }
+    let shortages = || {
+        blocks.iter().filter_map(|block| match block {
+            PodBlock::Budget { name, shortage, .. } if fault.is_some() => Some((name, shortage)),
+            _ => None,
+        })
+    };
+    let can_free_a_pod = claim.deleted_at.is_none() && shortages().any(|(_, it)| *it == Shortage::ThisPod);
+    let deadlock = shortages().find_map(|(budget, shortage)| match shortage {
+        Shortage::Deadlock { pod } => Some(format!(
+            "PodDisruptionBudget {budget} lets not even the failing pod {pod} be evicted. Delete that pod, or give the \
+             budget unhealthyPodEvictionPolicy: AlwaysAllow"
+        )),
+        _ => None,
+    });
+    if is_down || can_free_a_pod { Exit::ByDeletion } else { deadlock.map_or(Exit::ByKarpenter, Exit::Blocked) }
+}
+
+/// One that would still be there if every pod were well.
+fn lasting_obstacle(block: &PodBlock) -> Option<String> {
+    match block {
+        PodBlock::DoNotDisrupt { pod, .. } => Some(format!("karpenter.sh/do-not-disrupt is on pod {pod}")),
+        PodBlock::OverlappingBudgets { names } => {
+            Some(format!("PodDisruptionBudgets {} select the same pod", text::list(names)))
+        }
+        PodBlock::Budget { name, shortage: Shortage::NoSlack, .. } => {
+            Some(format!("PodDisruptionBudget {name} allows no eviction even while all its pods are ready"))
+        }
+        PodBlock::Budget { .. } => None,
+    }
+}
+
+/// The leftovers that have not initialized. One of a change with no known fault first gets its time.
+pub fn never_initialized<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<&'a NodeClaim> {
+    let has_failed = |claim| health::standing(claim, facts.join_timeout, facts.now) == Standing::Failed;
+    let mut leftovers = rollout.leftovers(facts);
+    leftovers.retain(|claim| claim.stage != Stage::Initialized && (rollout.left_bad_nodes() || has_failed(claim)));
+    leftovers
+}
+
+/// `deleted` are the NodeClaims whose deletion the watch may not show yet.
+pub fn plan(rollout: &Rollout, readings: &Readings, deleted: &BTreeSet<String>, facts: Facts) -> Plan {
+    let Some(census) = facts.sight.census().filter(|_| rollout.knows_its_leftovers(facts)) else {
+        return Plan::default();
+    };
+    let (leftovers, uninitialized) = (rollout.leftovers(facts), never_initialized(rollout, facts));
+    let mut clearing = Clearing { census, readings, deleted, facts, unread: Vec::new(), plan: Plan::default() };
+    // Before any deletion, or an evicted pod could land on the next bad node.
+    clearing.taint(if rollout.left_bad_nodes() { &leftovers } else { &[] });
+    for claim in leftovers {
+        let is_due = |fault: &Fault| *fault != Fault::Uninitialized || uninitialized.contains(&claim);
+        let fault = fault(claim, rollout, facts).filter(is_due);
+        if fault.is_some() || rollout.left_bad_nodes() {
+            clearing.remove(claim, fault);
+        }
+    }
+    clearing.finish()
+}
+
+struct Clearing<'a> {
+    census: &'a Census,
+    readings: &'a Readings,
+    deleted: &'a BTreeSet<String>,
+    facts: Facts<'a>,
+    /// Each with when its reading ran out.
+    unread: Vec<(Option<Timestamp>, String)>,
+    plan: Plan,
+}
+
+impl<'a> Clearing<'a> {
+    fn node(&self, claim: &NodeClaim) -> Option<&'a Node> {
+        self.census.nodes.get(claim.node.as_ref()?)
+    }
+
+    fn is_going(&self, claim: &NodeClaim) -> bool {
+        claim.deleted_at.is_some() || self.deleted.contains(&claim.name)
+    }
+
+    /// Gives the taint to these, and takes it from any other node of the class.
+    fn taint(&mut self, bad: &[&NodeClaim]) {
+        let bad: HashSet<_> = bad.iter().map(|claim| &claim.name).collect();
+        for claim in self.facts.usage.claims().filter(|claim| claim.deleted_at.is_none()) {
+            let is_bad = bad.contains(&claim.name);
+            let Some(node) = self.node(claim).filter(|node| node.has_taint(TAKEN_BACK) != is_bad) else { continue };
+            let ours = Taint { key: TAKEN_BACK.into(), effect: "NoSchedule".into(), ..Taint::default() };
+            let others = node.taints.iter().filter(|taint| taint.key != TAKEN_BACK).cloned();
+            self.plan.requests.push(ClearUp::SetTaints {
+                node: node.name.clone(),
+                resource_version: node.resource_version.clone(),
+                taints: others.chain(is_bad.then_some(ours)).collect(),
+            });
+        }
+    }
+
+    /// The last reading, and whether it is recent enough. If not, another is asked for.
+    fn read(&mut self, claim: &NodeClaim, lasts: SignedDuration) -> (Option<&'a BTreeSet<PodBlock>>, bool) {
+        const NO_PODS: &BTreeSet<PodBlock> = &BTreeSet::new();
+        let Some(node) = &claim.node else { return (Some(NO_PODS), true) };
+        let reading = self.readings.get(node);
+        let ends = reading.and_then(|(time, _)| time.checked_add(lasts).ok());
+        let is_recent = ends > Some(self.facts.now);
+        self.unread.extend((!is_recent).then(|| (ends, node.clone())));
+        (reading.map(|(_, blocks)| blocks), is_recent)
+    }
+
+    fn remove(&mut self, claim: &NodeClaim, fault: Option<Fault>) {
+        let (Some(blocks), is_recent) = self.read(claim, if fault.is_some() { FRESH } else { STALE }) else { return };
+        match exit(claim, fault, self.node(claim), blocks) {
+            Exit::Blocked(obstacle) => drop(self.plan.obstacles.insert(obstacle)),
+            Exit::ByDeletion if !self.is_going(claim) && self.has_room_for(claim) && is_recent => {
+                self.plan.requests.push(ClearUp::DeleteClaim(claim.name.clone()));
+            }
+            Exit::ByDeletion | Exit::ByKarpenter => {}
+        }
+    }
+
+    /// As many nodes go at once as the NodePool's budget allows. Unlike for Karpenter, one that is NotReady or whose drain
+    /// hangs does not use it up: both may be waiting for this very deletion.
+    fn has_room_for(&mut self, claim: &NodeClaim) -> bool {
+        let (usage, now) = (self.facts.usage, self.facts.now);
+        if claim.stage != Stage::Initialized {
+            return true;
+        }
+        let Some(pool) = usage.pool(claim.pool.as_deref()) else { return self.facts.pools_are_listed };
+        let counted = usage.claims().filter(|other| other.pool == claim.pool && other.stage == Stage::Initialized);
+        let Some(limit) = budget::limit(&pool.budgets, counted.clone().map(|_| 1).sum(), now) else { return true };
+        if limit.nodes == 0 && budget::next_opening(&pool.budgets, now) == Opening::Never {
+            self.plan
+                .obstacles
+                .insert(format!("the budget of NodePool {} ({}) lets no node go", pool.name, limit.budget));
+        }
+        let mut going = 0;
+        for other in counted.filter(|other| other.name != claim.name) {
+            going += u32::from(match other.deleted_at {
+                Some(_) => self.read(other, 2 * FRESH).0.is_none_or(BTreeSet::is_empty),
+                None => self.is_going(other) || self.node(other).is_some_and(Node::is_chosen),
+            });
+        }
+        going < limit.nodes
+    }
+
+    fn finish(mut self) -> Plan {
+        self.unread.sort();
+        self.unread.dedup();
+        let nodes: Vec<_> = self.unread.into_iter().take(BATCH).map(|(_, node)| node).collect();
+        self.plan.requests.extend((!nodes.is_empty()).then_some(ClearUp::Inspect(nodes)));
+        self.plan
+    }
+}
+
+#[cfg(test)]
+mod tests;

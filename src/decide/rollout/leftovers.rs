@@ -1,0 +1,75 @@
+//! The nodes that a change leaves behind when it is taken back.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Facts, Rollout};
+use crate::decide::backoff::later;
+use crate::karpenter::{NodeClaim, drift};
+use crate::text;
+use crate::workloads::Health;
+
+/// For a moment after the way back, Karpenter may still launch from what it had resolved before.
+const STRAGGLERS: SignedDuration = SignedDuration::from_secs(10);
+
+/// The time in which the class had a spec that it has gone back from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TakenBack {
+    from: Timestamp,
+    until: Timestamp,
+    /// It had failed, or was aborted. Otherwise Git merely changed its mind, and nothing is wrong with those nodes.
+    was_bad: bool,
+}
+
+impl Rollout {
+    /// What a way back that is written now leaves behind of this rollout, and of any that it followed.
+    pub fn take_back(&self, was_bad: bool, now: Timestamp) -> Option<TakenBack> {
+        let earlier = self.taken_back.as_ref();
+        let from = self.last_good.iter().map(|good| good.left).chain(earlier.map(|it| it.from)).min()?;
+        Some(TakenBack {
+            from,
+            until: later(now, STRAGGLERS),
+            was_bad: was_bad || earlier.is_some_and(|it| it.was_bad),
+        })
+    }
+
+    pub fn left_bad_nodes(&self) -> bool {
+        self.taken_back.as_ref().is_some_and(|it| it.was_bad)
+    }
+
+    /// The NodeClaims of that time that do not fit the class. After a retry they fit again.
+    pub fn leftovers<'a>(&self, facts: Facts<'a>) -> Vec<&'a NodeClaim> {
+        let Some(TakenBack { from, until, .. }) = &self.taken_back else { return Vec::new() };
+        let is_left = |claim: &&NodeClaim| {
+            let is_unfit = claim.drift_reason(facts.class).is_some_and(|reason| !drift::is_from_pool(reason));
+            (from.as_second()..=until.as_second()).contains(&claim.created.as_second())
+                && (is_unfit || (claim.pool.is_some() && claim.has_other_hash(facts.class)))
+        };
+        facts.usage.claims().filter(is_left).collect()
+    }
+
+    /// Until Karpenter has stamped and resolved the class, the bad nodes look current and the good ones drifted.
+    pub fn knows_its_leftovers(&self, facts: Facts) -> bool {
+        let is_seen = facts.class.is_some_and(|class| !class.is_ahead_of_karpenter() && class.not_ready().is_none());
+        is_seen
+            && facts.usage.claims.is_some()
+            && !facts.is_edited
+            && !self.lag.as_ref().is_some_and(|lag| lag.is_unstamped(facts))
+    }
+}
+
+/// Why the way back has not mended the workloads yet, if pods still fail on the nodes of a bad change.
+pub(super) fn still_failing(rollout: &Rollout, leftovers: &[&NodeClaim], facts: Facts) -> Option<String> {
+    let census = facts.sight.census().filter(|_| rollout.left_bad_nodes())?;
+    let nodes = leftovers.iter().filter_map(|claim| census.nodes.get(claim.node.as_ref()?)).filter(|it| it.is_ready());
+    let pods = nodes.flat_map(|node| census.pods_on(&node.name).map(move |vitals| (vitals, &node.name)));
+    let failing = pods.filter(|(vitals, _)| vitals.health(facts.clock()).0 == Health::Failing);
+    let troubles: Vec<_> = failing.filter_map(|(vitals, node)| Some((vitals.trouble.clone()?, node))).collect();
+    let (first, node) = troubles.iter().min_by_key(|(trouble, _)| (trouble.budget.is_none(), &trouble.name))?;
+    let (workload, pods) = (first.workload.as_deref()?, text::count(troubles.len(), "pod"));
+    Some(first.told(
+        node,
+        &format!("{workload} still fails on nodes of the change that was taken back, with {pods} failing there"),
+    ))
+}

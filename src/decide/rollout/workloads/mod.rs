@@ -1,0 +1,146 @@
+//! Do the workloads run on a change's nodes?
+//!
+//! An AMI with a lower file limit joins the cluster like any other, and then every Java pod on it crashes. But pods also
+//! crash for a bad release of their own, or in an outage. So one counts only as a *regression*: it fails on a new node,
+//! and the same revision works on older nodes, or did.
+//!
+//! | | Asks |
+//! |---|---|
+//! | `watch` | For how long are pods read, and which nodes are the new ones? |
+//! | `presence` | How does each workload do on the new nodes, and on the older ones? |
+//! | `precedent` | How did it do when it was last seen on those? |
+//! | `regression` | How is a failure told, and when does it end? |
+
+mod precedent;
+mod presence;
+mod regression;
+#[cfg(test)]
+mod tests;
+pub(super) mod watch;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use self::precedent::{Past, Precedent};
+pub(super) use self::regression::Regression;
+use super::{Facts, Rollout, RolloutState};
+use crate::decide::backoff::later;
+use crate::karpenter::NodeClaim;
+use crate::workloads::{Census, Key, Sight};
+
+/// How long a workload must run on a change's nodes to be proven there.
+const PROOF: SignedDuration = SignedDuration::from_mins(10);
+
+/// What the pods on a change's nodes have shown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Shown {
+    /// The workloads that are proven, each with its group.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    proven: BTreeSet<Key>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub regressions: Vec<Regression>,
+    /// Since when no old node has been left, and every pod that moved has been ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settled: Option<Timestamp>,
+}
+
+impl Shown {
+    pub fn is_blank(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Workloads {
+    pub shown: Shown,
+    pub precedent: Arc<Precedent>,
+    /// What has moved to the new nodes, and has yet to get ready.
+    pub awaited: Option<String>,
+    /// Workloads that fail on new nodes, and have never been seen on an older one.
+    pub uncompared: BTreeSet<String>,
+    pub next_deadline: Option<Timestamp>,
+}
+
+pub(super) fn judge(rollout: &Rollout, shown: Shown, facts: Facts) -> Workloads {
+    let precedent = rollout.watch.as_ref().map(|watch| watch.precedent.clone()).unwrap_or_default();
+    let mut found = Workloads { shown, precedent, ..Workloads::default() };
+    match facts.sight {
+        Sight::Read(census) if facts.usage.claims.is_some() => found.compare(rollout, census, facts),
+        Sight::Denied => {}
+        _ if found.are_moving(rollout) && facts.usage.claims().any(rollout.new_nodes(facts)) => {
+            found.awaited = Some("The pods on the new nodes have yet to be read.".into());
+        }
+        _ => {}
+    }
+    found
+}
+
+impl Workloads {
+    /// Once all have arrived, a pod that starts is a scale-up.
+    fn are_moving(&self, rollout: &Rollout) -> bool {
+        rollout.watch.is_some() && self.shown.settled.is_none()
+    }
+
+    fn compare(&mut self, rollout: &Rollout, census: &Census, facts: Facts) {
+        let (is_new, clock) = (rollout.new_nodes(facts), facts.clock());
+        let (new, rest): (Vec<_>, Vec<_>) = facts.usage.claims().partition(|claim| is_new(claim));
+        let is_older = |claim: &&NodeClaim| rollout.watch.as_ref().is_none_or(|it| claim.created <= it.older_until);
+        let older = presence::on_older(rest.into_iter().filter(is_older), census, facts);
+        let present = presence::on_new(&new, census, facts);
+        let precedent = self.precedent.noting(&older, facts.now);
+        let first_launch = new.iter().map(|claim| claim.created).min().unwrap_or_default();
+
+        let (mut regressions, mut deadlines) = (Vec::new(), Vec::new());
+        for (group, workloads) in &present {
+            let (arch, place) = (presence::arch_key(group.arch.as_deref()), Key::of(&[&group.describe()]));
+            for (&workload, presence) in workloads {
+                let (tally, was_proven) = (presence.tally, self.shown.proven.contains(&workload.and(place)));
+                let proof = presence.well_since.filter(|_| tally.down() == 0 && !was_proven);
+                let proof = proof.map(|since| later(since.max(rollout.since.unwrap_or(since)), PROOF));
+                self.shown.proven.extend(proof.filter(|time| *time <= clock.now).map(|_| workload.and(place)));
+                deadlines.extend([proof, presence.next_change]);
+
+                let Some(case) = &presence.worst else { continue };
+                let name = case.trouble.workload.as_deref();
+                let went_down = |name| census.went_down(name, first_launch, later(presence.last_launch, PROOF));
+                let failed_before = match precedent.of(workload.and(arch), clock) {
+                    Past::Worked { failed } => failed,
+                    Past::None if name.is_some_and(went_down) => 0,
+                    Past::None => {
+                        self.uncompared.extend(name.filter(|_| tally.failing > 0).map(String::from));
+                        continue;
+                    }
+                    Past::Ailing(until) => {
+                        deadlines.push(until);
+                        continue;
+                    }
+                };
+                let unready = tally.down() + if self.are_moving(rollout) { tally.starting } else { 0 };
+                if tally.failing > failed_before {
+                    let message = regression::describe(case, group, tally, older.get(&workload.and(arch)));
+                    regressions.push(Regression { workload, group: group.clone(), message, was_proven });
+                } else if unready > failed_before && !was_proven && rollout.watch.is_some() {
+                    let awaited =
+                        || format!("{} has yet to get ready on {}.", name.unwrap_or("A node"), group.describe());
+                    self.awaited.get_or_insert_with(awaited);
+                }
+            }
+        }
+
+        // If its pods have merely left the new nodes, a change that has failed stays so while that revision runs at all.
+        let runs = |key| facts.usage.claims().flat_map(|it| presence::members(it, census)).any(|it| it.workload == key);
+        let mut remembered = std::mem::take(&mut self.shown.regressions);
+        remembered.retain(|it| {
+            it.lasts(&present).unwrap_or_else(|| rollout.state == RolloutState::Failed && runs(it.workload))
+        });
+        self.shown.regressions = regression::merged(remembered, regressions);
+        self.next_deadline = deadlines.into_iter().flatten().filter(|time| *time > facts.now).min();
+        if precedent != *self.precedent {
+            self.precedent = precedent.into();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! How each workload did on the nodes from before a change. It outlasts them: with a large budget they have all gone
+//! before the first pod has crashed four times.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::presence::Tally;
+use crate::decide::backoff::later;
+use crate::workloads::{Clock, Key};
+
+/// After an outage, the kubelet may wait five minutes before it tries a crashed container again.
+const AFTERMATH: SignedDuration = SignedDuration::from_mins(6);
+/// It is stored in status, with 11 bytes for each. Past this many, those that have left the older nodes are forgotten.
+const MOST: usize = 20_000;
+
+/// By workload and architecture: an image that was built for one may never have run on the other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Precedent {
+    /// Those that worked when they were last seen there.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    worked: BTreeSet<Key>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    flaws: BTreeMap<Key, Flaw>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Flaw {
+    /// The most pods that have failed there at once. They may move, and take their fault with them.
+    failed: u32,
+    /// When it began to work again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recovered: Option<Timestamp>,
+}
+
+/// What a failure on new nodes would mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Past {
+    /// Nothing: the workload has never run on an older node.
+    None,
+    /// Nothing, or nothing before that time: it does not work there either, or has only just begun to.
+    Ailing(Option<Timestamp>),
+    /// A regression, if more pods fail than have there.
+    Worked { failed: u32 },
+}
+
+/// None while all are starting. One pod in ten may be down: a large DaemonSet always has one.
+fn works(tally: &Tally) -> Option<bool> {
+    (tally.well + tally.down() > 0).then_some(9 * tally.down() <= tally.well)
+}
+
+impl Precedent {
+    /// With how the workloads do on the older nodes that are left.
+    pub(super) fn noting(&self, older: &HashMap<Key, Tally>, now: Timestamp) -> Self {
+        let Self { mut worked, mut flaws } = self.clone();
+        if worked.len() + flaws.len() > MOST {
+            worked.retain(|key| older.contains_key(key));
+            flaws.retain(|key, _| older.contains_key(key));
+        }
+        for (key, tally) in older {
+            let Some(works) = works(tally) else { continue };
+            let has_recovered = works && worked.insert(*key) && flaws.contains_key(key);
+            if !works {
+                worked.remove(key);
+            }
+            if !works || has_recovered || tally.failing > 0 {
+                let flaw = flaws.entry(*key).or_default();
+                flaw.failed = flaw.failed.max(tally.failing);
+                flaw.recovered = has_recovered.then_some(now).or(flaw.recovered).filter(|_| works);
+            }
+        }
+        Self { worked, flaws }
+    }
+
+    pub(super) fn of(&self, key: Key, clock: Clock) -> Past {
+        let flaw = self.flaws.get(&key);
+        let trusted_from = flaw.and_then(|it| Some(later(it.recovered?, AFTERMATH.min(clock.join_timeout))));
+        match (self.worked.contains(&key), flaw) {
+            (false, None) => Past::None,
+            (false, Some(_)) => Past::Ailing(None),
+            (true, _) if trusted_from > Some(clock.now) => Past::Ailing(trusted_from),
+            (true, flaw) => Past::Worked { failed: flaw.map_or(0, |flaw| flaw.failed) },
+        }
+    }
+
+    /// With nothing but that these worked.
+    pub(super) fn only(worked: &BTreeSet<Key>) -> Self {
+        Self { worked: worked.clone(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

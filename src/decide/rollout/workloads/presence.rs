@@ -1,0 +1,119 @@
+//! Counts the pods of each workload on a set of nodes. A node's own conditions count as two more workloads.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+
+use crate::decide::rollout::Facts;
+use crate::decide::rollout::evidence::Group;
+use crate::karpenter::claim::ARCH;
+use crate::karpenter::{NodeClaim, Stage};
+use crate::workloads::{Census, Health, Key, Trouble, Vitals};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Tally {
+    pub well: u32,
+    pub starting: u32,
+    pub unwell: u32,
+    pub failing: u32,
+}
+
+/// One workload on the new nodes of one group.
+#[derive(Default)]
+pub(super) struct Presence {
+    pub tally: Tally,
+    /// Of the pod that has been well for longest.
+    pub well_since: Option<Timestamp>,
+    pub worst: Option<Case>,
+    /// When the newest node was launched on which it is not well.
+    pub last_launch: Timestamp,
+    pub next_change: Option<Timestamp>,
+}
+
+/// A pod or a node that is not well.
+pub(super) struct Case {
+    health: Health,
+    pub trouble: Trouble,
+    pub node: String,
+}
+
+pub(super) type Present = BTreeMap<Group, BTreeMap<Key, Presence>>;
+
+impl Tally {
+    fn add(&mut self, health: Health) {
+        *match health {
+            Health::Well => &mut self.well,
+            Health::Starting => &mut self.starting,
+            Health::Unwell => &mut self.unwell,
+            Health::Failing => &mut self.failing,
+        } += 1;
+    }
+
+    pub fn down(&self) -> u32 {
+        self.unwell + self.failing
+    }
+
+    pub fn total(&self) -> u32 {
+        self.well + self.starting + self.down()
+    }
+}
+
+pub(super) fn arch_key(arch: Option<&str>) -> Key {
+    Key::of(&[arch.unwrap_or_default()])
+}
+
+/// A node's own vitals, and those of its pods. On a node that is not ready no pod is, so only the node speaks.
+pub(super) fn members<'a>(claim: &'a NodeClaim, census: &'a Census) -> impl Iterator<Item = Cow<'a, Vitals>> {
+    let node = claim.node.as_ref().filter(|_| claim.stage == Stage::Initialized).and_then(|it| census.nodes.get(it));
+    let pods = node.filter(|node| node.is_ready()).into_iter().flat_map(|node| census.pods_on(&node.name));
+    node.into_iter().flat_map(|node| &node.vitals).map(Cow::Borrowed).chain(pods)
+}
+
+/// By workload and architecture. On a node that is being drained, only what is still well says anything.
+pub(super) fn on_older<'a>(
+    claims: impl Iterator<Item = &'a NodeClaim>,
+    census: &Census,
+    facts: Facts,
+) -> HashMap<Key, Tally> {
+    let (mut tallies, mut arches, clock) = (HashMap::<_, Tally>::new(), HashMap::new(), facts.clock());
+    for claim in claims {
+        let arch = *arches.entry(claim.label(ARCH)).or_insert_with_key(|arch| arch_key(*arch));
+        for vitals in members(claim, census) {
+            let health = if vitals.keeps_crashing(clock.now) { Health::Failing } else { vitals.health(clock).0 };
+            if health == Health::Well || claim.deleted_at.is_none() {
+                tallies.entry(vitals.workload.and(arch)).or_default().add(health);
+            }
+        }
+    }
+    tallies
+}
+
+/// A node that is being deleted is left out, so an interruption is no failure.
+pub(super) fn on_new(claims: &[&NodeClaim], census: &Census, facts: Facts) -> Present {
+    let mut groups = Present::new();
+    for claim in claims.iter().filter(|claim| claim.deleted_at.is_none()) {
+        let workloads = groups.entry(Group::of(claim, facts.class)).or_default();
+        for vitals in members(claim, census) {
+            workloads.entry(vitals.workload).or_default().add(&vitals, claim, facts);
+        }
+    }
+    groups
+}
+
+impl Presence {
+    fn add(&mut self, vitals: &Vitals, claim: &NodeClaim, facts: Facts) {
+        let (health, next_change) = vitals.health(facts.clock());
+        self.tally.add(health);
+        let Some(trouble) = vitals.trouble.as_deref().filter(|_| health != Health::Well) else {
+            self.well_since = self.well_since.into_iter().chain(vitals.well_since()).min();
+            return;
+        };
+        self.next_change = self.next_change.into_iter().chain(next_change).min();
+        self.last_launch = self.last_launch.max(claim.created);
+        // By name among equals, or the message would change with the order of events.
+        if self.worst.as_ref().is_none_or(|worst| (health, &worst.trouble.name) > (worst.health, &trouble.name)) {
+            self.worst = Some(Case { health, trouble: trouble.clone(), node: claim.node.clone().unwrap_or_default() });
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The time in which a change is unproven for workloads: from before its write until ten minutes after its last pod has
+//! moved. The operator reads pods only then.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::precedent::Precedent;
+use super::{PROOF, Regression, Shown, presence};
+use crate::decide::backoff::later;
+use crate::decide::rollout::{Facts, Rollout, RolloutState, joining};
+use crate::karpenter::NodeClaim;
+use crate::workloads::{Key, Sight};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Watch {
+    /// When the class left its last good spec. The nodes up to then are the *older* ones. Those of a change in between
+    /// are not: their pods may crash as the new ones do, and would pass for pods that always have.
+    pub older_until: Timestamp,
+    #[serde(skip_serializing_if = "Precedent::is_empty")]
+    pub precedent: Arc<Precedent>,
+    /// The workloads for which the change has failed. Only their precedent reaches the mark, which must stay small.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub regressed: BTreeSet<Key>,
+}
+
+impl Watch {
+    /// For a class that is about to leave a good spec. It may still have nodes of a change that was taken back.
+    pub fn begin(before: &Rollout, facts: Facts) -> Self {
+        let leftovers = before.leftovers(facts);
+        let first_left = leftovers.iter().map(|claim| later(claim.created, -SignedDuration::from_secs(1))).min();
+        let good = facts.usage.claims().filter(|claim| leftovers.iter().all(|left| left.name != claim.name));
+        let older = facts.sight.census().map(|census| presence::on_older(good, census, facts)).unwrap_or_default();
+        let precedent = Precedent::default().noting(&older, facts.now).into();
+        Self { precedent, ..Self::after(first_left.unwrap_or(facts.now)) }
+    }
+
+    /// For a class that left one at that time, with nobody looking.
+    pub fn after(older_until: Timestamp) -> Self {
+        Self { older_until, ..Self::default() }
+    }
+
+    pub fn for_mark(&self) -> Self {
+        Self { precedent: Precedent::only(&self.regressed).into(), ..self.clone() }
+    }
+}
+
+/// The watch as it goes on, and when it would end. `is_settled` says that no node is left to replace, and no pod to wait
+/// for.
+pub(in crate::decide::rollout) fn follow(
+    watch: Option<Watch>,
+    shown: &mut Shown,
+    state: &RolloutState,
+    is_settled: bool,
+    facts: Facts,
+) -> (Option<Watch>, Option<Timestamp>) {
+    let Some(mut watch) = watch else { return (None, None) };
+    if *state != RolloutState::Failed {
+        watch.regressed.clear();
+    } else if watch.regressed.is_empty() {
+        watch.regressed = shown.regressions.iter().map(Regression::key).collect();
+    }
+    let is_calm = is_settled && shown.regressions.is_empty() && *state != RolloutState::Failed;
+    shown.settled = shown.settled.or(is_calm.then_some(facts.now)).filter(|_| shown.regressions.is_empty());
+    let end = shown.settled.map(|settled| later(settled, PROOF));
+    let is_over = match facts.sight {
+        Sight::Denied => is_calm,
+        Sight::Read(_) => is_calm && end <= Some(facts.now),
+        // With no node, nothing is read.
+        Sight::Unread | Sight::Failed => is_calm && facts.usage.total() == Some(0),
+    };
+    if is_over {
+        *shown = Shown::default();
+    }
+    (Some(watch).filter(|_| !is_over), end.filter(|_| !is_over))
+}
+
+impl Rollout {
+    /// Tells the nodes whose pods speak of the change: those launched from it, and those of an earlier try that Karpenter
+    /// has found to fit it.
+    pub fn new_nodes(&self, facts: Facts) -> impl Fn(&NodeClaim) -> bool {
+        let is_compared = self.knows_its_leftovers(facts) && !self.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
+        let since_good = self.watch.as_ref().filter(|_| is_compared).map(|watch| watch.older_until);
+        move |claim| {
+            joining::is_evidence(claim, self.since, facts)
+                || (since_good.is_some_and(|time| claim.created > time) && joining::is_evidence(claim, None, facts))
+        }
+    }
+
+    /// Whether the operator has a use for pods. A change that no node has tried stays open for months, and has none.
+    pub fn needs_pods(&self, facts: Facts) -> bool {
+        let is_new = self.new_nodes(facts);
+        let is_involved = |claim: &NodeClaim| claim.drift_reason(facts.class).is_some() || is_new(claim);
+        let may_drift = || {
+            self.lag.as_ref().is_some_and(|lag| lag.lasts(facts))
+                || facts.class.is_some_and(|class| class.is_ahead_of_karpenter())
+        };
+        let has_nodes = facts.usage.claims().next().is_some();
+        has_nodes
+            && (self.taken_back.is_some()
+                || (self.watch.is_some() && (facts.usage.claims().any(is_involved) || may_drift())))
+    }
+}
