@@ -145,6 +145,22 @@ tests:
             exp_annotations:
               summary: No nodeclass-keeper replica leads, so no EC2NodeClass is being repaired.
               runbook: docs/runbook.md#nodeclasskeepernoleader
+  - name: Failing workloads page at once, and only once
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_workloads_healthy{nodeclass="a"}', values: 1x4 0x30}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="a"}', values: 0x4 1x30}
+      - {series: 'nodeclass_keeper_synced{nodeclass="a"}', values: 1x35}
+    alert_rule_test:
+      - {alertname: NodeClassWorkloadsFailing, eval_time: 4m, exp_alerts: []}
+      - alertname: NodeClassWorkloadsFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {nodeclass: a, severity: critical}
+            exp_annotations:
+              summary: Workloads fail on new nodes of EC2NodeClass a, and not on older ones.
+              runbook: docs/runbook.md#nodeclassworkloadsfailing
+      - {alertname: NodeClassStalled, eval_time: 30m, exp_alerts: []}
   - name: Nodes that do not join page at once, and hide no other problem
     interval: 1m
     input_series:

@@ -39,7 +39,7 @@ data:
           "type": "stat",
           "title": "Leaders",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 0, "y": 0, "w": 6, "h": 4},
+          "gridPos": {"x": 0, "y": 0, "w": 4, "h": 4},
           "fieldConfig": {
             "defaults": {
               "unit": "none",
@@ -54,7 +54,7 @@ data:
           "type": "stat",
           "title": "Classes out of sync",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 6, "y": 0, "w": 6, "h": 4},
+          "gridPos": {"x": 4, "y": 0, "w": 5, "h": 4},
           "fieldConfig": {
             "defaults": {
               "unit": "none",
@@ -75,7 +75,7 @@ data:
           "type": "stat",
           "title": "Classes that need a person",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 12, "y": 0, "w": 6, "h": 4},
+          "gridPos": {"x": 9, "y": 0, "w": 5, "h": 4},
           "fieldConfig": {
             "defaults": {
               "unit": "none",
@@ -92,11 +92,33 @@ data:
           ]
         },
         {
+          "id": 13,
+          "type": "stat",
+          "title": "Classes whose workloads fail",
+          "description": "No data without the chart value rollouts.enabled.",
+          "datasource": {"type": "prometheus", "uid": "${datasource}"},
+          "gridPos": {"x": 14, "y": 0, "w": 5, "h": 4},
+          "fieldConfig": {
+            "defaults": {
+              "unit": "none",
+              "thresholds": {"mode": "absolute", "steps": [{"color": "green", "value": null}, {"color": "red", "value": 1}]}
+            },
+            "overrides": []
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "sum(1 - nodeclass_keeper_workloads_healthy{nodeclass=~\"$nodeclass\"})",
+              "legendFormat": ""
+            }
+          ]
+        },
+        {
           "id": 4,
           "type": "stat",
           "title": "Drifted nodes",
           "datasource": {"type": "prometheus", "uid": "${datasource}"},
-          "gridPos": {"x": 18, "y": 0, "w": 6, "h": 4},
+          "gridPos": {"x": 19, "y": 0, "w": 5, "h": 4},
           "fieldConfig": {
             "defaults": {
               "unit": "none",
@@ -274,6 +296,14 @@ spec:
       expr: max by (nodeclass) (nodeclass_keeper_nodes_healthy) == 0
       labels:
         severity: critical
+    - alert: NodeClassWorkloadsFailing
+      annotations:
+        runbook: docs/runbook.md#nodeclassworkloadsfailing
+        summary: Workloads fail on new nodes of EC2NodeClass {{ $labels.nodeclass }},
+          and not on older ones.
+      expr: max by (nodeclass) (nodeclass_keeper_workloads_healthy) == 0
+      labels:
+        severity: critical
     - alert: NodeClassNotReady
       annotations:
         runbook: docs/runbook.md#nodeclassnotready
@@ -353,6 +383,7 @@ spec:
           nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
           or (
             nodeclass_keeper_nodes_healthy == 0
+            or nodeclass_keeper_workloads_healthy == 0
             or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
           ) and nodeclass_keeper_synced == 1
         )

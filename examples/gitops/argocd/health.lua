@@ -9,7 +9,9 @@ if status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "Waiting for nodeclass-keeper" }
 end
 
-local conditions = { Ready = {}, Synced = {}, Reconciling = {}, Stalled = {}, NodesHealthy = {}, RolledOut = {} }
+local conditions = {
+  Ready = {}, Synced = {}, Reconciling = {}, Stalled = {}, NodesHealthy = {}, WorkloadsHealthy = {}, RolledOut = {},
+}
 for _, condition in ipairs(status.conditions or {}) do
   conditions[condition.type] = condition
 end
@@ -17,6 +19,9 @@ local ready = conditions.Ready
 
 if conditions.NodesHealthy.status == "False" then
   return { status = "Degraded", message = conditions.NodesHealthy.message }
+end
+if conditions.WorkloadsHealthy.status == "False" then
+  return { status = "Degraded", message = conditions.WorkloadsHealthy.message }
 end
 if conditions.RolledOut.reason == "ClassNotReady" then
   return { status = "Degraded", message = conditions.RolledOut.message }

@@ -27,7 +27,7 @@ spec:
   timeout: 5m
   prune: true
   # Status follows kstatus, so no health expression is needed. The check fails while Stalled is True: when nodes do
-  # not join, or a change is held for a person. Flux still applies the next commit.
+  # not join, workloads fail on them, or a change is held for a person. Flux still applies the next commit.
   healthChecks:
     - {apiVersion: nodeclass-keeper.dev/v1, kind: DesiredNodeClass, name: default}
 ---

@@ -11,6 +11,13 @@ groups:
         annotations:
           summary: New nodes of EC2NodeClass {{ $labels.nodeclass }} do not join the cluster.
           runbook: docs/runbook.md#nodeclassnodesnotjoining
+      - alert: NodeClassWorkloadsFailing
+        expr: max by (nodeclass) (nodeclass_keeper_workloads_healthy) == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Workloads fail on new nodes of EC2NodeClass {{ $labels.nodeclass }}, and not on older ones.
+          runbook: docs/runbook.md#nodeclassworkloadsfailing
       - alert: NodeClassNotReady
         expr: |
           max by (nodeclass) (nodeclass_keeper_class_ready) == 0
@@ -82,6 +89,7 @@ groups:
             nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
             or (
               nodeclass_keeper_nodes_healthy == 0
+              or nodeclass_keeper_workloads_healthy == 0
               or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
             ) and nodeclass_keeper_synced == 1
           )
