@@ -24,7 +24,9 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Recording, Refusal};
 pub use crds::Release;
-pub use fleet::{ALIAS, Account, Boot, Fleet, Instance, Mishap, PREFLIGHT_LABEL, Resource, created};
+pub use fleet::{
+    ALIAS, Account, Ailment, Boot, Fleet, Instance, LAST_WORDS, Mishap, PREFLIGHT_LABEL, Resource, created,
+};
 pub use karpenter::Karpenter;
 pub use operator::Operator;
 pub use plane::Plane;

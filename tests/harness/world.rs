@@ -2,6 +2,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
+use super::plane::OPERATOR_USER;
 use super::{Api, Karpenter, Operator, Plane, Release, Rig, Webhook, eventually, read_yaml, repo, until};
 
 pub const DNS: &str = "169.254.20.10";
@@ -89,6 +90,29 @@ impl World {
         self.wait_until_served(DESIRED);
         self.operator_token = self.token_of("nodeclass-keeper", "nodeclass-keeper");
         self
+    }
+
+    /// What the chart value `rollouts.enabled` grants. Before Kubernetes 1.30 that is all but the patching of Nodes.
+    pub fn grant_rollout_rights(&self) {
+        let has_policies = self.minor_version() >= 30;
+        for mut object in read_yaml(repo("deploy/rollouts/rollouts.yaml")) {
+            if let Some(rules) = object.get_mut("rules").and_then(Value::as_array_mut) {
+                rules.retain(|rule| has_policies || rule["verbs"] != json!(["patch"]));
+            }
+            if has_policies || !object["kind"].as_str().unwrap().starts_with("Validating") {
+                self.api.apply("git", &object).unwrap();
+            }
+        }
+        // Not by a request of its own, which would be in the audit log.
+        let attributes = json!({"verb": "list", "resource": "nodes"});
+        let review = json!({"spec": {"user": OPERATOR_USER, "resourceAttributes": attributes}});
+        let ask = || self.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).unwrap();
+        until(ask, |answer| answer["status"]["allowed"] == true);
+    }
+
+    /// The operator's requests about pods.
+    pub fn pod_reads(&self) -> Vec<String> {
+        self.audit().into_iter().filter(|request| request.contains("/pods?")).collect()
     }
 
     pub fn with_karpenter(mut self) -> Self {
@@ -286,7 +310,7 @@ impl World {
     /// The Events about a DesiredNodeClass, as `Reason: note`.
     pub fn events(&self, name: &str) -> Vec<String> {
         let mut events = self.api.list("/apis/events.k8s.io/v1/namespaces/default/events");
-        events.retain(|event| event["regarding"]["name"] == name);
+        events.retain(|event| event["regarding"]["name"] == name && event["regarding"]["kind"] == "DesiredNodeClass");
         events.sort_by_key(|event| event["eventTime"].to_string());
         events.iter().map(|e| format!("{}: {}", e["reason"].as_str().unwrap(), e["note"].as_str().unwrap())).collect()
     }

@@ -6,6 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Ailment;
+use super::objects::has_label;
+
 /// The alias in the harness's `spec`.
 pub const ALIAS: &str = "al2023@v20250915";
 
@@ -22,6 +25,8 @@ pub enum Boot {
     StaysNotReady,
     JoinsAfter(Duration),
     DaemonsNeverReady,
+    /// It is ready, and the EKS node agent finds fault with its kernel.
+    AgentComplains,
 }
 
 /// What can happen to a running machine. Karpenter answers each by deleting its NodeClaim.
@@ -82,6 +87,9 @@ pub struct Account {
     pub faults: Vec<(String, Boot)>,
     /// One for each of the next machines that boot. A launch cannot be refused this way.
     pub next_faults: VecDeque<Boot>,
+    /// Each for the pods that have a label with the second text, on the machines with the first as their AMI. An empty
+    /// text stands for all, and the last one that applies counts.
+    pub ailments: Vec<(String, String, Ailment)>,
     pub no_capacity: bool,
     /// The one that Karpenter believes in.
     pub kubernetes_version: String,
@@ -118,6 +126,7 @@ impl Default for Account {
             ],
             faults: Vec::new(),
             next_faults: VecDeque::new(),
+            ailments: Vec::new(),
             no_capacity: false,
             kubernetes_version: "1.32".into(),
             reservations: Vec::new(),
@@ -164,6 +173,18 @@ impl Account {
     /// See [`Self::faults`].
     pub fn fail(&mut self, matching: &str, boot: Boot) {
         self.faults.push((matching.into(), boot));
+    }
+
+    /// See [`Self::ailments`].
+    pub fn afflict(&mut self, ami: &str, label: &str, ailment: Ailment) {
+        self.ailments.push((ami.into(), label.into(), ailment));
+    }
+
+    pub(super) fn ailment(&self, instance: &Instance, pod: &Value) -> Option<Ailment> {
+        let applies = |(ami, label, _): &&(String, String, _)| {
+            (ami.is_empty() || *ami == instance.image) && (label.is_empty() || has_label(pod, label))
+        };
+        self.ailments.iter().rfind(applies).map(|(.., ailment)| *ailment)
     }
 
     pub(super) fn fault(&self, instance: &Instance) -> Option<Boot> {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::objects::{is_deleted, is_true, name};
-use super::{Boot, Fleet};
+use super::{Ailment, Boot, Fleet};
 use crate::harness::{Api, until};
 
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
@@ -43,6 +43,14 @@ impl Fleet {
             boot.into_iter().for_each(|boot| aws.fail(&amd64, boot));
         });
         json!({"amiSelectorTerms": [{"alias": alias}]})
+    }
+
+    /// Publishes a release on whose amd64 nodes the pods with `label` ail so. Returns the edit, and that AMI.
+    pub fn release_ailing(&self, version: &str, label: &str, ailment: Option<Ailment>) -> (Value, String) {
+        let edit = self.release_ami(version, None);
+        let ami = self.aws(|aws| aws.ami(&format!("al2023@{version}"), "amd64"));
+        ailment.into_iter().for_each(|ailment| self.aws(|aws| aws.afflict(&ami, label, ailment)));
+        (edit, ami)
     }
 
     pub fn claims_of(&self, class: &str) -> Vec<Value> {

@@ -1,4 +1,4 @@
-//! A stand-in for every machine's kubelet: it registers the Node, and calls it and its pods ready.
+//! A stand-in for every machine's kubelet: it registers the Node, and reports on it and its pods as the account says.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::objects::*;
-use super::{Boot, Instance, Shared};
+use super::{Ailment, Boot, Instance, Shared, ailments};
 use crate::harness::{condition, merged};
 
 const JUST_AFTER_LAUNCH: Duration = Duration::from_secs(2);
@@ -50,9 +50,11 @@ impl Kubelets {
             };
             if let Some(node) = nodes.iter_mut().find(|node| name(node) == instance.id) {
                 let ready = fault != Some(Boot::StaysNotReady);
-                report(client, node, ready);
+                report(client, node, ready, fault != Some(Boot::AgentComplains));
                 for pod in pods.iter_mut().filter(|pod| runs_on(pod, node)) {
-                    run(client, pod, ready && !(is_daemon(pod) && fault == Some(Boot::DaemonsNeverReady)));
+                    let is_stuck = !ready || (is_daemon(pod) && fault == Some(Boot::DaemonsNeverReady));
+                    let ailment = account.lock().unwrap().ailment(instance, pod);
+                    run(client, pod, is_stuck.then_some(Ailment::NeverReady).or(ailment));
                 }
             } else if joins && !machine.registered {
                 let claims = claims.get_or_insert_with(|| client.list(CLAIMS).unwrap_or_default());
@@ -76,23 +78,28 @@ fn node(instance: &Instance, claim: &Value) -> Value {
     })
 }
 
-fn report(client: &Client, node: &mut Value, ready: bool) {
-    let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
-    if condition(node, "Ready")["status"] != status {
-        let ready = json!({"type": "Ready", "status": status, "reason": reason, "lastTransitionTime": now()});
-        client.patch(node, json!({"status": {"conditions": [ready]}}));
-    }
+fn report(client: &Client, node: &mut Value, is_ready: bool, is_sound: bool) {
+    let ready = if is_ready { ("Ready", "True", "KubeletReady") } else { ("Ready", "False", "KubeletNotReady") };
+    let kernel =
+        if is_sound { ("KernelReady", "True", "KernelIsReady") } else { ("KernelReady", "False", "KernelBug") };
+    let conditions = [ready, kernel].map(|(type_, status, reason)| match condition(node, type_) {
+        same if same["status"] == status => same.clone(),
+        _ => json!({"type": type_, "status": status, "reason": reason, "lastTransitionTime": now()}),
+    });
+    client.patch(node, json!({"status": {"conditions": conditions}}));
 }
 
-fn run(client: &Client, pod: &mut Value, ready: bool) {
-    let status = if ready { "True" } else { "False" };
+fn run(client: &Client, pod: &mut Value, ailment: Option<Ailment>) {
+    let mut status = ailments::status(pod, ailment);
+    let is_as_ready = condition(pod, "Ready")["status"] == status["conditions"][1]["status"];
+    let state = |status: &Value| status["containerStatuses"][0]["state"].as_object()?.keys().next().cloned();
     if is_deleted(pod) {
         client.delete(pod);
-    } else if condition(pod, "Ready")["status"] != status {
-        let conditions = json!([
-            {"type": "PodScheduled", "status": "True"},
-            {"type": "Ready", "status": status, "lastTransitionTime": now()},
-        ]);
-        client.patch(pod, json!({"status": {"phase": "Running", "conditions": conditions}}));
+    } else if !is_as_ready || state(&pod["status"]) != state(&status) {
+        if is_as_ready {
+            status["conditions"][1] = condition(pod, "Ready").clone();
+        }
+        client.patch(pod, json!({"status": status}));
+        (ailment == Some(Ailment::NoSandbox)).then(|| client.create(&ailments::sandbox_event(pod)));
     }
 }

@@ -4,6 +4,7 @@
 //! the kubelets are played in both.
 
 mod account;
+mod ailments;
 mod classes;
 mod kubelet;
 mod objects;
@@ -18,9 +19,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::account::{ALIAS, Account, Boot, Instance, Mishap, Resource};
+pub use self::ailments::{Ailment, LAST_WORDS};
 pub use self::classes::{PREFLIGHT_LABEL, created};
 use self::kubelet::Kubelets;
-use self::objects::{CLAIMS, Client, PODS, is_daemon, is_deleted, is_true};
+use self::objects::{CLAIMS, Client, PODS, has_label, is_daemon, is_deleted, is_true};
 use self::stand_in::StandIn;
 use super::{Api, Plane, Process, Release, Rig, World, condition, merged, within};
 
@@ -87,6 +89,11 @@ impl Fleet {
         let mut fleet = Self::start(world, Controllers::Real(rig));
         fleet.neighbours = vec![fleet.scheduler(), fleet.controller_manager(CONTROLLERS)];
         fleet
+    }
+
+    pub fn with_rollout_rights(self) -> Self {
+        self.grant_rollout_rights();
+        self
     }
 
     fn start(world: World, controllers: Controllers) -> Self {
@@ -170,6 +177,24 @@ impl Fleet {
         self.apply("apps/v1", "ReplicaSet", json!({"name": name, "namespace": "default"}), spec)
     }
 
+    /// The same for a Deployment whose pods each ask for `cpu`. Only the real controllers run one.
+    pub fn deployment(&self, name: &str, replicas: usize, cpu: &str, edit: Value) {
+        let amd64 = json!({"spec": {"nodeSelector": {"kubernetes.io/arch": "amd64"}}});
+        let spec = merged(pod_set(name, cpu, merged(amd64, edit)), json!({"replicas": replicas}));
+        self.apply("apps/v1", "Deployment", json!({"name": name, "namespace": "default"}), spec);
+    }
+
+    /// The same for a Job.
+    pub fn job(&self, name: &str, edit: Value) {
+        let spec = pod_set(name, "10m", merged(json!({"spec": {"restartPolicy": "Never"}}), edit));
+        self.apply(
+            "batch/v1",
+            "Job",
+            json!({"name": name, "namespace": "default"}),
+            merged(spec, json!({"selector": null})),
+        );
+    }
+
     /// The same for a DaemonSet, which tolerates every taint unless `edit` says otherwise.
     pub fn daemon_set(&self, name: &str, edit: Value) -> Value {
         let spec = pod_set(name, "10m", merged(json!({"spec": {"tolerations": [{"operator": "Exists"}]}}), edit));
@@ -194,6 +219,11 @@ impl Fleet {
 
     pub fn pods(&self) -> Vec<Value> {
         self.api.list(PODS)
+    }
+
+    /// Those that have a label with this value, and are not being deleted.
+    pub fn pods_of(&self, label: &str) -> Vec<Value> {
+        self.pods().into_iter().filter(|pod| has_label(pod, label) && !is_deleted(pod)).collect()
     }
 
     /// The reason of each claim that is drifted.

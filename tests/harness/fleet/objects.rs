@@ -96,6 +96,11 @@ pub fn is_daemon(pod: &Value) -> bool {
     pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
 }
 
+/// Under whatever key.
+pub fn has_label(object: &Value, value: &str) -> bool {
+    object["metadata"]["labels"].as_object().is_some_and(|labels| labels.values().any(|it| it == value))
+}
+
 pub fn runs_on(pod: &Value, node: &Value) -> bool {
     pod["spec"]["nodeName"] == name(node)
 }

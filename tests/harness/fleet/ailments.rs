@@ -1,0 +1,63 @@
+//! How a pod goes wrong, and what its kubelet then reports.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::created;
+use super::objects::{name, now};
+
+/// What a crashing container has in its environment, and writes with its last breath.
+pub const LAST_WORDS: &str = "password=hunter2";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ailment {
+    /// It has crashed five times, and waits for the next try.
+    Crashes,
+    NeverReady,
+    NoSandbox,
+    /// It gets ready when it is this old.
+    StartsSlowly(Duration),
+    RestartsOnce,
+    /// It ends with an error, and is not started again.
+    Exits,
+}
+
+/// The status of a pod with one container.
+pub fn status(pod: &Value, ailment: Option<Ailment>) -> Value {
+    let age = Timestamp::now().duration_since(created(pod)).unsigned_abs();
+    let running = json!({"running": {"startedAt": pod["metadata"]["creationTimestamp"]}});
+    let ended = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": LAST_WORDS}});
+    let waiting = |reason| json!({"waiting": {"reason": reason, "message": LAST_WORDS}});
+    let (phase, is_ready, restarts, state) = match ailment {
+        None => ("Running", true, 0, running),
+        Some(Ailment::Crashes) => ("Running", false, 4, waiting("CrashLoopBackOff")),
+        Some(Ailment::NeverReady) => ("Running", false, 0, running),
+        Some(Ailment::NoSandbox) => ("Pending", false, 0, waiting("ContainerCreating")),
+        Some(Ailment::StartsSlowly(time)) => ("Running", age >= time, 0, running),
+        Some(Ailment::RestartsOnce) if age.as_secs() < 4 => ("Running", false, 1, waiting("CrashLoopBackOff")),
+        Some(Ailment::RestartsOnce) => ("Running", true, 1, running),
+        Some(Ailment::Exits) => ("Failed", false, 0, ended.clone()),
+    };
+    let container = json!({
+        "name": "main", "image": "none", "imageID": "", "ready": is_ready, "restartCount": restarts,
+        "state": state, "lastState": if restarts > 0 { ended } else { json!({}) },
+    });
+    let conditions = json!([
+        {"type": "PodScheduled", "status": "True"},
+        {"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now()},
+    ]);
+    let started = pod["status"]["startTime"].as_str().map_or_else(now, String::from);
+    json!({"phase": phase, "startTime": started, "conditions": conditions, "containerStatuses": [container]})
+}
+
+pub fn sandbox_event(pod: &Value) -> Value {
+    let message = "Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network for sandbox \
+                   \"0a1b\": plugin type=\"aws-cni\" failed (add): \u{1b}[31mno such device";
+    json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "sandbox-", "namespace": "default"},
+        "involvedObject": {"kind": "Pod", "namespace": "default", "name": name(pod)},
+        "type": "Warning", "reason": "FailedCreatePodSandBox", "message": message, "lastTimestamp": now(),
+    })
+}
