@@ -15,6 +15,7 @@ mod deletion;
 mod failures;
 mod going_back;
 mod lifecycle;
+mod node_policy;
 mod options;
 mod process;
 mod repair;

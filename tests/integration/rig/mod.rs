@@ -5,6 +5,8 @@
 
 #[cfg(feature = "rig-tests")]
 mod checks;
+#[cfg(feature = "rig-tests")]
+mod clearing;
 mod lifecycle;
 #[cfg(feature = "rig-tests")]
 mod plan;
@@ -14,3 +16,5 @@ mod replacement;
 mod status;
 mod verdict;
 mod way_back;
+#[cfg(feature = "rig-tests")]
+mod workloads;

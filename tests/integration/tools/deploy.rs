@@ -37,13 +37,16 @@ fn the_chart_installs_upgrades_and_uninstalls_leaving_classes_editable() {
 
     let upgrade = ["upgrade", "keeper", chart.to_str().unwrap(), "--set"];
     assert_has(&helm(&[&upgrade[..], &["replica=3"]].concat()).err, &["replica"]);
-    helm(&[&upgrade[..], &["dashboard.enabled=true,log.level=debug"]].concat()).ok();
+    helm(&[&upgrade[..], &["dashboard.enabled=true,log.level=debug,rollouts.enabled=true"]].concat()).ok();
     assert!(world.api.get(CRD).pointer(fields).unwrap()["rollout"].is_object());
 
     let operator = run_pod(&world, "platform", "::1");
     until(|| operator.probe("/readyz"), |code| *code == 200);
     let kept = world.keep("a", none(), json!({"protect": true, "deletionPolicy": "Delete"}));
     world.event("a", "Created");
+    world.reaches("a", "WorkloadsHealthy", "NoRegression");
+    let question = ["auth", "can-i", "--as=system:serviceaccount:platform:nodeclass-keeper", "patch", "nodes"];
+    assert_eq!(run(world.kubectl().args(question), "").code == 0, world.minor_version() >= 30);
     let edit = |query: &str| {
         world.api.send(
             "PATCH",
@@ -84,6 +87,8 @@ fn the_plain_manifests_install_and_grant_no_more_than_is_needed() {
         "get secrets",
         "patch nodepools",
         "delete nodeclaims",
+        "list pods",
+        "patch nodes",
         "delete dnc",
         "patch ec2nodeclasses --subresource=status",
         "update leases/other",

@@ -14,7 +14,7 @@ fn lua(value: &Value) -> String {
 }
 
 /// What Argo CD makes of the resource, `minutes` from now.
-fn argo_health(dnc: &Value, minutes: u32) -> String {
+pub(super) fn argo_health(dnc: &Value, minutes: u32) -> String {
     let script = std::fs::read_to_string(repo("examples/gitops/argocd/health.lua")).unwrap();
     // Argo CD gives a script no string library, and `os` only through `require`, with only the clock.
     let clock = format!(

@@ -1,3 +1,4 @@
+use super::gitops::argo_health;
 use crate::support::*;
 
 const FILES: &str = "deploy/helm/nodeclass-keeper/files";
@@ -70,8 +71,31 @@ fn prometheus_pages_when_nodes_do_not_join_and_then_for_the_abort(fleet: &Fleet)
 }
 
 #[test]
+fn prometheus_pages_and_argo_cd_and_flux_see_a_failure_when_workloads_fail() {
+    let fleet = Fleet::stand_in().with_rollout_rights();
+    let operator = fleet.operator();
+    let prometheus = Prometheus::start(&fleet, &operator);
+    fleet.populate("a", none(), 2, "1");
+    fleet.established(2);
+    prometheus.answered("nodeclass_keeper_workloads_healthy == 1");
+
+    let (edit, ami) = fleet.release_ailing("v20251001", "", Some(Ailment::Crashes));
+    fleet.keep("a", edit, none());
+    prometheus.pages(&["NodeClassWorkloadsFailing"]);
+    let dnc = fleet.reaches("a", "WorkloadsHealthy", "WorkloadsFailing");
+    assert_has(&argo_health(&dnc, 0), &["Degraded", &ami, "CrashLoopBackOff"]);
+    // What kstatus, which Flux uses, calls Failed.
+    assert_eq!(["Reconciling", "Stalled"].map(|type_| &condition(&dnc, type_)["status"]), ["False", "True"]);
+
+    fleet.declare("a", none(), none());
+    prometheus.pages(&[]);
+    assert_has(&argo_health(&fleet.reaches("a", "Ready", "InSync"), 0), &["Healthy"]);
+}
+
+#[test]
 fn prometheus_alerts_on_the_first_reassertion_and_answers_every_dashboard_query() {
     let world = World::new(V1_14);
+    world.grant_rollout_rights();
     let operator = world.operator();
     let prometheus = Prometheus::start(&world, &operator);
     let answered = |query: &str| prometheus.answered(query);
