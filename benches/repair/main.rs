@@ -1,8 +1,9 @@
 //! `cargo bench` measures the operator beside a bare loop, on real API servers. It takes about twenty minutes.
 //! `-- small` or `-- large` runs the part with 100 or 1,000 classes, and `-- status` or `-- plan` measures that command.
-//! It reads memory from /proc, and so needs Linux.
+//! `-- rollout` takes the operator through one of 1,000 nodes. It reads memory from /proc, and so needs Linux.
 
 mod baseline;
+mod crowd;
 mod figures;
 mod fleet;
 #[path = "../../tests/harness/mod.rs"]
@@ -10,6 +11,7 @@ mod harness;
 mod load;
 mod plan;
 mod profile;
+mod rollout;
 mod status;
 
 use std::time::{Duration, Instant};
@@ -35,6 +37,9 @@ fn main() {
     }
     if has("plan") {
         return plan::run();
+    }
+    if has("rollout") {
+        return rollout::run();
     }
     if has("status") {
         return status::run();

@@ -1,0 +1,76 @@
+//! The operator through a whole rollout of a large cluster, and through its way back.
+
+use std::time::{Duration, Instant};
+
+use crate::crowd::{self, PODS_PER_NODE};
+use crate::fleet::{LONG, spread};
+use crate::harness::{Operator, Release, Value, World, condition, json, within};
+use crate::memory;
+
+/// `ROLLOUT_NODES` sets another size than 1,000 nodes.
+pub fn run() {
+    let nodes = std::env::var("ROLLOUT_NODES").map_or(1000, |nodes| nodes.parse().unwrap());
+    let world = &World::new(Release::V1_14);
+    println!("rollout: {nodes} nodes, {} pods", nodes * PODS_PER_NODE);
+    world.grant_rollout_rights();
+    let operator = Operator::start(world, &world.url, &[]);
+    world.keep("default", json!({}), json!({}));
+    let class = crowd::prepare(world);
+    spread(0..nodes, |index| crowd::add_node(world, &class, index, &[]));
+    let wait = |what: &str, test: &dyn Fn(&Value) -> bool| {
+        within(LONG, || test(&world.dnc("default")).then_some(()).ok_or(what.into()));
+    };
+    wait("nodes are missing", &|dnc| dnc["status"]["nodes"]["total"] == nodes);
+    std::thread::sleep(Duration::from_secs(5));
+    let at_rest = memory(&operator.process, "VmHWM");
+    println!("  at rest: peak memory {at_rest:.1} MiB; requests about pods: {}", world.pod_reads().len());
+    let added = || memory(&operator.process, "VmHWM") - at_rest;
+
+    let start = Instant::now();
+    world.declare("default", json!({"tags": {"rolled": "once"}}), json!({}));
+    wait("not written", &|dnc| dnc["status"]["history"][0].is_object());
+    println!("  the change is written after {:.1?}", start.elapsed());
+    world.karpenter().stamp("default");
+    let (class, start, steps) = (world.class("default"), Instant::now(), steps(&operator));
+    spread(0..nodes, |index| {
+        crowd::add_node(world, &class, nodes + index, &[]);
+        crowd::remove_node(world, index);
+    });
+    wait("not rolled out", &|dnc| condition(dnc, "RolledOut")["status"] == "True");
+    let (seconds, count) = (self::steps(&operator).0 - steps.0, self::steps(&operator).1 - steps.1);
+    println!(
+        "  every node and pod is replaced in {:.0?}; a step takes {:.1} ms",
+        start.elapsed(),
+        1e3 * seconds / count
+    );
+    println!(
+        "  added to the peak: {:.1} MiB; status has {} kB",
+        added(),
+        world.dnc("default")["status"].to_string().len() / 1000
+    );
+
+    world.command(Operator::binary()).args(["abort", "default", "--yes"]).output().unwrap();
+    world.synced("default", "Aborted");
+    world.karpenter().stamp("default");
+    let start = Instant::now();
+    let tainted =
+        || world.audit().iter().filter(|it| it.starts_with("patch /api/v1/nodes/") && it.ends_with("200")).count();
+    within(LONG, || {
+        std::thread::sleep(Duration::from_secs(1));
+        (tainted() >= nodes).then_some(()).ok_or("not tainted".into())
+    });
+    println!(
+        "  after an abort, every node is tainted in {:.0?}; added to the peak: {:.1} MiB",
+        start.elapsed(),
+        added()
+    );
+    let begins_a_list =
+        |it: &&String| it.starts_with("list") && !it.contains("continue=") && !it.contains("nodeName%3D");
+    println!("  lists of all pods: {}", world.pod_reads().iter().filter(begins_a_list).count());
+}
+
+/// The seconds that all steps have taken, and how many there were.
+fn steps(operator: &Operator) -> (f64, f64) {
+    let total = |part| operator.metric(&format!("reconcile_duration_seconds_{part}")).unwrap();
+    (total("sum"), total("count"))
+}
