@@ -22,6 +22,8 @@ use crate::workloads::{Census, Health, Node, TAKEN_BACK, Vitals};
 
 /// No NodeClaim is deleted on an older reading of its node.
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
+/// One that waits for a person may do so all night.
+const BLOCKED: SignedDuration = SignedDuration::from_secs(20);
 /// A node with no fault is read only to name what holds it.
 const STALE: SignedDuration = SignedDuration::from_mins(2);
 /// How many nodes one request reads.
@@ -126,6 +128,20 @@ fn lasting_obstacle(block: &PodBlock) -> Option<String> {
     }
 }
 
+/// Whether a drain with these blocks cannot end while the node with `others` stays. Most drains merely wait their turn.
+fn hangs(drain: &BTreeSet<PodBlock>, others: &BTreeSet<PodBlock>) -> bool {
+    let is_used_up = |budget| {
+        others.iter().any(
+            |it| matches!(it, PodBlock::Budget { name, shortage, .. } if name == budget && *shortage != Shortage::OtherPods),
+        )
+    };
+    drain.iter().any(|block| match block {
+        PodBlock::Budget { shortage: Shortage::ThisPod, .. } => false,
+        PodBlock::Budget { name, shortage: Shortage::OtherPods, .. } => is_used_up(name),
+        _ => true,
+    })
+}
+
 /// The leftovers that have not initialized. One of a change with no known fault first gets its time.
 pub fn never_initialized<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<&'a NodeClaim> {
     let has_failed = |claim| health::standing(claim, facts.join_timeout, facts.now) == Standing::Failed;
@@ -200,10 +216,16 @@ impl<'a> Clearing<'a> {
     }
 
     fn remove(&mut self, claim: &NodeClaim, fault: Option<Fault>) {
-        let (Some(blocks), is_recent) = self.read(claim, if fault.is_some() { FRESH } else { STALE }) else { return };
+        let last_reading = claim.node.as_ref().and_then(|node| self.readings.get(node));
+        let lasts = match last_reading.map(|(_, blocks)| exit(claim, fault, self.node(claim), blocks)) {
+            _ if fault.is_none() => STALE,
+            Some(Exit::Blocked(_)) => BLOCKED,
+            _ => FRESH,
+        };
+        let (Some(blocks), is_recent) = self.read(claim, lasts) else { return };
         match exit(claim, fault, self.node(claim), blocks) {
             Exit::Blocked(obstacle) => drop(self.plan.obstacles.insert(obstacle)),
-            Exit::ByDeletion if !self.is_going(claim) && self.has_room_for(claim) && is_recent => {
+            Exit::ByDeletion if !self.is_going(claim) && self.has_room_for(claim, blocks) && is_recent => {
                 self.plan.requests.push(ClearUp::DeleteClaim(claim.name.clone()));
             }
             Exit::ByDeletion | Exit::ByKarpenter => {}
@@ -212,7 +234,7 @@ impl<'a> Clearing<'a> {
 
     /// As many nodes go at once as the NodePool's budget allows. Unlike for Karpenter, one that is NotReady or whose drain
     /// hangs does not use it up: both may be waiting for this very deletion.
-    fn has_room_for(&mut self, claim: &NodeClaim) -> bool {
+    fn has_room_for(&mut self, claim: &NodeClaim, blocks: &BTreeSet<PodBlock>) -> bool {
         let (usage, now) = (self.facts.usage, self.facts.now);
         if claim.stage != Stage::Initialized {
             return true;
@@ -228,7 +250,7 @@ impl<'a> Clearing<'a> {
         let mut going = 0;
         for other in counted.filter(|other| other.name != claim.name) {
             going += u32::from(match other.deleted_at {
-                Some(_) => self.read(other, 2 * FRESH).0.is_none_or(BTreeSet::is_empty),
+                Some(_) => !matches!(self.read(other, 2 * FRESH), (Some(drain), true) if hangs(drain, blocks)),
                 None => self.is_going(other) || self.node(other).is_some_and(Node::is_chosen),
             });
         }

@@ -17,13 +17,16 @@ fn gone_back(was_bad: bool, budget: &str) -> Trial {
 }
 
 /// `b` is a budget that the pod uses up, `d` one that it deadlocks, `o` one that others use up, and `n` one with no
-/// slack. `p` is do-not-disrupt, and `?` a node that has not been read.
+/// slack. `O` is another budget that others use up, `p` do-not-disrupt, and `?` a node that has not been read.
 fn readings(letters: &str) -> Readings {
     let budget = |shortage| PodBlock::Budget { name: "shop/web".into(), healthy: 1, required: 1, shortage };
     let block = |letter| match letter {
         'b' => Some(budget(Shortage::ThisPod)),
         'd' => Some(budget(Shortage::Deadlock { pod: "shop/a".into() })),
         'o' => Some(budget(Shortage::OtherPods)),
+        'O' => {
+            Some(PodBlock::Budget { name: "shop/db".into(), healthy: 1, required: 1, shortage: Shortage::OtherPods })
+        }
         'n' => Some(budget(Shortage::NoSlack)),
         'p' => Some(PodBlock::DoNotDisrupt { pod: "shop/a".into(), until: None }),
         _ => None,
@@ -79,7 +82,10 @@ fn as_many_go_at_once_as_the_budget_allows_but_a_drain_that_hangs_does_not_count
         ("2", "JJJ", "XXX", "- - -", &[0], "12"),
         ("1", "GJ", "wC", "- b", &[], ""),
         ("1", "GJ", "wC", "? b", &[], ""),
+        ("1", "GJ", "CC", "b b", &[], ""),
+        ("1", "GJ", "wC", "O b", &[], ""),
         ("1", "GJ", "wC", "o b", &[], "1"),
+        ("1", "GJ", "wC", "n b", &[], "1"),
         ("0", "Jb", "C-", "b -", &[], "1"),
     ] {
         let plan = planned(&mut gone_back(true, budget), fleet, pods, blocks, just_deleted);
@@ -92,6 +98,14 @@ fn no_node_is_deleted_on_an_old_reading() {
     let plan = planned(gone_back(true, "1").at(HOUR + 4), "J", "C", "b", &[]);
     assert_eq!(plan.requests.last(), Some(&ClearUp::Inspect(vec!["p-amd64-0".into()])));
     assert_eq!(deletions(&plan), "");
+}
+
+#[test]
+fn a_node_that_waits_for_a_person_is_read_less_often() {
+    for (second, is_read) in [(19, false), (20, true)] {
+        let plan = planned(gone_back(true, "1").at(HOUR + second), "J", "C", "bp", &[]);
+        assert_eq!(matches!(plan.requests.last(), Some(ClearUp::Inspect(_))), is_read);
+    }
 }
 
 #[test]
