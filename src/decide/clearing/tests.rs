@@ -94,6 +94,16 @@ fn as_many_go_at_once_as_the_budget_allows_but_a_drain_that_hangs_does_not_count
 }
 
 #[test]
+fn an_edit_of_its_nodepool_does_not_hide_a_node_with_the_bad_ami() {
+    for (release, deleted) in [("old", "0"), ("new", "")] {
+        let mut trial = gone_back(true, "1");
+        merge(&mut trial.class, json!({"metadata": {"annotations": {HASH: "now"}}}));
+        merge(&mut trial.class, amis(release, &["amd64"]));
+        assert_eq!(deletions(&planned(&mut trial, "E", "C", "b", &[])), deleted);
+    }
+}
+
+#[test]
 fn no_node_is_deleted_on_an_old_reading() {
     let plan = planned(gone_back(true, "1").at(HOUR + 4), "J", "C", "b", &[]);
     assert_eq!(plan.requests.last(), Some(&ClearUp::Inspect(vec!["p-amd64-0".into()])));
