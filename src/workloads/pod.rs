@@ -17,6 +17,8 @@ use crate::text;
 const CRASHES: u32 = 4;
 /// The kubelet's first report calls a pod unready, about when it starts it. Any later one means that it had been ready.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(2);
+/// The kubelet's reasons for ending a pod that the node's settings do not allow. Its others, such as `OutOfcpu`, pass.
+const REJECTIONS: [&str; 2] = ["SysctlForbidden", "AppArmor"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -71,13 +73,18 @@ impl Pod {
         self.metadata.deletion_timestamp.is_none() && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
+    fn is_rejected(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none() && REJECTIONS.contains(&self.status.reason.as_str())
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.status.conditions.is_true("Ready")
     }
 
     /// Only a pod that is meant to keep running, and whose owner makes others like it, can be compared.
     fn vitals(&self) -> Option<Vitals> {
-        let keeps_running = self.is_active() && ["", "Always"].contains(&self.spec.restart_policy.as_str());
+        let keeps_running =
+            (self.is_active() || self.is_rejected()) && ["", "Always"].contains(&self.spec.restart_policy.as_str());
         let owner = self.metadata.owner_references.first().filter(|owner| keeps_running && owner.kind != "Node")?;
         let revision = self.metadata.labels.get("controller-revision-hash").map_or("", String::as_str);
         let changed = |type_| self.status.conditions.get(type_)?.last_transition_time;
@@ -102,12 +109,16 @@ impl Pod {
     }
 
     fn sign(&self, since: Timestamp) -> Option<(Sign, String)> {
+        if self.is_rejected() {
+            return Some((Sign::Rejected, format!("{} (the kubelet rejects the pod)", self.status.reason)));
+        }
         let unfinished = self.status.init_container_statuses.iter().filter(|it| !it.has_succeeded());
         let containers = unfinished.chain(&self.status.container_statuses);
         if self.is_ready() {
             let restarted = containers.filter(|it| it.restart_count > 0);
             let last = restarted.max_by_key(|it| it.started())?;
-            let sign = Sign::Restarted { at: last.started().unwrap_or(since), keeps_crashing: last.keeps_crashing() };
+            let (at, last_run) = (last.started().unwrap_or(since), last.last_run().unwrap_or_default());
+            let sign = Sign::Restarted { at, keeps_crashing: last.keeps_crashing(), last_run };
             return Some((sign, last.describe()));
         }
         let had_been_ready = self.status.start_time.is_some_and(|start| since.duration_since(start) > FIRST_REPORT);
@@ -186,6 +197,7 @@ impl Container {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     pub phase: String,
+    reason: String,
     pub start_time: Option<Timestamp>,
     pub conditions: Conditions,
     init_container_statuses: Vec<ContainerStatus>,
@@ -232,12 +244,15 @@ impl ContainerStatus {
         self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())
     }
 
-    fn keeps_crashing(&self) -> bool {
+    fn last_run(&self) -> Option<SignedDuration> {
+        let end = self.last_end()?;
         // A container that could not even start has the start time 1970.
-        let started = |end: &State| end.started_at.filter(|time| *time > Timestamp::UNIX_EPOCH);
-        let last_run = self.last_end().and_then(|end| Some(end.finished_at?.duration_since(started(end)?)));
+        Some(end.finished_at?.duration_since(end.started_at.filter(|time| *time > Timestamp::UNIX_EPOCH)?))
+    }
+
+    fn keeps_crashing(&self) -> bool {
         let crashes = self.restart_count.saturating_add(self.state.running.is_none().into());
-        crashes >= CRASHES && last_run.is_none_or(|run| run < STABLE)
+        crashes >= CRASHES && self.last_run().is_none_or(|run| run < STABLE)
     }
 
     /// Of a container that is not ready. None if nothing has gone wrong.

@@ -60,6 +60,8 @@ fn each_kind_of_trouble_gets_its_own_time() {
         (pod(false, with(waiting("CrashLoopBackOff", 30), ran(600))), Unwell, 600, Failing),
         (pod(true, running(3)), Unwell, 30, Well),
         (pod(true, running(4)), Failing, 30, Well),
+        (pod(true, with(running(4), ran(180))), Failing, 360, Well),
+        (with(pod(false, json!({})), json!({"status": {"phase": "Failed", "reason": "AppArmor"}})), Unwell, 2, Failing),
         (init(waiting("CrashLoopBackOff", 3)), Unwell, 2, Failing),
         (init(json!({"state": {"terminated": {"exitCode": 0}}, "restartCount": 9})), Starting, 600, Failing),
     ] {
@@ -74,7 +76,7 @@ fn a_pod_that_is_ending_or_has_no_like_says_nothing() {
         json!({"metadata": {"ownerReferences": []}}),
         json!({"metadata": {"ownerReferences": [{"kind": "Node"}]}}),
         json!({"spec": {"restartPolicy": "OnFailure"}}),
-        json!({"status": {"phase": "Failed"}}),
+        json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}),
     ] {
         let mut census = census(&pod(true, json!({})));
         assert!(census.pods.set(parse(&with(pod(false, waiting("CrashLoopBackOff", 9)), edit.clone()))));

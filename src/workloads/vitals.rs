@@ -64,10 +64,13 @@ pub(super) enum Sign {
     Unready,
     Uncreatable,
     Crashing,
+    /// The kubelet will not run it with the node's settings.
+    Rejected,
     /// It is ready, and has run since then.
     Restarted {
         at: Timestamp,
         keeps_crashing: bool,
+        last_run: SignedDuration,
     },
     SickNode,
 }
@@ -98,19 +101,23 @@ impl Vitals {
             Sign::Starting => (self.since, not_ready, Health::Starting, Health::Failing),
             Sign::Unready => (self.since, not_ready, Health::Unwell, Health::Failing),
             Sign::Uncreatable => (self.since, limit.min(CREATION), Health::Unwell, Health::Failing),
-            Sign::Crashing => (self.since, MOMENT, Health::Unwell, Health::Failing),
+            Sign::Crashing | Sign::Rejected => (self.since, MOMENT, Health::Unwell, Health::Failing),
             Sign::SickNode => (self.since, limit.min(NODE_OUTAGE), Health::Unwell, Health::Failing),
-            Sign::Restarted { at, keeps_crashing: true } => (at, limit.min(RECOVERY), Health::Failing, Health::Well),
+            Sign::Restarted { at, keeps_crashing: true, last_run } => {
+                // One that crashes every few minutes must not be well in between.
+                let outlasted = last_run.saturating_mul(2).min(STABLE);
+                (at, limit.min(RECOVERY).max(outlasted), Health::Failing, Health::Well)
+            }
             Sign::Restarted { at, .. } => (at, limit.min(RECOVERY), Health::Unwell, Health::Well),
         };
         let change = from.checked_add(lasts).unwrap_or(Timestamp::MAX);
         if clock.now < change { (before, Some(change)) } else { (after, None) }
     }
 
-    /// A pod that crashes every few minutes is well at most looks, and must not vouch for its workload.
+    /// Until the kubelet has forgotten its crashes, a pod does not vouch for its workload.
     pub fn keeps_crashing(&self, now: Timestamp) -> bool {
         let sign = self.trouble.as_ref().map(|trouble| trouble.sign);
-        matches!(sign, Some(Sign::Restarted { at, keeps_crashing: true }) if now.duration_since(at) < STABLE)
+        matches!(sign, Some(Sign::Restarted { at, keeps_crashing: true, .. }) if now.duration_since(at) < STABLE)
     }
 
     /// For how long it has been ready with no restart.
