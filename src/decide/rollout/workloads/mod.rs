@@ -69,6 +69,8 @@ pub(super) fn judge(rollout: &Rollout, shown: Shown, facts: Facts) -> Workloads 
     let precedent = rollout.watch.as_ref().map(|watch| watch.precedent.clone()).unwrap_or_default();
     let mut found = Workloads { shown, precedent, ..Workloads::default() };
     match facts.sight {
+        // The operator reads pods for some other class, and may stop before it has seen a regression end.
+        Sight::Read(census) if rollout.watch.is_none() && census.taken.is_none() => {}
         Sight::Read(census) if facts.usage.claims.is_some() => found.compare(rollout, census, facts),
         Sight::Denied => {}
         _ if found.are_moving(rollout) && facts.usage.claims().any(rollout.new_nodes(facts)) => {

@@ -177,9 +177,12 @@ fn the_nodes_of_an_earlier_try_count_as_new_and_never_as_older() {
 }
 
 #[test]
-fn a_rollout_from_before_an_upgrade_is_reported_and_not_taken_back() {
+fn with_no_watch_only_commands_compare_pods_and_nothing_is_taken_back() {
     let mut trial = Trial { rollout: Rollout { watch: None, ..Trial::new().rollout }, ..watched() };
-    let verdict = trial.play("DDJ:wwC");
+    assert!(!fails(&trial.play("DDJ:wwC")));
+    let mut census = trial.sight.census().unwrap().clone();
+    census.taken = Some(at(trial.now));
+    let verdict = Trial { sight: Sight::Read(census.into()), ..trial }.look("DDJ");
     assert_eq!((fails(&verdict), verdict.state), (true, Unproven));
 }
 
