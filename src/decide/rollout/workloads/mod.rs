@@ -109,20 +109,21 @@ impl Workloads {
                 let Some(case) = &presence.worst else { continue };
                 let name = case.trouble.workload.as_deref();
                 let went_down = |name| census.went_down(name, first_launch, later(presence.last_launch, PROOF));
-                let failed_before = match precedent.of(workload.and(arch), clock) {
-                    Past::Worked { failed } => failed,
-                    Past::None if name.is_some_and(went_down) => 0,
+                let (failed_before, is_clear) = match precedent.of(workload.and(arch), clock) {
+                    Past::Worked { failed } => (failed, true),
+                    Past::None if name.is_some_and(went_down) => (0, true),
                     Past::None => {
                         self.uncompared.extend(name.filter(|_| tally.failing > 0).map(String::from));
                         continue;
                     }
-                    Past::Ailing(until) => {
+                    Past::Broken => continue,
+                    Past::Unclear(until) => {
                         deadlines.push(until);
-                        continue;
+                        (0, false)
                     }
                 };
                 let unready = tally.down() + if self.are_moving(rollout) { tally.starting } else { 0 };
-                if tally.failing > failed_before {
+                if tally.failing > failed_before && is_clear {
                     let message = regression::describe(case, group, tally, older.get(&workload.and(arch)));
                     regressions.push(Regression { workload, group: group.clone(), message, was_proven });
                 } else if unready > failed_before && !was_proven && rollout.watch.is_some() {

@@ -31,9 +31,20 @@ pub struct Precedent {
 struct Flaw {
     /// The most pods that have failed there at once. They may move, and take their fault with them.
     failed: u32,
+    /// It had worked, and does not now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outage: Option<Outage>,
     /// When it began to work again.
     #[serde(skip_serializing_if = "Option::is_none")]
     recovered: Option<Timestamp>,
+}
+
+/// How many pods there were when it began, and how many had failed before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Outage {
+    pods: u32,
+    failed: u32,
 }
 
 /// What a failure on new nodes would mean.
@@ -41,8 +52,10 @@ struct Flaw {
 pub(super) enum Past {
     /// Nothing: the workload has never run on an older node.
     None,
-    /// Nothing, or nothing before that time: it does not work there either, or has only just begun to.
-    Ailing(Option<Timestamp>),
+    /// Nothing: it has never worked there either.
+    Broken,
+    /// Nobody can say, or not before that time: it has stopped working there too, or has only just begun again.
+    Unclear(Option<Timestamp>),
     /// A regression, if more pods fail than have there.
     Worked { failed: u32 },
 }
@@ -50,6 +63,20 @@ pub(super) enum Past {
 /// None while all are starting. One pod in ten may be down: a large DaemonSet always has one.
 fn works(tally: &Tally) -> Option<bool> {
     (tally.well + tally.down() > 0).then_some(9 * tally.down() <= tally.well)
+}
+
+impl Flaw {
+    fn lapse(&mut self, tally: &Tally) {
+        (self.outage, self.recovered) = (Some(Outage { pods: tally.total(), failed: self.failed }), None);
+    }
+
+    /// Only the pods that have left during an outage may still have its fault.
+    fn recover(&mut self, tally: &Tally, now: Timestamp) {
+        self.recovered = Some(now);
+        if let Some(Outage { pods, failed }) = self.outage.take() {
+            self.failed = self.failed.min(failed.saturating_add(pods.saturating_sub(tally.total())));
+        }
+    }
 }
 
 impl Precedent {
@@ -62,14 +89,15 @@ impl Precedent {
         }
         for (key, tally) in older {
             let Some(works) = works(tally) else { continue };
-            let has_recovered = works && worked.insert(*key) && flaws.contains_key(key);
-            if !works {
-                worked.remove(key);
+            let has_worked = if works { !worked.insert(*key) } else { worked.remove(key) };
+            match flaws.get_mut(key) {
+                Some(flaw) if works && !has_worked => flaw.recover(tally, now),
+                _ if has_worked && !works => flaws.entry(*key).or_default().lapse(tally),
+                _ => {}
             }
-            if !works || has_recovered || tally.failing > 0 {
+            if !works || tally.failing > 0 {
                 let flaw = flaws.entry(*key).or_default();
                 flaw.failed = flaw.failed.max(tally.failing);
-                flaw.recovered = has_recovered.then_some(now).or(flaw.recovered).filter(|_| works);
             }
         }
         Self { worked, flaws }
@@ -80,8 +108,9 @@ impl Precedent {
         let trusted_from = flaw.and_then(|it| Some(later(it.recovered?, AFTERMATH.min(clock.join_timeout))));
         match (self.worked.contains(&key), flaw) {
             (false, None) => Past::None,
-            (false, Some(_)) => Past::Ailing(None),
-            (true, _) if trusted_from > Some(clock.now) => Past::Ailing(trusted_from),
+            (false, Some(Flaw { outage: None, .. })) => Past::Broken,
+            (false, Some(_)) => Past::Unclear(None),
+            (true, _) if trusted_from > Some(clock.now) => Past::Unclear(trusted_from),
             (true, flaw) => Past::Worked { failed: flaw.map_or(0, |flaw| flaw.failed) },
         }
     }

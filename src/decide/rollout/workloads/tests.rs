@@ -81,6 +81,13 @@ fn a_pod_that_still_fails_long_after_an_outage_regresses() {
     let verdict = trial.play("DJ:uC DJ:wC");
     assert_eq!((fails(&verdict), verdict.recheck), (false, Some(at(SOON + 2 + 360))));
     assert!(fails(&trial.at(SOON + 361).play("DJ:wC")));
+
+    // The pods that failed in it excuse as many on new nodes only if they have moved.
+    for (after, regresses) in [("DD//J:ww//C", true), ("D-//J:w//C", false)] {
+        let mut trial = watched();
+        trial.play(&format!("DD:ww DD:CC {after}"));
+        assert_eq!(fails(&trial.at(HOUR).play(after)), regresses, "{after}");
+    }
 }
 
 #[test]
@@ -134,6 +141,8 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
         ("D:w -J:-w", false),
         ("D:o -J:-s", false),
         ("D:C -J:-s", false),
+        // It broke on the last old node too, so it is neither a regression nor well.
+        ("D:w DJ:uC -J:-C", true),
         ("D:w -J:-w -JJ:-ws", false),
         ("D:w -J:-w -J:-r", true),
     ] {
@@ -142,6 +151,17 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
     for (sight, state) in [(Sight::Unread, Proven), (Sight::Failed, Proven), (Sight::Denied, Done)] {
         assert_eq!(Trial { sight, ..watched() }.look("-J").state, state);
     }
+}
+
+#[test]
+fn a_second_change_still_waits_for_what_broke_on_the_nodes_of_the_first() {
+    let mut trial = watched();
+    trial.play("D:w -J:-s");
+    trial.running("-C");
+    let watch = trial.with_facts("-J", |facts| Watch::begin(&trial.rollout, facts));
+    let watch = Some(Watch { older_until: at(150), ..watch });
+    trial.rollout = Rollout { since: Some(at(150)), watch, ..Trial::new().rollout };
+    assert!(matches!(trial.play("--J:--C").progress, Progress::AwaitingPods(_)));
 }
 
 #[test]
