@@ -93,15 +93,19 @@ impl Workloads {
         let is_older = |claim: &&NodeClaim| rollout.watch.as_ref().is_none_or(|it| claim.created <= it.older_until);
         let older = presence::on_older(rest.into_iter().filter(is_older), census, facts);
         let present = presence::on_new(&new, census, facts);
-        let precedent = self.precedent.noting(&older, facts.now);
+        let is_late = rollout.state == RolloutState::Proven && !self.shown.proven.is_empty();
+        let precedent = self.precedent.noting(&older, is_late, facts.now);
         let first_launch = new.iter().map(|claim| claim.created).min().unwrap_or_default();
 
         let (mut regressions, mut deadlines) = (Vec::new(), Vec::new());
         for (group, workloads) in &present {
             let (arch, place) = (presence::arch_key(group.arch.as_deref()), Key::of(&[&group.describe()]));
+            let has_run_there = workloads.keys().any(|workload| self.shown.proven.contains(&workload.and(place)));
             for (&workload, presence) in workloads {
-                let (tally, was_proven) = (presence.tally, self.shown.proven.contains(&workload.and(place)));
-                let proof = presence.well_since.filter(|_| tally.down() == 0 && !was_proven);
+                let (tally, past) = (presence.tally, precedent.of(workload.and(arch), clock));
+                let was_proven = self.shown.proven.contains(&workload.and(place))
+                    || (has_run_there && precedent.is_latecomer(workload.and(arch)));
+                let proof = presence.well_since.filter(|_| tally.down() == 0 && !was_proven && past != Past::None);
                 let proof = proof.map(|since| later(since.max(rollout.since.unwrap_or(since)), PROOF));
                 self.shown.proven.extend(proof.filter(|time| *time <= clock.now).map(|_| workload.and(place)));
                 deadlines.extend([proof, presence.next_change]);
@@ -109,7 +113,7 @@ impl Workloads {
                 let Some(case) = &presence.worst else { continue };
                 let name = case.trouble.workload.as_deref();
                 let went_down = |name| census.went_down(name, first_launch, later(presence.last_launch, PROOF));
-                let (failed_before, is_clear) = match precedent.of(workload.and(arch), clock) {
+                let (failed_before, is_clear) = match past {
                     Past::Worked { failed } => (failed, true),
                     Past::None if name.is_some_and(went_down) => (0, true),
                     Past::None => {

@@ -24,6 +24,9 @@ pub struct Precedent {
     worked: BTreeSet<Key>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     flaws: BTreeMap<Key, Flaw>,
+    /// Those that first ran there when the change was all but over, as on a node that a stubborn pod keeps for months.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    latecomers: BTreeSet<Key>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,15 +84,17 @@ impl Flaw {
 
 impl Precedent {
     /// With how the workloads do on the older nodes that are left.
-    pub(super) fn noting(&self, older: &HashMap<Key, Tally>, now: Timestamp) -> Self {
-        let Self { mut worked, mut flaws } = self.clone();
+    pub(super) fn noting(&self, older: &HashMap<Key, Tally>, is_late: bool, now: Timestamp) -> Self {
+        let Self { mut worked, mut flaws, mut latecomers } = self.clone();
         if worked.len() + flaws.len() > MOST {
             worked.retain(|key| older.contains_key(key));
             flaws.retain(|key, _| older.contains_key(key));
+            latecomers.retain(|key| older.contains_key(key));
         }
         for (key, tally) in older {
             let Some(works) = works(tally) else { continue };
             let has_worked = if works { !worked.insert(*key) } else { worked.remove(key) };
+            latecomers.extend((is_late && !has_worked && !flaws.contains_key(key)).then_some(key));
             match flaws.get_mut(key) {
                 Some(flaw) if works && !has_worked => flaw.recover(tally, now),
                 _ if has_worked && !works => flaws.entry(*key).or_default().lapse(tally),
@@ -100,7 +105,16 @@ impl Precedent {
                 flaw.failed = flaw.failed.max(tally.failing);
             }
         }
-        Self { worked, flaws }
+        Self { worked, flaws, latecomers }
+    }
+
+    pub(super) fn is_latecomer(&self, key: Key) -> bool {
+        self.latecomers.contains(&key)
+    }
+
+    /// For the next change, to which none has come late.
+    pub(super) fn handed_on(&self) -> Self {
+        Self { latecomers: BTreeSet::new(), ..self.clone() }
     }
 
     pub(super) fn of(&self, key: Key, clock: Clock) -> Past {

@@ -133,6 +133,17 @@ fn a_workload_is_proven_by_ten_minutes_and_its_failure_then_only_reported() {
 }
 
 #[test]
+fn a_release_long_after_most_nodes_were_replaced_takes_nothing_back() {
+    // The revision `w` first runs on the one old node before the change, or an hour after it.
+    for (first, state) in [("DJJ:woo", Failed), ("DJJ:ooo", Proven)] {
+        let mut trial = watched();
+        trial.at(HOUR).play(&format!("{first} {first}"));
+        let verdict = trial.play("DJJ:woC");
+        assert_eq!((fails(&verdict), verdict.state), (true, state), "{first}");
+    }
+}
+
+#[test]
 fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
     for (scenes, waits) in [
         ("D:w -J:-s", true),

@@ -35,8 +35,8 @@ impl Watch {
         let good = facts.usage.claims().filter(|claim| leftovers.iter().all(|left| left.name != claim.name));
         let older = facts.sight.census().map(|census| presence::on_older(good, census, facts)).unwrap_or_default();
         // What has stopped working on the nodes of the change before must not pass for having always failed.
-        let earlier = before.watch.as_ref().map(|watch| watch.precedent.clone()).unwrap_or_default();
-        let precedent = earlier.noting(&older, facts.now).into();
+        let earlier = before.watch.as_ref().map(|watch| watch.precedent.handed_on()).unwrap_or_default();
+        let precedent = earlier.noting(&older, false, facts.now).into();
         Self { precedent, ..Self::after(first_left.unwrap_or(facts.now)) }
     }
 
