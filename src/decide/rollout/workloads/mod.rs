@@ -25,6 +25,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use self::precedent::{Past, Precedent};
+use self::presence::Tally;
 pub(super) use self::regression::Regression;
 use super::{Facts, Rollout, RolloutState};
 use crate::decide::backoff::later;
@@ -81,6 +82,25 @@ pub(super) fn judge(rollout: &Rollout, shown: Shown, facts: Facts) -> Workloads 
     found
 }
 
+/// What it means that some of a workload's pods on new nodes are not well.
+enum Outcome {
+    Harmless,
+    Uncompared,
+    Awaited,
+    Regressed,
+}
+
+fn outcome(tally: Tally, past: Past, are_moving: bool) -> Outcome {
+    let unready = tally.down() + if are_moving { tally.starting } else { 0 };
+    match past {
+        Past::None if tally.failing > 0 => Outcome::Uncompared,
+        Past::Worked { failed } if tally.failing > failed => Outcome::Regressed,
+        Past::Worked { failed } if unready > failed => Outcome::Awaited,
+        Past::Unclear(_) if unready > 0 => Outcome::Awaited,
+        Past::None | Past::Broken | Past::Worked { .. } | Past::Unclear(_) => Outcome::Harmless,
+    }
+}
+
 impl Workloads {
     /// Once all have arrived, a pod that starts is a scale-up.
     fn are_moving(&self, rollout: &Rollout) -> bool {
@@ -108,32 +128,26 @@ impl Workloads {
                 let proof = presence.well_since.filter(|_| tally.down() == 0 && !was_proven && past != Past::None);
                 let proof = proof.map(|since| later(since.max(rollout.since.unwrap_or(since)), PROOF));
                 self.shown.proven.extend(proof.filter(|time| *time <= clock.now).map(|_| workload.and(place)));
-                deadlines.extend([proof, presence.next_change]);
+                deadlines.extend([proof, presence.next_change, past.unclear_until()]);
 
                 let Some(case) = &presence.worst else { continue };
                 let name = case.trouble.workload.as_deref();
                 let went_down = |name| census.went_down(name, first_launch, later(presence.last_launch, PROOF));
-                let (failed_before, is_clear) = match past {
-                    Past::Worked { failed } => (failed, true),
-                    Past::None if name.is_some_and(went_down) => (0, true),
-                    Past::None => {
-                        self.uncompared.extend(name.filter(|_| tally.failing > 0).map(String::from));
-                        continue;
-                    }
-                    Past::Broken => continue,
-                    Past::Unclear(until) => {
-                        deadlines.push(until);
-                        (0, false)
-                    }
+                let past = match past {
+                    Past::None if name.is_some_and(went_down) => Past::Worked { failed: 0 },
+                    _ => past,
                 };
-                let unready = tally.down() + if self.are_moving(rollout) { tally.starting } else { 0 };
-                if tally.failing > failed_before && is_clear {
-                    let message = regression::describe(case, group, tally, older.get(&workload.and(arch)));
-                    regressions.push(Regression { workload, group: group.clone(), message, was_proven });
-                } else if unready > failed_before && !was_proven && rollout.watch.is_some() {
-                    let awaited =
-                        || format!("{} has yet to get ready on {}.", name.unwrap_or("A node"), group.describe());
-                    self.awaited.get_or_insert_with(awaited);
+                match outcome(tally, past, self.are_moving(rollout)) {
+                    Outcome::Regressed => {
+                        let message = regression::describe(case, group, tally, older.get(&workload.and(arch)));
+                        regressions.push(Regression { workload, group: group.clone(), message, was_proven });
+                    }
+                    Outcome::Awaited if !was_proven && rollout.watch.is_some() && self.awaited.is_none() => {
+                        let (name, group) = (name.unwrap_or("A node"), group.describe());
+                        self.awaited = Some(format!("{name} has yet to get ready on {group}."));
+                    }
+                    Outcome::Uncompared => self.uncompared.extend(name.map(String::from)),
+                    Outcome::Awaited | Outcome::Harmless => {}
                 }
             }
         }

@@ -63,6 +63,12 @@ pub(super) enum Past {
     Worked { failed: u32 },
 }
 
+impl Past {
+    pub fn unclear_until(self) -> Option<Timestamp> {
+        if let Self::Unclear(until) = self { until } else { None }
+    }
+}
+
 /// None while all are starting. One pod in ten may be down: a large DaemonSet always has one.
 fn works(tally: &Tally) -> Option<bool> {
     (tally.well + tally.down() > 0).then_some(9 * tally.down() <= tally.well)
