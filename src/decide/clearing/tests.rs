@@ -147,3 +147,13 @@ fn after_a_mere_revert_a_node_gets_its_time() {
         assert_eq!(deletions(&planned(&mut trial, "bJ", "-r", "- b", &[])), deleted);
     }
 }
+
+#[test]
+fn taking_back_a_retry_clears_up_the_nodes_of_the_first_try() {
+    let mut retry = Trial::new().rollout;
+    retry.last_good.as_mut().unwrap().left = at(HOUR - 1);
+    retry.watch = Some(Watch::after(at(CHANGED)));
+    let mut trial = gone_back(true, "1");
+    trial.rollout.taken_back = retry.take_back(true, at(HOUR));
+    assert_eq!(deletions(&planned(&mut trial, "OJ", "wC", "o b", &[])), "1");
+}

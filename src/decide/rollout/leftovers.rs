@@ -26,7 +26,9 @@ impl Rollout {
     /// What a way back that is written now leaves behind of this rollout, and of any that it followed.
     pub fn take_back(&self, was_bad: bool, now: Timestamp) -> Option<TakenBack> {
         let earlier = self.taken_back.as_ref();
-        let from = self.last_good.iter().map(|good| good.left).chain(earlier.map(|it| it.from)).min()?;
+        // A retry has made the nodes of the earlier try its own.
+        let first_try = |left: Timestamp| self.watch.as_ref().map_or(left, |watch| watch.older_until.min(left));
+        let from = self.last_good.iter().map(|good| first_try(good.left)).chain(earlier.map(|it| it.from)).min()?;
         Some(TakenBack {
             from,
             until: later(now, STRAGGLERS),
