@@ -204,26 +204,31 @@ impl<'a> Clearing<'a> {
         }
     }
 
-    /// The last reading, and whether it is recent enough. If not, another is asked for.
-    fn read(&mut self, claim: &NodeClaim, lasts: SignedDuration) -> (Option<&'a BTreeSet<PodBlock>>, bool) {
+    /// As last read. None if its node never has been.
+    fn blocks(&self, claim: &NodeClaim) -> Option<&'a BTreeSet<PodBlock>> {
         const NO_PODS: &BTreeSet<PodBlock> = &BTreeSet::new();
-        let Some(node) = &claim.node else { return (Some(NO_PODS), true) };
-        let reading = self.readings.get(node);
-        let ends = reading.and_then(|(time, _)| time.checked_add(lasts).ok());
+        claim.node.as_ref().map_or(Some(NO_PODS), |node| self.readings.get(node).map(|(_, blocks)| blocks))
+    }
+
+    /// Whether that reading is recent enough. If not, another is asked for.
+    fn check_reading(&mut self, claim: &NodeClaim, lasts: SignedDuration) -> bool {
+        let Some(node) = &claim.node else { return true };
+        let ends = self.readings.get(node).and_then(|(time, _)| time.checked_add(lasts).ok());
         let is_recent = ends > Some(self.facts.now);
         self.unread.extend((!is_recent).then(|| (ends, node.clone())));
-        (reading.map(|(_, blocks)| blocks), is_recent)
+        is_recent
     }
 
     fn remove(&mut self, claim: &NodeClaim, fault: Option<Fault>) {
-        let last_reading = claim.node.as_ref().and_then(|node| self.readings.get(node));
-        let lasts = match last_reading.map(|(_, blocks)| exit(claim, fault, self.node(claim), blocks)) {
+        let found = self.blocks(claim).map(|blocks| (exit(claim, fault, self.node(claim), blocks), blocks));
+        let lasts = match found {
             _ if fault.is_none() => STALE,
-            Some(Exit::Blocked(_)) => BLOCKED,
+            Some((Exit::Blocked(_), _)) => BLOCKED,
             _ => FRESH,
         };
-        let (Some(blocks), is_recent) = self.read(claim, lasts) else { return };
-        match exit(claim, fault, self.node(claim), blocks) {
+        let is_recent = self.check_reading(claim, lasts);
+        let Some((exit, blocks)) = found else { return };
+        match exit {
             Exit::Blocked(obstacle) => drop(self.plan.obstacles.insert(obstacle)),
             Exit::ByDeletion if !self.is_going(claim) && self.has_room_for(claim, blocks) && is_recent => {
                 self.plan.requests.push(ClearUp::DeleteClaim(claim.name.clone()));
@@ -250,7 +255,9 @@ impl<'a> Clearing<'a> {
         let mut going = 0;
         for other in counted.filter(|other| other.name != claim.name) {
             going += u32::from(match other.deleted_at {
-                Some(_) => !matches!(self.read(other, 2 * FRESH), (Some(drain), true) if hangs(drain, blocks)),
+                Some(_) => {
+                    !self.check_reading(other, 2 * FRESH) || !self.blocks(other).is_some_and(|it| hangs(it, blocks))
+                }
                 None => self.is_going(other) || self.node(other).is_some_and(Node::is_chosen),
             });
         }
