@@ -87,11 +87,11 @@ impl NodeClaim {
     /// Why Karpenter will replace it.
     pub fn drift_reason(&self, class: Option<&Class>) -> Option<&str> {
         self.pool.as_ref()?;
-        self.drift.as_deref().or(self.foreseen_drift(class))
+        self.drift.as_deref().or(self.drift_from_class(class))
     }
 
     /// For another hash or AMI than the class's. Karpenter may take minutes to say so, and gives only its first reason.
-    pub fn foreseen_drift(&self, class: Option<&Class>) -> Option<&'static str> {
+    pub fn drift_from_class(&self, class: Option<&Class>) -> Option<&'static str> {
         self.pool.as_ref()?;
         let has_other_ami = self.image.as_ref().zip(class).is_some_and(|(ami, class)| class.has_dropped(ami));
         self.has_other_hash(class).then_some("NodeClassDrift").or(has_other_ami.then_some("AMIDrift"))

@@ -46,7 +46,7 @@ impl Rollout {
         let is_left = |claim: &&NodeClaim| {
             let is_unfit = claim.drift_reason(facts.class).is_some_and(|reason| !drift::is_from_pool(reason));
             (from.as_second()..=until.as_second()).contains(&claim.created.as_second())
-                && (is_unfit || claim.foreseen_drift(facts.class).is_some())
+                && (is_unfit || claim.drift_from_class(facts.class).is_some())
         };
         facts.usage.claims().filter(is_left).collect()
     }
