@@ -15,8 +15,8 @@ use crate::NAME;
 use crate::workloads::eviction::{DisruptionBudgets, PodBlock};
 use crate::workloads::{Pod, Roll, Sighting};
 
-/// The server leaves out those that say nothing about a node.
-const RUNNING: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+/// The server leaves out those that say nothing about a node. A pod that the kubelet rejects has the phase `Failed`.
+const TELLING: &str = "spec.nodeName!=,status.phase!=Succeeded";
 
 impl Extend<Object<Sighting>> for Roll {
     fn extend<I: IntoIterator<Item = Object<Sighting>>>(&mut self, pods: I) {
@@ -27,7 +27,7 @@ impl Extend<Object<Sighting>> for Roll {
 impl Cluster {
     /// The list goes into the roll page by page, so it is never in memory whole.
     pub fn watch_pods(&self) -> BoxStream<'static, Update<Sighting, Roll>> {
-        self.watch_into(Resource::POD, Some(RUNNING.into()))
+        self.watch_into(Resource::POD, Some(TELLING.into()))
     }
 
     /// Fails unless the chart value `rollouts.enabled` is set. No other role of the chart lets Nodes be listed.

@@ -22,6 +22,8 @@ pub enum Ailment {
     RestartsOnce,
     /// It ends with an error, and is not started again.
     Exits,
+    /// The kubelet does not allow its sysctl.
+    Rejected,
 }
 
 /// The status of a pod with one container.
@@ -38,7 +40,7 @@ pub fn status(pod: &Value, ailment: Option<Ailment>) -> Value {
         Some(Ailment::StartsSlowly(time)) => ("Running", age >= time, 0, running),
         Some(Ailment::RestartsOnce) if age.as_secs() < 4 => ("Running", false, 1, waiting("CrashLoopBackOff")),
         Some(Ailment::RestartsOnce) => ("Running", true, 1, running),
-        Some(Ailment::Exits) => ("Failed", false, 0, ended.clone()),
+        Some(Ailment::Exits | Ailment::Rejected) => ("Failed", false, 0, ended.clone()),
     };
     let container = json!({
         "name": "main", "image": "none", "imageID": "", "ready": is_ready, "restartCount": restarts,
@@ -49,7 +51,8 @@ pub fn status(pod: &Value, ailment: Option<Ailment>) -> Value {
         {"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now()},
     ]);
     let started = pod["status"]["startTime"].as_str().map_or_else(now, String::from);
-    json!({"phase": phase, "startTime": started, "conditions": conditions, "containerStatuses": [container]})
+    let reason = (ailment == Some(Ailment::Rejected)).then_some("SysctlForbidden");
+    json!({"phase": phase, "reason": reason, "startTime": started, "conditions": conditions, "containerStatuses": [container]})
 }
 
 pub fn sandbox_event(pod: &Value) -> Value {

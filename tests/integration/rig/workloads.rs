@@ -92,6 +92,17 @@ fn pods_that_crash_on_new_nodes_take_the_change_back() {
 }
 
 #[test]
+fn a_pod_that_the_kubelet_rejects_takes_the_change_back() {
+    let fleet = &Fleet::stand_in().with_rollout_rights();
+    let _operator = fleet.operator();
+    fleet.populate("web", self_aborting(), 2, "1");
+    fleet.established(2);
+    let (edit, _) = fleet.release_ailing("v20251001", "", Some(Ailment::Rejected));
+    fleet.declare("web", edit, self_aborting());
+    assert_has(&fleet.message("web", "Aborted"), &["SysctlForbidden (the kubelet rejects the pod)"]);
+}
+
+#[test]
 fn pods_that_never_start_and_nodes_that_break_take_the_change_back() {
     let fleet = &Fleet::real().with_rollout_rights();
     let _operator = fleet.operator();
