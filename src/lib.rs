@@ -30,3 +30,5 @@ pub use cli::main;
 
 /// The name of the binary, the field manager, the Lease and the admission policy.
 const NAME: &str = "nodeclass-keeper";
+/// The field manager of the commands. Argo CD and Flux leave alone the fields of one that is neither theirs nor kubectl's.
+const COMMANDS_MANAGER: &str = "nodeclass-keeper-cli";

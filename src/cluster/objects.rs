@@ -15,15 +15,13 @@ use serde_json::{Value, json};
 
 use super::resource::Desired;
 use super::{Cluster, Error, Kind, Resource};
-use crate::NAME;
+use crate::{COMMANDS_MANAGER, NAME};
 use crate::api::{DesiredNodeClass, FINALIZER, Status};
 use crate::decide::write::{guarded, set};
 use crate::decide::{Question, Write};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, Usage};
 
 pub(super) const JSON: &str = "application/json";
-/// Argo CD and Flux leave alone the fields of a manager that is neither theirs nor kubectl's.
-const COMMANDS_MANAGER: &str = "nodeclass-keeper-cli";
 
 #[derive(Clone, Copy)]
 pub enum PatchMode {

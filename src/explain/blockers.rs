@@ -211,7 +211,7 @@ fn own_blocks(claim: &Claim, view: &ClassView) -> Vec<Block> {
         }
         // With a grace period, pods do not keep Karpenter from starting on a node.
         None => {
-            let marked = node(claim, inventory).is_some_and(|node| node.do_not_disrupt);
+            let marked = node(claim, inventory).is_some_and(|node| node.hold.is_on());
             let own = marked
                 .then(|| Block::new(Reason::NodeDoNotDisrupt, "karpenter.sh/do-not-disrupt is on node", name, ""));
             pods.filter(|_| grace.is_none()).chain(own).collect()

@@ -43,7 +43,7 @@ impl Class {
     }
 
     pub fn owners(&self) -> Owners {
-        self.managed_fields.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+        Owners::of(self.managed_fields.as_deref())
     }
 
     pub fn last_write(&self) -> Option<LastWrite> {

@@ -9,6 +9,7 @@ pub mod tracking;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::NAME;
 use crate::spec::Path;
@@ -17,6 +18,10 @@ use crate::spec::Path;
 pub struct Owners(Vec<ManagedFieldsEntry>);
 
 impl Owners {
+    pub fn of(managed_fields: Option<&RawValue>) -> Self {
+        managed_fields.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
     pub fn managers(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(manager)
     }
@@ -60,9 +65,13 @@ impl Owners {
         ours.any(|entry| field_set::covers(fields(entry), body))
     }
 
+    pub fn owning(&self, path: &Path) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|entry| field_set::contains(fields(entry), path)).map(manager)
+    }
+
     /// Who set the value at `path`. A write takes a value from all its other owners, so several mean no answer.
     pub fn author(&self, path: &Path) -> Option<&str> {
-        let mut owners = self.0.iter().filter(|entry| field_set::contains(fields(entry), path)).map(manager);
+        let mut owners = self.owning(path);
         let first = owners.next()?;
         // The server invents this manager for the fields of an object that had no entries.
         (owners.all(|other| other == first) && ![NAME, "before-first-apply"].contains(&first)).then_some(first)

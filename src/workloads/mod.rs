@@ -5,6 +5,7 @@
 
 mod census;
 pub mod eviction;
+mod hold;
 mod node;
 mod pod;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 mod vitals;
 
 pub use census::{Census, Roll, SandboxEvent, Sight};
+pub use hold::{Hold, HoldPatch, Holder, Reasons};
 pub use node::{Node, TAKEN_BACK};
 pub use pod::{Pod, Sighting};
 pub use vitals::{Clock, Health, Key, Trouble, Vitals};

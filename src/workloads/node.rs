@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
+use super::Hold;
 use super::vitals::{Key, Sign, Trouble, Vitals};
 use crate::karpenter::{Condition, Conditions};
 use crate::meta::Meta;
@@ -27,7 +28,7 @@ const PROBLEMS: [&str; 7] = [
 pub struct Node {
     pub name: String,
     pub resource_version: String,
-    pub do_not_disrupt: bool,
+    pub hold: Hold,
     pub taints: Vec<Taint>,
     /// By its kubelet, and by its agents. Each is compared between nodes as if it were a workload.
     pub vitals: [Vitals; 2],
@@ -102,7 +103,7 @@ impl From<Wire> for Node {
                 vitals("kubelet", Some(ready).filter(|ready| !ready.is_true())),
                 vitals("agents", status.conditions.iter().find(is_bad)),
             ],
-            do_not_disrupt: metadata.annotation("karpenter.sh/do-not-disrupt") == Some("true"),
+            hold: Hold::of(&metadata),
             taints: spec.taints,
             name: metadata.name,
             resource_version: metadata.resource_version,

@@ -19,6 +19,7 @@ fn the_operator_may_write_only_its_own_holds_taints_and_cordon_to_a_node() {
     let cordon = |is: Option<bool>, by: Value| merged(json!({"spec": {"unschedulable": is}}), json!({"metadata": by}));
     for (name, edit) in [
         ("plain", none()),
+        ("declined", annotated(json!({KEEP: "false"}))),
         ("foreign", json!({"metadata": {"labels": null}})),
         ("theirs", merged(annotated(json!({KEEP: "true"})), json!({"spec": {"unschedulable": true}}))),
         (
@@ -53,6 +54,7 @@ fn the_operator_may_write_only_its_own_holds_taints_and_cordon_to_a_node() {
         ("plain", tainted(&[&not_ready, &ours]), true),
         ("ours", tainted(&[&not_ready]), true),
         ("plain", annotated(json!({KEEP: "true", HOLD: "wave"})), true),
+        ("declined", annotated(json!({KEEP: "true", HOLD: "wave"})), true),
         ("ours", annotated(json!({KEEP: null, HOLD: null})), true),
         ("plain", cordon(Some(true), json!({"annotations": {CORDON: ""}})), true),
         ("ours", uncordon.clone(), true),

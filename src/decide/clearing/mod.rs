@@ -18,7 +18,7 @@ use crate::karpenter::health::{self, Standing};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::text;
 use crate::workloads::eviction::{PodBlock, Shortage};
-use crate::workloads::{Census, Health, Node, TAKEN_BACK, Vitals};
+use crate::workloads::{Census, Health, Holder, Node, TAKEN_BACK, Vitals};
 
 /// No NodeClaim is deleted on an older reading of its node.
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
@@ -87,7 +87,7 @@ pub fn fault(claim: &NodeClaim, rollout: &Rollout, facts: Facts) -> Option<Fault
 
 pub fn exit(claim: &NodeClaim, fault: Option<Fault>, node: Option<&Node>, blocks: &BTreeSet<PodBlock>) -> Exit {
     let is_down = matches!(fault, Some(Fault::Uninitialized | Fault::NotReady));
-    if let Some(node) = node.filter(|node| node.do_not_disrupt && claim.deleted_at.is_none()) {
+    if let Some(node) = node.filter(|node| node.hold.holder == Holder::Others && claim.deleted_at.is_none()) {
         return Exit::Blocked(format!("karpenter.sh/do-not-disrupt is on node {}", node.name));
     }
     // With a grace period no pod holds Karpenter up.
