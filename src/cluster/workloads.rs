@@ -30,12 +30,6 @@ impl Cluster {
         self.watch_into(Resource::POD, Some(TELLING.into()))
     }
 
-    /// Fails unless the chart value `rollouts.enabled` is set. No other role of the chart lets Nodes be listed.
-    pub async fn check_rollout_rights(&self) -> Result<(), Error> {
-        let none = ListParams::default().fields(&format!("metadata.name={NAME}"));
-        self.for_each(Resource::NODE, none, |_: IgnoredAny| ()).await
-    }
-
     /// From the server's cache, which has an index by node. Otherwise each list would go through every pod in etcd.
     pub(super) fn on_node(name: &str) -> ListParams {
         ListParams::default().fields(&format!("spec.nodeName={name}")).match_any()

@@ -10,7 +10,7 @@ use crate::api::DesiredNodeClass;
 use crate::cluster::{Error, Update};
 use crate::decide::{Karpenter, Scratch, Snapshot};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage};
-use crate::workloads::Sight;
+use crate::workloads::{Census, Sight};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -181,8 +181,18 @@ pub struct Cache {
     pub policy: Presence,
     pub binding: Presence,
     pub server_version: ServerVersion,
-    /// None until the leader has found out whether it may read pods.
-    pub sight: Option<Sight>,
+    pub census: Arc<Census>,
+    /// None until the leader has found out whether it may read Nodes.
+    pub coverage: Option<Coverage>,
+}
+
+/// How much of the census is current.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Denied,
+    Failed,
+    Nodes,
+    NodesAndPods,
 }
 
 impl Cache {
@@ -216,14 +226,28 @@ impl Cache {
             claims_installed: self.claims.sync != SyncState::NotInstalled,
             pools_are_listed: self.pools.sync.is_usable(),
             scratch: Scratch { classes: scratch_classes, claims: scratch_claims },
-            sight: self.sight.clone().unwrap_or_default(),
+            sight: self.sight(),
             policy_installed: self.policy.exists && self.binding.exists,
             kubernetes_minor: if let ServerVersion::Minor(minor) = self.server_version { Some(minor) } else { None },
             is_complete: !syncs.contains(&&SyncState::Pending)
                 && self.server_version != ServerVersion::Pending
-                && self.sight.is_some(),
+                && self.coverage.is_some(),
             now,
         })
+    }
+
+    fn sight(&self) -> Sight {
+        match self.coverage {
+            None => Sight::Unread,
+            Some(Coverage::Denied) => Sight::Denied,
+            Some(Coverage::Failed) => Sight::Failed,
+            Some(Coverage::Nodes) => Sight::Nodes(self.census.clone()),
+            Some(Coverage::NodesAndPods) => Sight::Read(self.census.clone()),
+        }
+    }
+
+    pub fn class_of_node(&self, node: &str) -> Option<&str> {
+        self.claims.by_name.values().find(|claim| claim.node.as_deref() == Some(node))?.class.as_deref()
     }
 
     /// The scratch objects whose `DesiredNodeClass` has gone, and that are not being deleted yet.

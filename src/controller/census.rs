@@ -1,19 +1,20 @@
-//! The watches on Pods and Nodes. Unlike the others they run only on the leader, and only while some change needs them.
+//! The watches on Nodes and Pods. Unlike the others they run only on the leader, and that on Pods only while some change
+//! needs it.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use jiff::Timestamp;
+use futures::{Stream, StreamExt, stream};
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::Operator;
+use super::cache::Coverage;
 use crate::cluster::{Error, Resource, Update};
-use crate::decide::backoff::Backoff;
 use crate::sync::lock;
-use crate::workloads::{Census, Node, SandboxEvent, Sight};
+use crate::workloads::{Census, Node, Roll, SandboxEvent, Sighting};
 
 /// How often missing rights are tried again: at rest, and while a change is waiting for them.
 const AT_REST: Duration = Duration::from_secs(300);
@@ -26,145 +27,157 @@ pub type Readers = BTreeSet<String>;
 
 /// Never returns.
 pub async fn take(operator: &Operator, mut readers: Receiver<Readers>) {
-    let others = readers.clone();
     loop {
-        show(operator, check_rights(operator).await);
-        if timeout(AT_REST, readers.wait_for(|it| !it.is_empty())).await.is_err() {
-            continue;
-        }
-        tokio::select! {
-            pause = watch(operator, &others) => {
-                show(operator, Sight::Denied);
-                drop(timeout(pause, until_unneeded(&mut readers)).await);
-            }
-            () = until_unneeded(&mut readers) => tracing::info!("no longer watching pods"),
+        let taker = Taker { operator, readers: readers.clone(), nodes: Feed::Listing, pods: Feed::Unasked };
+        let pause = taker.watch().await;
+        lock(&operator.cache).census = Arc::default();
+        show(operator, Coverage::Denied);
+        if readers.borrow().is_empty() {
+            drop(timeout(AT_REST, readers.wait_for(|it| !it.is_empty())).await);
+        } else {
+            sleep(pause).await;
         }
     }
 }
 
-async fn until_unneeded(readers: &mut Receiver<Readers>) {
-    loop {
-        drop(readers.wait_for(BTreeSet::is_empty).await);
-        if timeout(LINGER, readers.wait_for(|it| !it.is_empty())).await.is_err() {
-            return;
-        }
-    }
-}
-
-/// How things stand at rest.
-async fn check_rights(operator: &Operator) -> Sight {
-    let mut failures = 0u32;
-    loop {
-        match operator.cluster.check_rollout_rights().await {
-            Ok(()) => return Sight::Unread,
-            Err(Error::Denied(_) | Error::Refused(_) | Error::NotFound) => return Sight::Denied,
-            Err(_) => show(operator, Sight::Failed),
-        }
-        sleep(Backoff::PASSING.wait(failures, Timestamp::now())).await;
-        failures = failures.saturating_add(1);
-    }
-}
-
-fn show(operator: &Operator, sight: Sight) {
+fn show(operator: &Operator, coverage: Coverage) {
     let mut cache = lock(&operator.cache);
-    let is_news = cache.sight.as_ref().map(std::mem::discriminant) != Some(std::mem::discriminant(&sight));
-    cache.sight = Some(sight);
-    if is_news {
+    if cache.coverage.replace(coverage) != Some(coverage) {
         operator.wake_all(&cache);
     }
 }
 
-/// The census as it is put together. It goes into the cache once both lists have come, and is then changed in place.
-struct Taker<'a> {
-    operator: &'a Operator,
-    /// None while the cache has it.
-    unfinished: Option<Arc<Census>>,
-    has_nodes: bool,
-    has_pods: bool,
+/// Whether pods are needed, each time that this changes.
+fn demand(readers: Receiver<Readers>) -> impl Stream<Item = bool> {
+    stream::unfold((readers, false), async |(mut readers, was_needed)| {
+        loop {
+            drop(readers.wait_for(|it| it.is_empty() == was_needed).await);
+            if !was_needed || timeout(LINGER, readers.wait_for(|it| !it.is_empty())).await.is_err() {
+                return Some((!was_needed, (readers, !was_needed)));
+            }
+        }
+    })
 }
 
-/// Returns only if a right is missing, with how long to wait before the next try.
-async fn watch(operator: &Operator, readers: &Receiver<Readers>) -> Duration {
-    let cluster = &operator.cluster;
-    let mut nodes = cluster.watch::<Node>(Resource::NODE, None);
-    // Not before the Nodes have come. The rights of a pre-flight would let every pod be listed, and then not watched.
-    let (mut pods, mut events) = (stream::pending().boxed(), stream::pending().boxed());
-    let mut is_started = false;
-    let mut taker = Taker { operator, unfinished: Some(Arc::default()), has_nodes: false, has_pods: false };
-    loop {
-        let has_changed = tokio::select! {
-            Some(update) = nodes.next() => match update {
-                Update::Failed(Error::Denied(_)) => return IN_NEED,
-                update => taker.node(update),
-            },
-            Some(update) = pods.next() => match update {
-                Update::Failed(error @ Error::Denied(_)) => {
-                    tracing::warn!(%error, "cannot watch pods");
-                    return AT_REST;
-                }
-                Update::Failed(error) => taker.fail(&error, |it| it.has_pods = false),
-                Update::Listed(roll) => {
-                    taker.has_pods = true;
-                    taker.edit(|census| census.pods = roll).is_some()
-                }
-                Update::Changed(pod) => taker.edit(|census| census.pods.set(pod.value)) == Some(true),
-                Update::Deleted(pod) => taker.edit(|census| census.pods.remove(pod.value)) == Some(true),
-            },
-            Some(update) = events.next() => taker.event(update),
-        };
-        if taker.has_nodes && !std::mem::replace(&mut is_started, true) {
-            tracing::info!("watching pods");
-            pods = cluster.watch_pods();
-            events = cluster.watch_into(Resource::EVENT, Some(SandboxEvent::SELECTOR.into()));
-        }
-        if let Some(census) = taker.unfinished.take_if(|_| taker.has_nodes && taker.has_pods) {
-            show(operator, Sight::Read(census));
-        } else if has_changed {
-            readers.borrow().iter().for_each(|name| operator.routine.push(name));
-        }
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Feed {
+    Unasked,
+    Listing,
+    Listed,
+    Failed,
+}
+
+struct Taker<'a> {
+    operator: &'a Operator,
+    readers: Receiver<Readers>,
+    nodes: Feed,
+    pods: Feed,
 }
 
 impl Taker<'_> {
+    /// Returns only if a right is missing, with how long a change that needs it waits for the next try.
+    async fn watch(mut self) -> Duration {
+        let (cluster, mut demand) = (&self.operator.cluster, pin!(demand(self.readers.clone())));
+        let mut nodes = cluster.watch::<Node>(Resource::NODE, None);
+        let (mut pods, mut events) = (stream::pending().boxed(), stream::pending().boxed());
+        loop {
+            tokio::select! {
+                Some(update) = nodes.next() => match update {
+                    Update::Failed(Error::Denied(_) | Error::Refused(_)) => return IN_NEED,
+                    update => self.node(update),
+                },
+                Some(update) = pods.next() => match update {
+                    Update::Failed(error @ Error::Denied(_)) => {
+                        tracing::warn!(%error, "cannot watch pods");
+                        return AT_REST;
+                    }
+                    update => self.pod(update),
+                },
+                Some(update) = events.next() => self.event(update),
+                // Not before the Nodes have come. The rights of a pre-flight would let every pod be listed, and then
+                // not watched.
+                Some(is_needed) = demand.next(), if self.nodes == Feed::Listed => if is_needed {
+                    tracing::info!("watching pods");
+                    (pods, self.pods) = (cluster.watch_pods(), Feed::Listing);
+                    events = cluster.watch_into(Resource::EVENT, Some(SandboxEvent::SELECTOR.into()));
+                } else {
+                    tracing::info!("no longer watching pods");
+                    (pods, events, self.pods) = (stream::pending().boxed(), stream::pending().boxed(), Feed::Unasked);
+                    self.edit(Census::forget_pods);
+                },
+            }
+            show(self.operator, self.coverage());
+        }
+    }
+
+    /// A pod that is not seen to get ready must not run out of time, so nothing is judged while a watch fails.
+    fn coverage(&self) -> Coverage {
+        match (self.nodes, self.pods) {
+            (Feed::Listed, Feed::Listed) => Coverage::NodesAndPods,
+            (Feed::Listed, Feed::Unasked | Feed::Listing) => Coverage::Nodes,
+            _ => Coverage::Failed,
+        }
+    }
+
     /// No step runs meanwhile, so nothing else holds the census and it is not copied.
-    fn edit<T>(&mut self, edit: impl FnOnce(&mut Census) -> T) -> Option<T> {
-        match (&mut self.unfinished, &mut lock(&self.operator.cache).sight) {
-            (Some(census), _) | (None, Some(Sight::Read(census))) => Some(edit(Arc::make_mut(census))),
-            (None, _) => None,
-        }
+    fn edit<T>(&self, edit: impl FnOnce(&mut Census) -> T) -> T {
+        edit(Arc::make_mut(&mut lock(&self.operator.cache).census))
     }
 
-    /// A pod that is not seen to get ready must not run out of time, so nothing is judged until the watch is back.
-    fn fail(&mut self, error: &Error, forget: impl FnOnce(&mut Self)) -> bool {
-        if let Some(Sight::Read(census)) = &lock(&self.operator.cache).sight {
-            tracing::warn!(%error, "cannot watch pods and nodes; retrying");
-            self.unfinished = Some(census.clone());
-        }
-        forget(self);
-        show(self.operator, Sight::Failed);
-        false
+    fn wake_readers(&self) {
+        self.readers.borrow().iter().for_each(|name| self.operator.routine.push(name));
     }
 
-    fn node(&mut self, update: Update<Node>) -> bool {
+    fn node(&mut self, update: Update<Node>) {
         match update {
-            Update::Failed(error) => return self.fail(&error, |it| it.has_nodes = false),
+            Update::Failed(error) => self.nodes = failed(self.nodes, Resource::NODE, &error),
             Update::Listed(all) => {
-                self.has_nodes = true;
+                self.nodes = Feed::Listed;
                 self.edit(|census| census.nodes = all.into_iter().map(|node| (node.name, node.value)).collect());
             }
-            Update::Changed(node) => drop(self.edit(|census| census.nodes.insert(node.name, node.value))),
+            Update::Changed(node) => {
+                let hold = node.value.hold;
+                let before = self.edit(|census| census.nodes.insert(node.name.clone(), node.value));
+                if before.map(|it| it.hold).unwrap_or_default() != hold {
+                    let cache = lock(&self.operator.cache);
+                    cache.class_of_node(&node.name).into_iter().for_each(|name| self.operator.routine.push(name));
+                }
+            }
             Update::Deleted(node) => drop(self.edit(|census| census.nodes.remove(&node.name))),
         }
-        true
+        self.wake_readers();
+    }
+
+    fn pod(&mut self, update: Update<Sighting, Roll>) {
+        let has_changed = match update {
+            Update::Failed(error) => return self.pods = failed(self.pods, Resource::POD, &error),
+            Update::Listed(roll) => {
+                self.edit(|census| census.pods = roll);
+                return self.pods = Feed::Listed;
+            }
+            Update::Changed(pod) => self.edit(|census| census.pods.set(pod.value)),
+            Update::Deleted(pod) => self.edit(|census| census.pods.remove(pod.value)),
+        };
+        if has_changed {
+            self.wake_readers();
+        }
     }
 
     /// Without Events, a pod that gets no sandbox fails only later, as one that is not ready.
-    fn event(&mut self, update: Update<SandboxEvent>) -> bool {
+    fn event(&mut self, update: Update<SandboxEvent>) {
         let events = match update {
             Update::Listed(all) => all,
             Update::Changed(event) => vec![event],
-            Update::Deleted(_) | Update::Failed(_) => return false,
+            Update::Deleted(_) | Update::Failed(_) => return,
         };
-        self.edit(|census| events.into_iter().for_each(|event| census.note_sandbox(event.value))).is_some()
+        self.edit(|census| events.into_iter().for_each(|event| census.note_sandbox(event.value)));
+        self.wake_readers();
     }
+}
+
+fn failed(before: Feed, resource: Resource, error: &Error) -> Feed {
+    if before != Feed::Failed {
+        tracing::warn!(resource = resource.plural(), %error, "cannot watch; retrying");
+    }
+    Feed::Failed
 }

@@ -79,7 +79,7 @@ impl Operator {
     async fn lead(&self) {
         tracing::info!(identity = self.identity, "leading");
         self.metrics.set_leader(true);
-        lock(&self.cache).sight = None;
+        lock(&self.cache).coverage = None;
         self.wake_all(&lock(&self.cache));
         let (readers, demand) = tokio::sync::watch::channel(census::Readers::new());
         let (outbox, delivery) = events::outbox(&self.cluster, &self.identity);

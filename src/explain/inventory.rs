@@ -56,7 +56,7 @@ impl Default for Workloads {
 
 impl Workloads {
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
-        self.sight.census()?.nodes.get(claim.node.as_ref()?)
+        self.sight.node(claim)
     }
 }
 

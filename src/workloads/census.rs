@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::pod::{self, Sighting};
 use super::{Node, Vitals};
+use crate::karpenter::NodeClaim;
 use crate::meta::Meta;
 use crate::text;
 
@@ -19,19 +20,29 @@ const SANDBOX_EVENTS: usize = 1000;
 /// Whether pods and nodes can be seen.
 #[derive(Clone, Debug, Default)]
 pub enum Sight {
-    /// They have not been asked for, or are on their way.
+    /// Neither has been asked for.
     #[default]
     Unread,
     /// For lack of rights, which holds nothing up.
     Denied,
     /// For another reason, which should pass.
     Failed,
+    /// Only the Nodes are known. No change needs the pods, or they are on their way.
+    Nodes(Arc<Census>),
     Read(Arc<Census>),
 }
 
 impl Sight {
     pub fn census(&self) -> Option<&Census> {
         if let Self::Read(census) = self { Some(census) } else { None }
+    }
+
+    pub fn nodes(&self) -> Option<&HashMap<String, Node>> {
+        if let Self::Nodes(census) | Self::Read(census) = self { Some(&census.nodes) } else { None }
+    }
+
+    pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
+        self.nodes()?.get(claim.node.as_ref()?)
     }
 }
 
@@ -77,6 +88,10 @@ impl Census {
             }
             vitals
         })
+    }
+
+    pub fn forget_pods(&mut self) {
+        (self.pods, self.sandboxes) = Default::default();
     }
 
     pub fn note_sandbox(&mut self, SandboxEvent { pod, time, message }: SandboxEvent) {

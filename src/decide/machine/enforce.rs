@@ -171,7 +171,7 @@ impl Step<'_> {
         // The old nodes may all have gone before an operator next looks, so how their pods do is stored with the change.
         let begins_watch = |it: &Applying| it.starts_rollout && it.next.rollout.state == RolloutState::Unproven;
         let has_nodes = seen.usage.claims().next().is_some();
-        if applying.as_ref().is_some_and(begins_watch) && has_nodes && matches!(seen.sight, Sight::Unread) {
+        if applying.as_ref().is_some_and(begins_watch) && has_nodes && matches!(seen.sight, Sight::Nodes(_)) {
             self.state.awaits_precedent = true;
             return Continue(());
         }
