@@ -1,6 +1,7 @@
 //! The `DesiredNodeClass` resource. Doc comments on these types are the text of `kubectl explain`.
 
 mod status;
+mod waves;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use status::*;
+pub use waves::*;
 
 use crate::spec::duration;
 
@@ -26,6 +28,8 @@ pub const FINALIZER: &str = "nodeclass-keeper.dev/delete-class";
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
 /// With any value, this annotation has the effect of `mode: Observe`. Unlike that field, it is not Git's to set back.
 pub const PAUSED: &str = "nodeclass-keeper.dev/paused";
+/// `freeze` sets this annotation on a kept class, whose changes and waves then wait. The class is not Git's to set back.
+pub const FROZEN: &str = "nodeclass-keeper.dev/frozen";
 /// The most pointers that `ignore` may hold.
 pub const MAX_IGNORED: usize = 64;
 /// The longest pointer in `ignore`.
@@ -53,6 +57,8 @@ pub const DURATION_PATTERN: &str = "^([0-9]{1,5}[hms])+$";
     printcolumn = r#"{"name":"Drifted","type":"integer","jsonPath":".status.nodes.drifted"}"#,
     printcolumn = r#"{"name":"Joining","type":"integer","jsonPath":".status.nodes.joining"}"#,
     printcolumn = r#"{"name":"Failed","type":"integer","jsonPath":".status.nodes.failed"}"#,
+    printcolumn = r#"{"name":"Wave","type":"integer","jsonPath":".status.rollout.wave"}"#,
+    printcolumn = r#"{"name":"WaveState","type":"string","jsonPath":".status.rollout.state"}"#,
     printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Hash","type":"string","priority":1,"jsonPath":".status.driftHash"}"#,
@@ -176,6 +182,11 @@ pub struct RolloutSpec {
     pub on_failure: OnFailure,
     /// Tries a change that may replace nodes before it reaches the class.
     pub preflight: PreflightSpec,
+    /// Replaces drifted nodes in these waves, and then the rest, whatever has drifted them. A failure stops it. Needs
+    /// the chart value rollouts.enabled, and Kubernetes 1.30.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_WAVES))]
+    pub waves: Vec<Wave>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -213,6 +224,7 @@ impl Default for RolloutSpec {
             join_timeout: "10m".into(),
             on_failure: OnFailure::Report,
             preflight: PreflightSpec::default(),
+            waves: Vec::new(),
         }
     }
 }
@@ -266,6 +278,11 @@ impl DesiredNodeClass {
     /// Whether the class is only observed.
     pub fn is_paused(&self) -> bool {
         self.spec.mode == Mode::Observe || self.annotation(PAUSED).is_some()
+    }
+
+    /// Whether it has enforced a template, and is not paused.
+    pub fn is_keeping(&self) -> bool {
+        !self.is_paused() && self.status.as_ref().is_some_and(|status| status.record.is_some())
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::PreflightCheck;
+use super::{PreflightCheck, WaveStatus};
 use crate::spec::Cause;
 
 /// What the operator last saw and did.
@@ -37,6 +37,9 @@ pub struct Status {
     /// The NodeClaims that use the class. Absent while they cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<Nodes>,
+    /// How the waves stand, while nodes are held or replaced in waves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<WaveStatus>,
     /// The last ten changes of the class's spec, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastChange>,

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 
 use super::resource::Desired;
 use super::{Cluster, Error, Kind, Resource};
-use crate::{COMMANDS_MANAGER, NAME};
 use crate::api::{DesiredNodeClass, FINALIZER, Status};
 use crate::decide::write::{guarded, set};
 use crate::decide::{Question, Write};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, Usage};
+use crate::{COMMANDS_MANAGER, NAME};
 
 pub(super) const JSON: &str = "application/json";
 
@@ -146,6 +146,12 @@ impl Cluster {
         let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or(JSON);
         let body = yaml_safe(&String::from_utf8_lossy(&body));
         self.send(Method::PATCH, &head.uri.to_string(), (content_type, body), specs).await
+    }
+
+    /// A JSON merge patch.
+    pub async fn merge(&self, resource: Resource<'_>, name: &str, patch: Value, manager: &str) -> Result<(), Error> {
+        let request = Request::new(resource.url()).patch(name, &PatchParams::apply(manager), &Patch::Merge(patch));
+        self.send_patch::<IgnoredAny>(request, &[]).await.map(drop)
     }
 
     /// Deletes the class only if it is still as it was read.

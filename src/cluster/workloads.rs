@@ -1,19 +1,19 @@
 //! The requests about Pods and Nodes that a rollout needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
-use kube::core::Request;
-use kube::core::params::{ListParams, Patch, PatchParams};
-use serde::de::IgnoredAny;
+use kube::core::params::ListParams;
 use serde_json::json;
 
 use super::{Cluster, Error, Object, Resource, Update};
 use crate::NAME;
 use crate::workloads::eviction::{DisruptionBudgets, PodBlock};
-use crate::workloads::{Pod, Roll, Sighting};
+use crate::workloads::{HoldPatch, Pod, Roll, Sighting};
 
 /// The server leaves out those that say nothing about a node. A pod that the kubelet rejects has the phase `Failed`.
 const TELLING: &str = "spec.nodeName!=,status.phase!=Succeeded";
@@ -47,9 +47,27 @@ impl Cluster {
         Ok(found)
     }
 
+    /// A Node that has changed or gone meanwhile is passed over.
+    pub async fn patch_holds(&self, patches: &[HoldPatch], manager: &str) -> Result<(), Error> {
+        let patch = async |HoldPatch { node, resource_version, annotations }: &HoldPatch| {
+            let patch = json!({"metadata": {"resourceVersion": resource_version, "annotations": annotations}});
+            self.merge(Resource::NODE, node, patch, manager).await.err()
+        };
+        let failures = stream::iter(patches).map(patch).buffer_unordered(Self::AT_ONCE).filter_map(future::ready);
+        let mut failures =
+            pin!(failures.filter(|error| future::ready(!matches!(error, Error::Conflict | Error::NotFound))));
+        let mut last = None;
+        while let Some(error) = failures.next().await {
+            // Only an admission policy's refusal is about one Node. Anything else would meet them all.
+            if !matches!(last.insert(error), Error::Refused(_)) {
+                break;
+            }
+        }
+        last.map_or(Ok(()), Err)
+    }
+
     pub async fn set_taints(&self, node: &str, resource_version: &str, taints: &[Taint]) -> Result<(), Error> {
         let patch = json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}});
-        let request = Request::new(Resource::NODE.url()).patch(node, &PatchParams::apply(NAME), &Patch::Merge(patch));
-        self.send_patch::<IgnoredAny>(request, &[]).await.map(drop)
+        self.merge(Resource::NODE, node, patch, NAME).await
     }
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
+use crate::NAME;
 use crate::cluster::{Cluster, Error, Kind, PatchMode};
 use crate::decide::clearing::ClearUp;
+use crate::decide::holds::HoldRequest;
 use crate::decide::machine::{Answer, Call, Lane, Request};
 use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
 use crate::karpenter::{Class, Stage};
@@ -21,13 +23,14 @@ pub struct Requests<'a> {
     status_lane: Semaphore,
     scratch_lane: Semaphore,
     node_lane: Semaphore,
+    hold_lane: Semaphore,
     launching: Mutex<()>,
 }
 
 impl<'a> Requests<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let [class_lane, status_lane, scratch_lane, node_lane] = [32, 4, 8, 4].map(Semaphore::new);
-        Self { cluster, class_lane, status_lane, scratch_lane, node_lane, launching: Mutex::default() }
+        let [class_lane, status_lane, scratch_lane, node_lane, hold_lane] = [32, 4, 8, 4, 4].map(Semaphore::new);
+        Self { cluster, class_lane, status_lane, scratch_lane, node_lane, hold_lane, launching: Mutex::default() }
     }
 
     pub async fn send(&self, call: &Call) -> Result<Answer, Error> {
@@ -36,6 +39,7 @@ impl<'a> Requests<'a> {
             Lane::Status => &self.status_lane,
             Lane::Scratch => &self.scratch_lane,
             Lane::Nodes => &self.node_lane,
+            Lane::Holds => &self.hold_lane,
         };
         let _permit = lane.acquire().await;
         // Boxed, so that a request that waits for its permit takes no room for the largest of them.
@@ -66,7 +70,19 @@ impl<'a> Requests<'a> {
                 resource(Some(cluster.set_finalizer(desired, *present, &quotable).await?))
             }
             Request::Scratch(request) => self.scratch_request(request, version, &quotable).await?,
-            Request::ClearUp(ClearUp::Inspect(nodes)) => Answer::Blocks(cluster.pod_blocks(nodes).await?),
+            Request::Holds(HoldRequest::Set(patches)) => {
+                cluster.patch_holds(patches, NAME).await.map(|()| Answer::Done)?
+            }
+            Request::Holds(HoldRequest::Lift(patches)) => {
+                let now = cluster.desired(name).await?.ok_or(Error::NotFound)?;
+                if now.metadata.resource_version != desired.metadata.resource_version {
+                    return Err(Error::Conflict);
+                }
+                cluster.patch_holds(patches, NAME).await.map(|()| Answer::Done)?
+            }
+            Request::ClearUp(ClearUp::Inspect(nodes)) | Request::Holds(HoldRequest::Inspect(nodes)) => {
+                Answer::Blocks(cluster.pod_blocks(nodes).await?)
+            }
             Request::ClearUp(ClearUp::SetTaints { node, resource_version, taints }) => {
                 cluster.set_taints(node, resource_version, taints).await.map(|()| Answer::Done)?
             }

@@ -7,6 +7,7 @@
 //! | `gate` | What a new template would do, and whether it may |
 //! | [`preflight`] | Whether a change works on a copy of the class, and on one node |
 //! | [`rollout`] | How a change fares on the real nodes, and where the way back leads |
+//! | [`holds`] | Which nodes to keep Karpenter from, and which to let go |
 //! | [`clearing`] | Which nodes of a change that was taken back to taint and to delete |
 //! | [`write`] | The one request that takes a class to its spec |
 //! | `status` | What people are told |
@@ -18,6 +19,7 @@ pub mod backoff;
 pub mod clearing;
 mod error;
 mod gate;
+pub mod holds;
 pub mod lifecycle;
 pub mod machine;
 pub mod preflight;
@@ -38,6 +40,7 @@ pub use machine::step;
 pub use snapshot::{Karpenter, Scratch, Snapshot};
 pub use status::notice::Notice;
 pub use status::problem::{Problem, Problems, Reason, Task};
+pub use status::whole_seconds;
 pub use write::Write;
 pub use write::target::Target;
 

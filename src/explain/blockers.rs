@@ -9,11 +9,12 @@ use super::few;
 use super::inventory::{ClassView, Inventory};
 use super::objects::{Claim, Event, Pool};
 use super::report::{Blocker, BlockerReason as Reason};
+use crate::decide::holds::HoldReason;
 use crate::karpenter::Stage;
 use crate::karpenter::budget::{self, Limit, Opening};
 use crate::text;
-use crate::workloads::Node;
 use crate::workloads::eviction::{PodBlock, Shortage};
+use crate::workloads::{Holder, Node};
 
 /// A launch takes a few seconds.
 const SLOW_LAUNCH: SignedDuration = SignedDuration::from_secs(30);
@@ -211,12 +212,20 @@ fn own_blocks(claim: &Claim, view: &ClassView) -> Vec<Block> {
         }
         // With a grace period, pods do not keep Karpenter from starting on a node.
         None => {
-            let marked = node(claim, inventory).is_some_and(|node| node.hold.is_on());
-            let own = marked
-                .then(|| Block::new(Reason::NodeDoNotDisrupt, "karpenter.sh/do-not-disrupt is on node", name, ""));
-            pods.filter(|_| grace.is_none()).chain(own).collect()
+            pods.filter(|_| grace.is_none()).chain(node(claim, inventory).and_then(|it| hold_block(it, view))).collect()
         }
     }
+}
+
+/// A node that merely waits for its wave is not blocked.
+fn hold_block(node: &Node, view: &ClassView) -> Option<Block> {
+    let (reason, before) = match (node.hold.holder, HoldReason::of(node.hold, view.keeper().keeps()).next()) {
+        (Holder::Others, _) => (Reason::NodeDoNotDisrupt, "karpenter.sh/do-not-disrupt is on node"),
+        (Holder::Us, Some(HoldReason::Freeze)) => (Reason::Frozen, "a freeze holds node"),
+        (Holder::Us, Some(HoldReason::Abandoned)) => (Reason::HoldAbandoned, "waves that have stopped hold node"),
+        (Holder::Us | Holder::Nobody, _) => return None,
+    };
+    Some(Block::new(reason, before, &node.name, ""))
 }
 
 fn pod_block(block: &PodBlock, view: &ClassView) -> Block {

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::inventory::ClassView;
 use super::objects::Claim;
 use super::report::{Change, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
-use super::{Query, advice, blockers, causes, state};
-use crate::api::PAUSED;
-use crate::decide::rollout::{Failure, Suspect};
+use super::{Query, advice, blockers, causes, holds, state};
+use crate::api::{PAUSED, WaveState};
+use crate::decide::rollout::Failure;
 use crate::karpenter::health::{self, Standing};
-use crate::karpenter::{self, drift};
+use crate::karpenter::{self, Class, drift};
 use crate::meta::LastWrite;
 use crate::{NAME, text};
 
@@ -18,6 +18,7 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let nodes = count(view, view.claims.iter().copied());
     let blocked = blockers::blocked(view);
     let (state, message) = state::state(view, nodes, blocked.nodes);
+    let (claims, arguments) = (view.claims.iter().map(|it| &it.base), format!("{}{}", view.name, query.cluster_flags));
 
     ClassReport {
         name: view.name.into(),
@@ -36,7 +37,9 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         held: held(view),
         changes: changes(view),
         rollout: rollout(view),
-        advice: next_step(view, state, query),
+        wave: view.waves().cloned(),
+        holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.sight, &arguments),
+        advice: next_step(view, state, &arguments),
     }
 }
 
@@ -159,8 +162,7 @@ fn changes(view: &ClassView) -> Vec<Change> {
     changes
 }
 
-fn next_step(view: &ClassView, state: State, query: &Query) -> Option<String> {
-    let arguments = format!("{}{}", view.name, query.cluster_flags);
+fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> {
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let is_paused = view.desired.is_some_and(|desired| desired.annotation(PAUSED).is_some());
     let failure = view.verdict.own_failure().or(view.verdict.failures.first());
@@ -169,14 +171,20 @@ fn next_step(view: &ClassView, state: State, query: &Query) -> Option<String> {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
         }
         (State::NodesNotJoining | State::WorkloadsFailing | State::NotReady, Some(failure), _) => {
-            let advice = advice::for_failure(failure, &view.rollout, &view.inventory.api_version(), &arguments);
-            let is_spreading = !failure.is_the_changes() && failure.suspects != [Suspect::TakenBack];
-            let has_old_nodes = is_spreading && view.drifted().next().is_some();
-            advice
-                + if has_old_nodes { "; until then a NodePool budget of nodes: \"0\" keeps the old nodes" } else { "" }
+            let advice = advice::for_failure(failure, &view.rollout, &view.inventory.api_version(), arguments);
+            let is_held = view.waves().is_some() || view.class.is_some_and(Class::is_frozen);
+            let is_spreading = !failure.is_the_changes() && !failure.is_left_over() && !is_held;
+            match is_spreading && view.drifted().next().is_some() {
+                true => format!("{advice}; until then {} keeps the old nodes", command("freeze")),
+                false => advice,
+            }
         }
         (.., Some("Aborted" | "PreflightFailed")) => format!("correct the template, or {}", command("retry")),
         (.., Some("AwaitingApproval")) => format!("{} shows the change and lets it through", command("approve")),
-        _ => return None,
+        _ => match view.waves()?.state {
+            WaveState::AwaitingApproval => format!("{} lets the wave start", command("approve")),
+            WaveState::Halted => format!("find the cause, and then {}", command("retry")),
+            _ => return None,
+        },
     })
 }

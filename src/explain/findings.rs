@@ -4,10 +4,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::advice;
+use super::holds::Holds;
 use super::inventory::Workloads;
 use super::removal::Stuck;
-use crate::api::{Approval, DesiredNodeClass, RolloutSpec};
+use crate::api::{Approval, DesiredNodeClass, RolloutSpec, WaveState};
 use crate::checks::{self, Severity, Subject};
+use crate::decide::holds::HoldReason;
 use crate::decide::rollout::{Facts, Failure, Progress, Readiness, Verdict};
 use crate::karpenter::{self, Class, NodePool, Release, Usage};
 use crate::text;
@@ -46,6 +48,7 @@ pub struct NotChecked {
 pub struct Examined<'a> {
     pub class: &'a Class,
     pub desired: Option<&'a DesiredNodeClass>,
+    pub holds: &'a [Holds],
     pub storage_version: &'a str,
     pub usage: &'a Usage,
     pub workloads: &'a Workloads,
@@ -72,6 +75,14 @@ impl Examined<'_> {
         let mut findings: Vec<_> = self.checks(kubernetes_minor).into_iter().map(of_check).collect();
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(verdict.failures.iter().map(of_failure));
+        let halt =
+            self.desired.and_then(|it| it.status.as_ref()?.rollout.as_ref()).filter(|it| it.state == WaveState::Halted);
+        findings.extend(halt.filter(|_| verdict.failures.is_empty()).map(|halt| finding("Halted", halt.to_string())));
+        findings.extend(self.holds.iter().filter_map(|holds| match holds.reason {
+            HoldReason::Abandoned => Some(finding("HoldsAbandoned", format!("{}.", holds.message))),
+            HoldReason::Freeze => Some(finding("Frozen", format!("{}.", holds.message))),
+            HoldReason::Waves => None,
+        }));
         let stuck = Stuck::find(&rollout, &verdict, self.workloads, facts);
         let removal = stuck.command(self.cluster_flags).filter(|_| !rollout.leftovers(facts).is_empty());
         let left =

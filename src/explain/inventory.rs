@@ -8,11 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::Query;
+use super::holds::Keeper;
 use super::objects::{Claim, Event, Pool};
 use super::removal::Stuck;
 use super::report::NotRead;
 use crate::NAME;
-use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status};
+use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status, WaveStatus};
 use crate::decide::rollout::{Facts, Rollout, Verdict};
 use crate::karpenter::{Class, GROUP, NodeClaim, Release, Usage};
 use crate::meta::LastWrite;
@@ -141,6 +142,14 @@ impl<'a> ClassView<'a> {
 
     pub fn status(&self) -> Option<&'a Status> {
         self.desired?.status.as_ref()
+    }
+
+    pub fn waves(&self) -> Option<&'a WaveStatus> {
+        self.status()?.rollout.as_ref()
+    }
+
+    pub fn keeper(&self) -> Keeper<'a> {
+        Keeper::new(self.desired, self.inventory.not_read.iter().all(|it| it.resource != "desirednodeclasses"))
     }
 
     pub fn drifted(&self) -> impl Iterator<Item = &'a Claim> {

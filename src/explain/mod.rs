@@ -8,6 +8,7 @@ mod blockers;
 mod causes;
 mod class;
 pub mod findings;
+pub mod holds;
 pub mod inventory;
 pub mod objects;
 pub mod operator;

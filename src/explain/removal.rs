@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::inventory::Workloads;
 use crate::decide::clearing::{self, Exit};
-use crate::decide::rollout::{Facts, Rollout, Suspect, Verdict};
+use crate::decide::rollout::{Facts, Failure, Rollout, Verdict};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::workloads::{Health, Trouble};
 
@@ -31,7 +31,7 @@ impl Stuck {
         let Some(census) = facts.sight.census() else { return Self { never_initialized, ..Self::default() } };
 
         // While the spec in force fails, whatever replaces a node is no better.
-        let is_safe = verdict.failures.iter().all(|failure| failure.suspects == [Suspect::TakenBack]);
+        let is_safe = verdict.failures.iter().all(Failure::is_left_over);
         let is_held = |claim: &&NodeClaim| {
             let blocks = claim.node.as_ref().and_then(|node| workloads.pod_blocks.get(node));
             let (fault, node) = (clearing::fault(claim, rollout, facts), workloads.node(claim));

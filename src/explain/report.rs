@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::holds::Holds;
 use super::operator::Absence;
-use crate::api::{ChangedValue, Impact, Outcome};
+use crate::api::{ChangedValue, Impact, Outcome, WaveStatus};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,12 +44,14 @@ pub enum State {
     NodesNotJoining,
     WorkloadsFailing,
     NotReady,
+    /// A failure has stopped the waves, and is no longer to be seen.
+    Halted,
     Aborted,
     /// The operator will not apply the template, and approval would not help.
     Stalled,
     /// Nodes are drifted, and none of them can go.
     Blocked,
-    /// A change waits for approval or pre-flight.
+    /// A change waits for approval, a pre-flight or a thaw, or a wave for approval.
     Held,
     /// Karpenter or the operator has yet to look at a change, so the counts are not final.
     Pending,
@@ -95,6 +98,12 @@ pub struct ClassReport {
     /// That of the latest change that the operator wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutReport>,
+    /// How its waves stand, as the operator says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<WaveStatus>,
+    /// Ours, on its nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Holds>,
     /// What a person can do about the state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
@@ -171,6 +180,8 @@ pub struct Blocker {
 pub enum BlockerReason {
     NodeClaimNotLaunched,
     NodePoolMissing,
+    Frozen,
+    HoldAbandoned,
     BudgetInvalid,
     Budget,
     BudgetUsedUp,

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::inventory::ClassView;
 use super::objects::Pool;
 use super::report::{Counts, State};
+use crate::api::WaveState;
 use crate::decide::rollout::{FailureKind, Progress, Readiness};
 use crate::{karpenter, text};
 
@@ -24,7 +25,13 @@ pub fn state(view: &ClassView, nodes: Counts, blocked: usize) -> Said {
     if let Some(unseen) = unseen.clone().filter(|_| was_just_written(view)) {
         return unseen;
     }
-    let all = [failure(view), not_ready(view), operator(view), unseen, progress(view, nodes, blocked)];
+    let all = [
+        failure(view),
+        not_ready(view),
+        operator(view),
+        unseen,
+        waves(view).or_else(|| progress(view, nodes, blocked)),
+    ];
     let gravest = all.into_iter().flatten().min_by_key(|(state, _)| *state);
     gravest.or_else(|| pool_just_changed(view)).unwrap_or((State::Done, "No node is left to replace.".into()))
 }
@@ -42,7 +49,7 @@ fn operator(view: &ClassView) -> Option<Said> {
         // `Synced` may tell of a passing error instead.
         _ if view.status()?.held.as_deref() == Some("Aborted") => State::Aborted,
         "Aborted" => State::Aborted,
-        "AwaitingApproval" | "AdoptionBlocked" | "Preflight" => State::Held,
+        "AwaitingApproval" | "AdoptionBlocked" | "Preflight" | "Frozen" => State::Held,
         _ if is_stalled => State::Stalled,
         _ => State::Pending,
     };
@@ -86,12 +93,26 @@ fn failure(view: &ClassView) -> Option<Said> {
     })
 }
 
+/// The operator has the word on its waves: they hold nodes on purpose.
+fn waves(view: &ClassView) -> Option<Said> {
+    let wave = view.waves()?;
+    let state = match wave.state {
+        WaveState::Halted => State::Halted,
+        WaveState::Blocked | WaveState::Frozen | WaveState::Paused => State::Blocked,
+        WaveState::AwaitingApproval => State::Held,
+        WaveState::Pending => State::Pending,
+        WaveState::Replacing | WaveState::AwaitingPods | WaveState::Baking => State::RollingOut,
+    };
+    Some((state, wave.to_string()))
+}
+
 fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
     let of_all = format!("{} of {}", nodes.drifted, text::count(nodes.total as usize, "node"));
     Some(match &view.verdict.progress {
         Progress::NodesCurrent | Progress::NodeClaimsUnavailable => {
             return moving_in(view).or_else(|| as_the_operator_sees_pods(view));
         }
+        Progress::Baking => (State::RollingOut, "No old node is left, and the last wave has yet to end.".into()),
         Progress::AwaitingPods(which) => (State::RollingOut, which.clone()),
         Progress::AwaitingKarpenter => {
             (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into())

@@ -5,7 +5,7 @@ use serde_json::{Value, value::RawValue};
 use super::condition::{Condition, Conditions};
 use super::resolved::Resolved;
 use super::wire;
-use crate::api::Metadata;
+use crate::api::{FROZEN, Metadata};
 use crate::meta::{LastWrite, Meta, Owner};
 use crate::ownership::Owners;
 use crate::spec::{self, redact};
@@ -44,6 +44,10 @@ impl Class {
 
     pub fn owners(&self) -> Owners {
         Owners::of(self.managed_fields.as_deref())
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.metadata.annotation(FROZEN).is_some()
     }
 
     pub fn last_write(&self) -> Option<LastWrite> {

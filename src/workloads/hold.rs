@@ -89,7 +89,8 @@ impl Reasons {
 
     fn spell(self) -> Option<String> {
         let all = [("freeze", self.freeze), ("waves", self.waves)];
-        let parts: Vec<_> = all.into_iter().filter_map(|(reason, since)| Some(format!("{reason}={}", since?))).collect();
+        let parts: Vec<_> =
+            all.into_iter().filter_map(|(reason, since)| Some(format!("{reason}={}", since?))).collect();
         (!parts.is_empty()).then(|| parts.join(","))
     }
 

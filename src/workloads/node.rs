@@ -96,7 +96,7 @@ impl From<Wire> for Node {
                 allowance: Default::default(),
             });
             let since = bad.unwrap_or(ready).last_transition_time.unwrap_or(metadata.creation_timestamp);
-            Vitals { workload: Key::of(&[source]), since, trouble: trouble.map(Box::new) }
+            Vitals { workload: Key::of(&[source]), is_movable: false, since, trouble: trouble.map(Box::new) }
         };
         Self {
             vitals: [

@@ -97,7 +97,8 @@ impl Pod {
             sign,
             allowance: self.spec.containers.iter().map(Container::allowance).max().unwrap_or_default(),
         });
-        Some(Vitals { workload: Key::of(&[&owner.uid, revision]), since, trouble: trouble.map(Box::new) })
+        let (workload, is_movable) = (Key::of(&[&owner.uid, revision]), owner.kind != "DaemonSet");
+        Some(Vitals { workload, is_movable, since, trouble: trouble.map(Box::new) })
     }
 
     /// As people know it: by its Deployment, and not by its ReplicaSet.

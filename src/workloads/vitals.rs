@@ -36,6 +36,8 @@ impl Key {
 pub struct Vitals {
     /// One revision of one owner.
     pub workload: Key,
+    /// It is a pod that moves when its node goes. A DaemonSet's is on every node, even an empty one.
+    pub is_movable: bool,
     /// When it last turned ready or unready.
     pub since: Timestamp,
     /// None if it is ready, and has never restarted.

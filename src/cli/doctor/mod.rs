@@ -9,12 +9,13 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::report::{Report, render};
+use self::report::{ClassHolds, Report, render};
 use super::{Connection, Failure, failure, print, print_json, workloads};
 use crate::NAME;
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::explain::findings::{self, Examined, Finding, NotChecked};
+use crate::explain::holds::{self, Keeper};
 use crate::explain::inventory::Workloads;
 use crate::explain::operator::{self, Absence};
 use crate::karpenter::{self, Class, Crd, NodePool, Usage};
@@ -96,7 +97,9 @@ impl Examination<'_> {
             self.report.findings.extend(configurations.iter().filter_map(webhooks::drops_kubelet));
         }
         let loss = "If there are any, their allow annotations, approval and record of failed nodes were left out";
-        let declared = self.optional(self.cluster.all_desired().await, Resource::DESIRED, "DesiredNodeClasses", loss);
+        let listed = self.cluster.all_desired().await;
+        let were_listed = matches!(listed, Ok(_) | Err(Error::NotFound));
+        let declared = self.optional(listed, Resource::DESIRED, "DesiredNodeClasses", loss);
         self.operator(&declared).await;
         let usage = self.cluster.usage().await?;
         let kubernetes_minor = self.cluster.kubernetes_minor().await.ok().flatten();
@@ -114,10 +117,14 @@ impl Examination<'_> {
             self.storage(Kind::CLASS, karpenter::KIND, class, &installed).await;
             let desired = declared.iter().find(|desired| desired.name() == class.name);
             let cluster_flags = &self.cluster_flags;
-            let examined = Examined { class, desired, storage_version: version, usage, workloads, cluster_flags };
+            let (keeper, arguments) = (Keeper::new(desired, were_listed), format!("{}{cluster_flags}", class.name));
+            let holds = holds::find(Some(class), usage.claims(), keeper, &workloads.sight, &arguments);
+            let examined =
+                Examined { class, desired, holds: &holds, storage_version: version, usage, workloads, cluster_flags };
             let (found, open) = examined.findings(kubernetes_minor, Timestamp::now());
             self.report.findings.extend(found);
             self.report.not_checked.extend(open);
+            self.report.holds.extend(holds.into_iter().map(|holds| ClassHolds { class: class.name.clone(), holds }));
         }
         self.report.not_checked.extend(findings::not_judged(&classes, version));
         self.report.node_classes = classes.len();

@@ -5,7 +5,9 @@ use std::fmt::Write as _;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
+use crate::decide::holds::HoldReason;
 use crate::explain::findings::{Finding, NotChecked};
+use crate::explain::holds::Holds;
 use crate::{karpenter, text};
 
 /// Its JSON form is public interface.
@@ -16,6 +18,15 @@ pub struct Report {
     pub node_pools: usize,
     pub findings: Vec<Finding>,
     pub not_checked: Vec<NotChecked>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<ClassHolds>,
+}
+
+#[derive(Serialize)]
+pub struct ClassHolds {
+    pub class: String,
+    #[serde(flatten)]
+    pub holds: Holds,
 }
 
 pub fn render(report: &Report) -> String {
@@ -33,6 +44,12 @@ pub fn render(report: &Report) -> String {
             "{colour}{state}{colour:#} {bold}{kind}/{name}{bold:#}: {reason}\n  {}\n",
             text::one_line(message)
         );
+    }
+    // The others need a person, and so are findings.
+    for ClassHolds { class, holds } in report.holds.iter().filter(|it| it.holds.reason == HoldReason::Waves) {
+        let (colour, bold) = (AnsiColor::Cyan.on_default(), Style::new().bold());
+        let (kind, message) = (karpenter::KIND, text::one_line(&holds.message));
+        let _ = writeln!(out, "{colour}held{colour:#} {bold}{kind}/{class}{bold:#}\n  {message}.\n");
     }
     for NotChecked { what, message } in &report.not_checked {
         let colour = AnsiColor::Yellow.on_default();

@@ -26,8 +26,8 @@ Examples:
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims. With list on desirednodeclasses, \
 leases, nodes, pods, poddisruptionbudgets, deployments and events it says more.
-Exit status: 0 if every rollout is done; 1 if nodes do not join, workloads fail on them, a class is not ready, or a \
-change was aborted or refused; 2 for an error; 3 if a rollout is unfinished.")]
+Exit status: 0 if every rollout is done; 1 if nodes do not join, workloads fail on them, a class is not ready, waves are \
+halted, or a change was aborted or refused; 2 for an error; 3 if a rollout is unfinished.")]
 pub struct Options {
     /// The EC2NodeClasses to show in full [default: all, in brief]
     #[arg(value_name = "NAME")]

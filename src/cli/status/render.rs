@@ -7,6 +7,7 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 
+use crate::api::WaveState;
 use crate::explain::few;
 use crate::explain::report::{Change, ClassReport, Counts, Report, State};
 use crate::{karpenter, text};
@@ -33,7 +34,10 @@ pub fn render(report: &Report, detail: Detail) -> String {
     }
     let mut out = table(report, detail);
     for class in &report.classes {
-        let has_notes = class.remove_command.is_some() || class.advice.is_some() || !class.not_compared.is_empty();
+        let has_notes = class.remove_command.is_some()
+            || class.advice.is_some()
+            || !class.not_compared.is_empty()
+            || !class.holds.is_empty();
         let needs_nobody = class.state == State::Done && !has_notes;
         if detail == Detail::Full || !needs_nobody {
             out += &section(class, report.time, detail);
@@ -132,6 +136,11 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
         counted(blocker.count, &blocker.message) + &until.unwrap_or_default()
     });
     add("Blocked", blockers.collect(), 3);
+    let bake_left = class.wave.as_ref().and_then(|it| it.bake_ends.as_ref()).map(|end| end.0.duration_since(now));
+    let bake_left =
+        bake_left.filter(|left| left.is_positive()).map(|left| format!("the bake ends in {}", span(left.as_secs())));
+    add("Wave", wave(class).into_iter().chain(bake_left).collect(), 2);
+    add("Holds", class.holds.iter().map(|holds| holds.message.clone()).collect(), 3);
     add("Pace", pace(class), 2);
     add("Held", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
     let changes = class.changes.iter().take(detail.at_most(2));
@@ -141,6 +150,13 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Next", class.advice.iter().cloned().collect(), 1);
     add("Remove", removal(class, detail), 2);
     out
+}
+
+/// Unless the class's own message says it. A failure has been told above, and its halt would repeat it.
+fn wave(class: &ClassReport) -> Option<String> {
+    let wave = class.wave.as_ref().filter(|wave| wave.to_string() != class.message)?;
+    let message = if wave.state == WaveState::Halted { "halted, so no node is released" } else { &wave.message };
+    Some(format!("{} of {}: {message}", wave.wave, wave.waves))
 }
 
 fn pace(class: &ClassReport) -> Vec<String> {

@@ -133,7 +133,7 @@ fn gist(class: &ClassReport) -> String {
     let counts = [(joining, "joining"), (failed, "failed"), (drifted, "drifted")].into_iter().filter(|(n, _)| *n > 0);
     let counts: String = counts.map(|(count, word)| format!(", {count} {word}")).collect();
     let why = match (class.state, class.blockers.first()) {
-        (State::Done | State::RollingOut, _) => String::new(),
+        (State::Done | State::RollingOut, _) if class.wave.is_none() => String::new(),
         (State::Blocked, Some(blocker)) => {
             let until = blocker.until.map(|time| time.strftime(" until %a %H:%M UTC").to_string());
             format!(": {}{}", blocker.message, until.unwrap_or_default())

@@ -26,6 +26,8 @@ pub struct Forecast {
     pub needs_approval: bool,
     /// What it would have to pass in the cluster first.
     pub preflight: PreflightCheck,
+    /// Its nodes would be replaced in waves.
+    pub goes_in_waves: bool,
     pub reach: Reach,
     pub warnings: Vec<Warning>,
 }
@@ -60,6 +62,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
                     && spec.rollout.approval == Approval::Manual
                     && proposal.reach.may_replace_nodes(),
                 preflight: if is_gated { preflight::check_for(seen) } else { PreflightCheck::None },
+                goes_in_waves: proposal.goes_in_waves(seen),
                 hash: proposal.hash,
                 reach: proposal.reach,
                 warnings: status::abort_unavailable(&next.rollout, seen).into_iter().collect(),

@@ -15,15 +15,24 @@ use crate::decide::lifecycle::order::Order;
 use crate::decide::record::Record;
 use crate::decide::rollout::RolloutState;
 use crate::decide::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
-use crate::karpenter::warnings;
+use crate::karpenter::{Class, warnings};
 use crate::spec::{self, Path};
 use crate::{checks, text};
 use baseline::{Baseline, Source};
 use proposal::{Proposal, Stop};
 
 /// The dry run comes before these: it makes the proposal that they judge.
-const STEPS: [fn(&Case) -> Option<Held>; 8] =
-    [aborted, cancelled, adoption, unsafe_template, class_preflight, approval, node_preflight, karpenter_upgrade];
+const STEPS: [fn(&Case) -> Option<Held>; 9] = [
+    aborted,
+    cancelled,
+    adoption,
+    unsafe_template,
+    frozen,
+    class_preflight,
+    approval,
+    node_preflight,
+    karpenter_upgrade,
+];
 
 /// Karpenter stamps a NodeClaim in milliseconds. If that has not ended by now, it is not going to.
 pub const UPGRADE_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
@@ -151,6 +160,14 @@ fn unsafe_template(case: &Case) -> Option<Held> {
     hold(Reason::UnsafeTemplate, message).filter(|_| !found.is_empty())
 }
 
+/// A class that has stayed as it was is taken up again, so that a new resource of its name still repairs it.
+fn frozen(case: &Case) -> Option<Held> {
+    let is_change = case.baseline.spec.as_ref() != Some(&case.proposal.target.spec);
+    let message =
+        format!("The class is frozen. The change goes on after `nodeclass-keeper thaw {}`.", case.seen.desired.name());
+    hold(Reason::Frozen, message).filter(|_| is_change && case.seen.class().is_some_and(Class::is_frozen))
+}
+
 fn class_preflight(case: &Case) -> Option<Held> {
     case.preflight(PreflightCheck::Class)
 }
@@ -202,7 +219,7 @@ mod tests {
 
     use super::*;
     use crate::api::DesiredNodeClass;
-    use crate::karpenter::{Class, HASH_VERSION, Usage};
+    use crate::karpenter::{HASH_VERSION, Usage};
 
     fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
         serde_json::from_str(&object.to_string()).unwrap()

@@ -167,6 +167,11 @@ fn hash_to_approve(seen: &Snapshot, baseline: &Baseline, prediction: &Prediction
 }
 
 impl Proposal {
+    /// Whether the nodes are held before it is written.
+    pub fn goes_in_waves(&self, seen: &Snapshot) -> bool {
+        !seen.desired.spec.rollout.waves.is_empty() && self.reach.may_replace_nodes() && !self.is_way_back
+    }
+
     /// None if the stored spec stays as it is, or is created with no node.
     pub fn change(&self) -> Option<Change> {
         self.reach.describe(&self.hash, &self.values)

@@ -60,6 +60,7 @@ pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
         Lifecycle::Paused(keeping) => remember_ignored(keeping, seen),
     }
     abort::follow_cancellation(record, seen);
+    follow_wave_orders(record, seen);
     follow_rollout(record, seen);
     news
 }
@@ -168,6 +169,23 @@ fn remember_ignored(keeping: &mut Keeping, seen: &Snapshot) {
     }
 }
 
+/// Lets a wave start that a person has approved, and ends a halt that one has retried.
+fn follow_wave_orders(record: &mut Record, seen: &Snapshot) {
+    let (plan, is_given) = (&seen.desired.spec.rollout.waves, |order: Order| order.is_given(&seen.desired, record));
+    let Some(waves) = record.lifecycle.latest().map(|keeping| &keeping.rollout.waves) else { return };
+    let is_approved = waves.awaited_approval(plan).is_some_and(|wave| is_given(Order::ApproveWave(&wave)));
+    let is_retried = waves.halted().is_some_and(|halt| is_given(Order::LiftHalt(&halt)));
+    let Lifecycle::Keeping(Keeping { rollout, .. }) = &mut record.lifecycle else { return };
+    if is_approved {
+        rollout.waves.approve(plan);
+    }
+    if is_retried {
+        rollout.waves.resume();
+        rollout.failed.clear();
+        record.evidence.forget_failures();
+    }
+}
+
 /// Remembers what the nodes show now, and the state that this has brought the rollout to.
 fn follow_rollout(record: &mut Record, seen: &Snapshot) {
     if !seen.is_complete {
@@ -233,7 +251,7 @@ pub fn land(record: &mut Record, now: Timestamp) -> Option<Notice> {
     }
     let notice = Notice::landed(purpose, &next, change.as_deref(), now);
     record.lifecycle = Lifecycle::Keeping(next);
-    record.preflight = None;
+    (record.preflight, record.holding) = (None, None);
     Some(notice)
 }
 

@@ -22,6 +22,10 @@ pub enum Order<'a> {
     LiftAbort(&'a str),
     /// Run the pre-flight again after this attempt at it.
     Rerun(&'a str),
+    /// Let this wave start.
+    ApproveWave(&'a str),
+    /// Let the waves go on after this halt.
+    LiftHalt(&'a str),
 }
 
 impl Order<'_> {
@@ -32,6 +36,8 @@ impl Order<'_> {
             Self::Abort => "nodeclass-keeper.dev/abort",
             Self::LiftAbort(_) => "nodeclass-keeper.dev/retry",
             Self::Rerun(_) => "nodeclass-keeper.dev/retry-preflight",
+            Self::ApproveWave(_) => "nodeclass-keeper.dev/approve-wave",
+            Self::LiftHalt(_) => "nodeclass-keeper.dev/retry-waves",
         }
     }
 
@@ -40,7 +46,7 @@ impl Order<'_> {
         match self {
             Self::Cancel(template) => Some(Self::LiftAbort(template).annotation()),
             Self::LiftAbort(template) => Some(Self::Cancel(template).annotation()),
-            Self::Approve(_) | Self::Abort | Self::Rerun(_) => None,
+            Self::Approve(_) | Self::Abort | Self::Rerun(_) | Self::ApproveWave(_) | Self::LiftHalt(_) => None,
         }
     }
 
@@ -50,7 +56,7 @@ impl Order<'_> {
             Self::Approve(subject) | Self::Cancel(subject) | Self::LiftAbort(subject) => {
                 (subject, desired.metadata.generation)
             }
-            Self::Rerun(attempt) => (attempt, None),
+            Self::Rerun(subject) | Self::ApproveWave(subject) | Self::LiftHalt(subject) => (subject, None),
             Self::Abort => ("revision", None),
         };
         format!("{subject}.{}", spec::digest(json!([record.keeper, record.lifecycle.landed_revision(), generation])))

@@ -23,6 +23,7 @@ impl Step<'_> {
             (Request::WriteStatus(status), result) => self.status_written(&call.desired, &status, result),
             (Request::Scratch(request), result) => self.scratch_answered(request, result),
             (Request::ClearUp(request), result) => self.clear_up_answered(request, result),
+            (Request::Holds(request), result) => self.holds_answered(request, result),
             (Request::ReadClass, Ok(_)) => {
                 self.state.is_busy = false;
                 if call.desired.metadata.resource_version == self.seen.desired.metadata.resource_version {

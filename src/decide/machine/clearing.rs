@@ -12,7 +12,7 @@ use crate::decide::clearing::{self, ClearUp, Readings};
 use crate::decide::record::Lifecycle;
 use crate::decide::{Error, Notice};
 use crate::text;
-use crate::workloads::TAKEN_BACK;
+use crate::workloads::{Sight, TAKEN_BACK};
 
 /// A write is not made again before the watch has had time to show its result. It is also how often nodes are read.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -37,7 +37,9 @@ impl Step<'_> {
             Lifecycle::Applying(it) => it.next.rollout.watch.is_some() && self.seen.usage.claims().next().is_some(),
             Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) => keeping.rollout.needs_pods(self.seen.facts()),
         };
-        self.effects.extend((needs_pods || self.state.awaits_precedent).then_some(Effect::ReadPods));
+        // Missing rights are tried again sooner for a change that waits for them.
+        let awaits_rights = self.state.record.holding.is_some() && matches!(self.seen.sight, Sight::Denied);
+        self.effects.extend((needs_pods || self.state.awaits_precedent || awaits_rights).then_some(Effect::ReadPods));
     }
 
     pub(super) fn clear_up(&mut self) {

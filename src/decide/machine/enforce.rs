@@ -33,11 +33,22 @@ impl Step<'_> {
         let mut findings =
             Findings { last_reassertion: self.state.reporting.last_reassertion(), ..Findings::default() };
         if self.work(&mut findings).is_continue() {
+            self.stop_holding_unless_needed(&findings);
             self.state.findings = Some(findings);
             self.state.confirmed_for = None;
             self.state.attempts.schedule_retry(self.seen.now);
         }
         self.wake(self.state.attempts.retry_at);
+    }
+
+    /// Nodes stay held for a change from when it has passed the gate until it has landed, or no longer passes.
+    fn stop_holding_unless_needed(&mut self, findings: &Findings) {
+        let reason = findings.problems.get(&Task::Template).map(|problem| problem.reason);
+        let is_waiting = matches!(reason, Some(Reason::HoldingNodes | Reason::WavesUnavailable));
+        let is_applying = matches!(self.state.record.lifecycle, Lifecycle::Applying(_));
+        if self.seen.is_complete && !is_waiting && !is_applying && !self.state.awaits_precedent {
+            self.state.record.holding = None;
+        }
     }
 
     fn work(&mut self, findings: &mut Findings) -> Flow {
@@ -133,7 +144,7 @@ impl Step<'_> {
             upgrading_since: state.upgrading_since,
             assume_preflight: seen.desired.is_paused(),
         };
-        let (applying, hold) = match gate::review(seen, context) {
+        let (applying, hold, goes_in_waves) = match gate::review(seen, context) {
             Err(_) if self.outage().is_some() => {
                 findings.note(Task::Template, self.outage());
                 return Continue(());
@@ -153,7 +164,8 @@ impl Step<'_> {
                     return Continue(());
                 }
                 let applying = hold.is_none().then(|| lifecycle::accept(&state.record, &baseline, &proposal, seen));
-                (applying, hold.map(|hold| (hold, proposal.target.spec)))
+                let goes_in_waves = hold.is_none() && proposal.goes_in_waves(seen);
+                (applying, hold.map(|hold| (hold, proposal.target.spec)), goes_in_waves)
             }
         };
         if let Some((hold, spec)) = hold {
@@ -167,6 +179,10 @@ impl Step<'_> {
                 }
             }
             findings.note(Task::Template, Some(hold.problem));
+        }
+        if let Some(problem) = goes_in_waves.then(|| self.hold_before_change()).flatten() {
+            findings.note(Task::Template, Some(problem));
+            return Continue(());
         }
         // The old nodes may all have gone before an operator next looks, so how their pods do is stored with the change.
         let begins_watch = |it: &Applying| it.starts_rollout && it.next.rollout.state == RolloutState::Unproven;
@@ -185,6 +201,8 @@ impl Step<'_> {
         if self.state.reporting.is_sending() && self.failure(task).is_none() {
             return Break(());
         }
+        // A way back waits for nothing.
+        self.state.record.holding.take_if(|_| matches!(applying.purpose, Purpose::Revert | Purpose::Abort));
         let record = Record { lifecycle: Lifecycle::Applying(applying.clone()), ..self.state.record.clone() };
         let status = record.stored_in(self.seen.desired.status.clone().unwrap_or_default());
         self.attempt(task, Request::WriteAhead { status: status.into(), applying }, findings)
@@ -217,6 +235,10 @@ impl Step<'_> {
             return Continue(());
         };
         let (revision, is_new) = (keeping.in_force.number, matches!(record.lifecycle, Lifecycle::Applying(_)));
+        // After a restart, nodes may have come since the revision was stored.
+        if is_new && self.awaits_holds() {
+            return Break(());
+        }
         if self.state.attempts.futile_at.is_some() || (!is_new && self.must_wait(&damage)) {
             findings.note(Task::Class, self.failure(Task::Class).or(self.contested()));
             return Continue(());

@@ -1,13 +1,14 @@
 //! The operator's work on one `DesiredNodeClass`, as one pure function: [`step`].
 //!
 //! It takes what is remembered and what has just happened, and returns what to remember and what to do. Requests
-//! travel in four lanes, one at a time in each, so that no status write, pre-flight or clearing up is ever in the way of
-//! a repair. The process may end between any two of them: each is guarded, and whatever must outlive it is in the
+//! travel in five lanes, one at a time in each, so that no status write, pre-flight, hold or clearing up is ever in the
+//! way of a repair. The process may end between any two of them: each is guarded, and whatever must outlive it is in the
 //! [`Record`].
 
 mod answers;
 mod clearing;
 mod enforce;
+mod holds;
 mod latest;
 mod pace;
 mod report;
@@ -30,6 +31,7 @@ use crate::decide::status::Findings;
 use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Problems, Snapshot, Task};
 use crate::spec::Difference;
 use clearing::ClearingLane;
+use holds::HoldLane;
 use latest::Latest;
 use report::Reporting;
 use scratch::ScratchLane;
@@ -54,7 +56,7 @@ pub enum Effect {
     Send(Box<Call>),
     /// Only node counts have changed. Classes take turns at reporting those.
     AskTurn,
-    /// Watch Pods and Nodes, until a step no longer says so.
+    /// Watch Pods, until a step no longer says so.
     ReadPods,
     /// Takes the place of the one before.
     WakeAt(Timestamp),
@@ -98,6 +100,7 @@ pub struct Memory {
     /// A change has passed the gate, and is written once it is known how the workloads do without it.
     awaits_precedent: bool,
     clearing: Option<Box<ClearingLane>>,
+    holds: Option<Box<HoldLane>>,
     /// None until the first look at this generation has ended.
     findings: Option<Findings>,
     reporting: Reporting,
@@ -158,6 +161,7 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     if step.state.superseded_until.is_none() {
         step.enforce();
         step.run_preflight();
+        step.pace_nodes();
         step.clear_up();
         step.report(cue);
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::api::{DesiredNodeClass, Status};
 use crate::decide::clearing::ClearUp;
+use crate::decide::holds::HoldRequest;
 use crate::decide::preflight::NodeReport;
 use crate::decide::preflight::scratch::ScratchRequest;
 use crate::decide::record::revision::Revision;
@@ -34,6 +35,7 @@ pub enum Request {
     WriteStatus(Box<Status>),
     Scratch(ScratchRequest),
     ClearUp(ClearUp),
+    Holds(HoldRequest),
 }
 
 #[derive(Debug)]
@@ -52,6 +54,7 @@ pub enum Lane {
     Status,
     Scratch,
     Nodes,
+    Holds,
 }
 
 impl Request {
@@ -60,6 +63,7 @@ impl Request {
             Self::WriteStatus(_) => Lane::Status,
             Self::Scratch(_) => Lane::Scratch,
             Self::ClearUp(_) => Lane::Nodes,
+            Self::Holds(_) => Lane::Holds,
             _ => Lane::Class,
         }
     }

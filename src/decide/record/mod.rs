@@ -38,6 +38,8 @@ pub struct Record {
     pub evidence: Evidence,
     /// The drift hash of the template, if that was aborted at the gate.
     pub cancelled: Option<String>,
+    /// Since when the nodes are being held for a change that has passed the gate, and has yet to land.
+    pub holding: Option<Timestamp>,
     pub preflight: Option<Box<Preflight>>,
     pub history: Vec<PastChange>,
 }

@@ -1,6 +1,7 @@
 //! A record in status, and back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,8 @@ struct StoredRollout<E> {
     evidence: E,
     #[serde(skip_serializing_if = "Option::is_none")]
     cancelled: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holding: Option<Timestamp>,
 }
 
 impl Record {
@@ -40,7 +43,7 @@ impl Record {
             _ => v1::decode(desired.name(), text).map(Lifecycle::Keeping),
         });
         let lifecycle = lifecycle.unwrap_or_default();
-        let StoredRollout { evidence, cancelled, .. } = match &status.rollout_record {
+        let StoredRollout { evidence, cancelled, holding, .. } = match &status.rollout_record {
             Some(json) => serde_json::from_str(json).ok().filter(|it: &StoredRollout<_>| it.keeper == keeper),
             None => status.nodes.as_ref().map(|nodes| {
                 let evidence = Evidence::from_counts(nodes, lifecycle.landed().and_then(|it| it.rollout.since));
@@ -49,7 +52,7 @@ impl Record {
         }
         .unwrap_or_default();
         let preflight = status.preflight_record.as_deref().and_then(|json| serde_json::from_str(json).ok());
-        Self { keeper, lifecycle, evidence, cancelled, preflight, history: status.history.clone() }
+        Self { keeper, lifecycle, evidence, cancelled, holding, preflight, history: status.history.clone() }
     }
 
     /// `status` with this record in it.
@@ -58,8 +61,13 @@ impl Record {
         // Base64 keeps `userData` out of `kubectl describe`, dashboards and diffs. It is not encryption.
         let encode = || serde_json::to_vec(&Stored { keeper: keeper(), lifecycle: &self.lifecycle }).ok();
         let record = self.lifecycle.latest().and_then(|_| encode());
-        let rollout = StoredRollout { keeper: keeper(), evidence: &self.evidence, cancelled: self.cancelled.clone() };
-        let is_blank = self.evidence.is_blank() && self.cancelled.is_none();
+        let rollout = StoredRollout {
+            keeper: keeper(),
+            evidence: &self.evidence,
+            cancelled: self.cancelled.clone(),
+            holding: self.holding,
+        };
+        let is_blank = self.evidence.is_blank() && self.cancelled.is_none() && self.holding.is_none();
         Status {
             record: record.map(|json| format!("{FORMAT}{}", BASE64_STANDARD.encode(json))),
             rollout_record: serde_json::to_string(&rollout).ok().filter(|_| !is_blank),

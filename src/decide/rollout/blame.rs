@@ -74,7 +74,7 @@ impl Inquiry<'_> {
 
     /// For a workload that fails on a group's nodes. That those have joined proves nothing of their pods.
     pub fn of_regression(&self, Regression { group, was_proven, .. }: &Regression) -> Vec<Suspect> {
-        let is_unproven = self.rollout.watch.is_some() && !was_proven && self.is_in_scope(group);
+        let is_unproven = self.rollout.own_watch().is_some() && !was_proven && self.is_in_scope(group);
         let older = self.claims(group).filter(|claim| claim.drift.is_some()).map(|claim| claim.created).max();
         let watched_from = self.rollout.watch.as_ref().map(|watch| watch.older_until);
         let last_good_node = older.or(watched_from).or_else(|| self.newest_joined(|_| true));

@@ -127,6 +127,12 @@ impl Evidence {
         self.launches.iter().filter_map(failed).collect()
     }
 
+    /// A failure that is still there to be seen counts again at the next look.
+    pub fn forget_failures(&mut self) {
+        self.launches.retain(|launch| launch.fate == Fate::Joined);
+        self.workloads.regressions.clear();
+    }
+
     pub fn is_blank(&self) -> bool {
         *self == Self { since: self.since, ..Self::default() }
     }

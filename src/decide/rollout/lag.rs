@@ -75,7 +75,7 @@ fn stamp<'a>(facts: Facts<'a>) -> Option<&'a str> {
 }
 
 /// Identifies a spec whatever its selector terms, of which Karpenter hashes only the AMI family.
-fn hashed_part(spec: &Value) -> String {
+pub(super) fn hashed_part(spec: &Value) -> String {
     let fields = spec.as_object().into_iter().flatten().filter(|(field, _)| !field.ends_with("SelectorTerms"));
     let mut hashed: Map<_, _> = fields.map(|(field, value)| (field.clone(), value.clone())).collect();
     hashed.insert("amiFamily".into(), karpenter::ami_family(spec).into());

@@ -16,6 +16,7 @@
 //! | `launch` | Can the class, and each of its NodePools, launch a node? |
 //! | `joining` | Do the nodes of each group join? |
 //! | `workloads` | Do the pods run on them, as they did on older nodes? |
+//! | [`waves`] | Which old nodes may go now? |
 //! | `blame` | Which change is a failure down to? |
 //! | `last_good` | Where does the way back lead, and which nodes does it spare? |
 //! | `leftovers` | Which nodes does it leave behind? |
@@ -32,6 +33,7 @@ mod leftovers;
 #[cfg(test)]
 pub mod tests;
 mod verdict;
+pub mod waves;
 mod workloads;
 
 use jiff::{SignedDuration, Timestamp};
@@ -44,6 +46,7 @@ pub use last_good::{LastGood, NoWayBack};
 pub use launch::Readiness;
 pub use leftovers::TakenBack;
 pub use verdict::{Failure, FailureKind, Progress, Verdict, judge};
+pub use waves::Waves;
 pub use workloads::watch::Watch;
 
 use crate::karpenter::{Class, Release, Usage};
@@ -75,6 +78,9 @@ pub struct Rollout {
     /// Set from a way back until its nodes have gone, also through later changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_back: Option<TakenBack>,
+    /// They are for all drifted nodes, whether or not the change has drifted them.
+    #[serde(skip_serializing_if = "Waves::is_blank")]
+    pub waves: Waves,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -174,13 +180,17 @@ impl Rollout {
         self.last_good.is_none() || !matches!(self.state, RolloutState::Unproven | RolloutState::Failed)
     }
 
+    pub fn is_going_back(&self) -> bool {
+        matches!(self.state, RolloutState::GoingBack | RolloutState::Aborted { .. })
+    }
+
     pub fn calls_for_abort(&self) -> bool {
         self.state == RolloutState::Failed && !self.is_inherited
     }
 
     /// The spec that a revert may restore without passing the gate.
     pub fn free_revert(&self, verdict: &Verdict) -> Option<&LastGood> {
-        let is_over = verdict.state == RolloutState::Done && verdict.watch.is_none();
+        let is_over = verdict.state == RolloutState::Done && (verdict.watch.is_none() || self.own_watch().is_none());
         self.last_good.as_ref().filter(|_| !is_over || !verdict.failures.is_empty())
     }
 
@@ -214,7 +224,12 @@ impl Rollout {
     /// With no value of any spec, as the mark may hold it.
     pub fn without_values(&self) -> Self {
         let last_good = self.last_good.clone().map(|it| LastGood { revision: None, ..it });
-        Self { last_good, watch: self.watch.as_ref().map(Watch::for_mark), ..self.clone() }
+        Self {
+            last_good,
+            watch: self.watch.as_ref().map(Watch::for_mark),
+            waves: self.waves.for_mark(),
+            ..self.clone()
+        }
     }
 
     pub fn is_blank(&self) -> bool {

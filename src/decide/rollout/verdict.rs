@@ -8,7 +8,7 @@ use super::blame::{Inquiry, Suspect};
 use super::evidence::{Evidence, Group, Scope};
 use super::joining::{self, Joining};
 use super::launch::{self, Launching, Readiness};
-use super::workloads::{self, Regression, Workloads, watch};
+use super::workloads::{self, Awaited, Regression, Workloads, watch};
 use super::{Facts, Rollout, RolloutState, TakenBack, Watch, leftovers};
 use crate::api::Nodes;
 use crate::karpenter::{NodeClaim, NodePool, Stage};
@@ -24,7 +24,10 @@ pub struct Verdict {
     pub progress: Progress,
     /// A group that has nodes on their way, and none that has arrived.
     pub awaited: Option<String>,
+    pub(super) awaited_pods: Option<Awaited>,
     pub readiness: Readiness,
+    /// Karpenter has yet to call the class ready, or may yet drift nodes that look current.
+    pub is_undecided: bool,
     /// None while NodeClaims cannot be read.
     pub nodes: Option<Nodes>,
     /// Workloads that fail on new nodes, and have never been seen on an older one.
@@ -66,6 +69,8 @@ pub enum Progress {
     AwaitingNodes(String),
     /// They have, and some of their pods have yet to get ready. It says which.
     AwaitingPods(String),
+    /// They are, and the wave that replaced the last old node has yet to end.
+    Baking,
     /// No node is left to replace.
     NodesCurrent,
 }
@@ -89,7 +94,8 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
         (Some(Nodes { drifted: 1.., .. }), ..) => Progress::NodesDrifted,
         _ if is_undecided => Progress::AwaitingKarpenter,
         (_, Some(group), _) => Progress::AwaitingNodes(group.clone()),
-        (_, None, Some(pods)) => Progress::AwaitingPods(pods.clone()),
+        (_, None, Some(pods)) => Progress::AwaitingPods(pods.message.clone()),
+        _ if rollout.waves.are_under_way() => Progress::Baking,
         (_, None, None) => Progress::NodesCurrent,
     };
 
@@ -129,14 +135,27 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
     };
 
     let is_settled = is_through && is_proven && !facts.is_edited;
-    let watch = rollout.watch.clone().map(|watch| Watch { precedent, ..watch });
-    let (watch, proven_by) = watch::follow(watch, &mut evidence.workloads, &state, is_settled, facts);
+    let (watch, proven_by) = watch::follow(rollout, precedent, &mut evidence.workloads, &state, is_settled, facts);
     let is_cleared = leftovers.is_empty() && !is_undecided && rollout.knows_its_leftovers(facts);
     let taken_back = rollout.taken_back.clone().filter(|_| !is_cleared);
 
     let deadlines = [ready_by, joined_by, running_by, proven_by, rollout.lag.as_ref().and_then(|lag| lag.ends(facts))];
     let recheck = deadlines.into_iter().flatten().filter(|time| *time > facts.now).min();
-    Verdict { state, failures, progress, awaited, readiness, nodes, uncompared, evidence, watch, taken_back, recheck }
+    Verdict {
+        state,
+        failures,
+        progress,
+        awaited,
+        awaited_pods,
+        readiness,
+        is_undecided,
+        nodes,
+        uncompared,
+        evidence,
+        watch,
+        taken_back,
+        recheck,
+    }
 }
 
 /// Notes the groups in which most nodes have joined, and returns whether that is so of the whole class. What is proven
@@ -238,6 +257,11 @@ impl Verdict {
 impl Failure {
     pub fn is_the_changes(&self) -> bool {
         self.suspects.iter().any(|suspect| matches!(suspect, Suspect::Change(_)))
+    }
+
+    /// Whether it is only that of nodes which are being cleared up.
+    pub fn is_left_over(&self) -> bool {
+        self.suspects == [Suspect::TakenBack]
     }
 
     /// What has failed, as a sentence.

@@ -166,7 +166,7 @@ impl Server {
                 return Ok(Answer::Done);
             }
             Request::Scratch(request) => return self.scratch_request(request),
-            Request::ClearUp(_) => return Err(Error::Denied("no rights on nodes".into())),
+            Request::ClearUp(_) | Request::Holds(_) => return Err(Error::Denied("no rights on nodes".into())),
             Request::ReadResource => {}
             Request::WriteAhead { status, .. } | Request::WriteStatus(status) => {
                 guard.map(|()| self.edit_desired(|desired| desired.status = Some((**status).clone())))?;

@@ -1,7 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{Findings, Leftovers, whole_seconds};
-use crate::api::Nodes;
+use crate::api::{Nodes, WaveState, WaveStatus};
 use crate::decide::record::Keeping;
 use crate::decide::rollout::{Failure, FailureKind, Progress, Readiness, RolloutState, Verdict};
 use crate::decide::{Problem, Reason, Snapshot, Task};
@@ -49,6 +49,7 @@ pub(super) fn all(
     findings: &Findings,
     verdict: &Verdict,
     leftovers: Option<&Leftovers>,
+    waves: Option<&WaveStatus>,
 ) -> Vec<Condition> {
     let problem = problem(findings);
     let synced = synced(problem.as_ref(), seen);
@@ -62,9 +63,10 @@ pub(super) fn all(
     let is_applied = problem.is_none()
         || (findings.pending.is_none() && keeping.is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)));
     // A template that merely waits must not hide that the spec in force breaks nodes.
-    let failure = verdict.failures.first().map(Statement::failed);
+    let halt = waves.filter(|it| it.state == WaveState::Halted).map(|it| Statement::no("Halted", it.to_string()));
+    let failure = verdict.failures.first().map(Statement::failed).or(halt);
     let rolled_out = failure.clone().unwrap_or_else(|| match is_applied {
-        true => rolled_out(verdict),
+        true => rolled_out(verdict, waves),
         false => Statement::no("TemplateNotApplied", "The template has not reached the class: see Synced."),
     });
     // kstatus, and so Flux, looks only at whether these two are True. They share the reason of what is wrong.
@@ -150,7 +152,11 @@ fn ready(
     }
     if let Some(problem) = problem {
         let needs_person = match problem.reason {
-            Reason::ApiError | Reason::KarpenterMissing | Reason::KarpenterUpgrading | Reason::Preflight => false,
+            Reason::ApiError
+            | Reason::KarpenterMissing
+            | Reason::KarpenterUpgrading
+            | Reason::Preflight
+            | Reason::HoldingNodes => false,
             Reason::ClassTerminating => seen.usage.claims().next().is_some(),
             _ => true,
         };
@@ -191,7 +197,8 @@ fn workloads_healthy(verdict: &Verdict, sight: &Sight) -> Statement {
     }
 }
 
-fn rolled_out(verdict: &Verdict) -> Statement {
+fn rolled_out(verdict: &Verdict, waves: Option<&WaveStatus>) -> Statement {
+    let wave = waves.map(WaveStatus::to_string);
     match &verdict.progress {
         Progress::NodesCurrent if verdict.state == RolloutState::Unproven => Statement::new(
             Truth::True,
@@ -206,9 +213,11 @@ fn rolled_out(verdict: &Verdict) -> Statement {
         ),
         Progress::AwaitingNodes(group) => Statement::no("AwaitingNodes", format!("No node of {group} has joined yet.")),
         Progress::AwaitingPods(which) => Statement::no("AwaitingPods", which),
+        Progress::Baking => Statement::no("Baking", wave.unwrap_or_default()),
         Progress::NodesDrifted => {
             let is_ours = verdict.state != RolloutState::Done;
-            Statement::no("NodesDrifted", verdict.nodes.as_ref().map(|it| drifted(it, is_ours)).unwrap_or_default())
+            let sentences: Vec<_> = verdict.nodes.iter().map(|it| drifted(it, is_ours)).chain(wave).collect();
+            Statement::no("NodesDrifted", sentences.join(" "))
         }
     }
 }

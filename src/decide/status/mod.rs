@@ -13,10 +13,11 @@ use serde_json::Value;
 pub use warnings::{abort_unavailable, about_spec};
 
 use self::leftovers::Leftovers;
-use crate::api::{Change, ChangedValue, OpenDifference, Reassertion, Status};
+use crate::api::{Change, ChangedValue, OpenDifference, Reassertion, Status, Warning};
 use crate::decide::record::Record;
+use crate::decide::rollout::waves;
 use crate::decide::write::target;
-use crate::decide::{MAX_LISTED, Problem, Problems, Snapshot, Task};
+use crate::decide::{MAX_LISTED, Problem, Problems, Reason, Snapshot, Task};
 use crate::karpenter::Class;
 use crate::ownership::Owners;
 use crate::spec::{self, Difference, Path};
@@ -36,6 +37,8 @@ pub struct Findings {
     pub deletion_blocked: Option<String>,
     /// What keeps the nodes of a change that was taken back from going.
     pub clear_up_blocked: Option<String>,
+    /// Why no node can be held, although waves are asked for.
+    pub waves_unavailable: Option<String>,
 }
 
 impl Findings {
@@ -54,15 +57,19 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
     let leftovers = keeping.and_then(|keeping| leftovers::of(&keeping.rollout, findings, seen));
     let mut warnings = warnings::all(seen, keeping);
     warnings.extend(leftovers.as_ref().and_then(Leftovers::warning));
+    warnings
+        .extend(findings.waves_unavailable.as_ref().map(|why| Warning::new(Reason::WavesUnavailable.as_str(), why)));
+    let rollout = keeping.and_then(|it| waves::outlook(&it.rollout, &seen.desired, &verdict, it.facts(seen.facts())));
     let status = Status {
         observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
-        conditions: conditions::all(seen, keeping, findings, &verdict, leftovers.as_ref()),
+        conditions: conditions::all(seen, keeping, findings, &verdict, leftovers.as_ref(), rollout.as_ref()),
         held: findings.problems.get(&Task::Template).map(|problem| problem.reason.as_str().into()),
         drift_hash: keeping.map(|keeping| spec::drift_hash(&keeping.in_force.template.spec)),
         differences: findings.differences.clone(),
         last_reassertion: findings.last_reassertion.clone().or_else(stored_reassertion),
         change: pending.or_else(|| record.lifecycle.latest()?.change.as_deref().cloned()),
         nodes: verdict.nodes,
+        rollout,
         warnings,
         ..Status::default()
     };
@@ -75,6 +82,7 @@ pub fn differs_only_in_counts(old: &Status, new: &Status) -> bool {
         // What matters in the evidence shows in the conditions and the failures too.
         let mut rest = Status { rollout_record: None, ..status.clone() };
         rest.conditions.iter_mut().filter(|it| it.type_ == "RolledOut").for_each(|it| it.message.clear());
+        rest.rollout.iter_mut().for_each(|it| it.held = 0);
         let failures = rest.nodes.take().map(|nodes| (nodes.failures, nodes.last_joined.is_some()));
         (rest, failures)
     };

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Change, Impact, Status};
+use crate::api::{Change, Impact, Status, WaveState};
 use crate::decide::record::{Keeping, Purpose};
 use crate::spec::{self, Difference};
 use crate::text;
@@ -61,6 +61,17 @@ impl Notice {
         Self::new(false, reason, &note, time)
     }
 
+    fn of_waves(old: Option<&Status>, new: &Status, time: Timestamp) -> Option<Self> {
+        let (before, now) = (old.and_then(|old| old.rollout.as_ref()), new.rollout.as_ref()?);
+        let is_warning = match now.state {
+            WaveState::Halted | WaveState::Blocked => true,
+            WaveState::Replacing | WaveState::Baking | WaveState::AwaitingApproval => false,
+            WaveState::Pending | WaveState::AwaitingPods | WaveState::Frozen | WaveState::Paused => return None,
+        };
+        let is_news = before.is_none_or(|before| (before.wave, before.state) != (now.wave, now.state));
+        is_news.then(|| Self::new(is_warning, &format!("Wave{:?}", now.state), &now.to_string(), time))
+    }
+
     /// What is new in a status. It is told by comparing stored statuses, so a restart repeats nothing.
     pub fn of_status<'a>(old: Option<&'a Status>, new: &'a Status, time: Timestamp) -> impl Iterator<Item = Self> + 'a {
         let before = old.and_then(|old| old.condition("Synced"));
@@ -84,9 +95,16 @@ impl Notice {
             with_reason(new).filter(|_| old.and_then(with_reason).is_none())
         });
         let conditions = synced.into_iter().chain(begun).map(move |now| {
-            Self::new(now.status != "True" && now.reason != "Preflight", &now.reason, &now.message, time)
+            Self::new(
+                now.status != "True" && !["Preflight", "HoldingNodes"].contains(&&*now.reason),
+                &now.reason,
+                &now.message,
+                time,
+            )
         });
         let warnings = new.warnings.iter().filter(move |warning| old.is_none_or(|old| !old.warnings.contains(warning)));
-        conditions.chain(warnings.map(move |warning| Self::new(true, &warning.reason, &warning.message, time)))
+        conditions
+            .chain(Self::of_waves(old, new, time))
+            .chain(warnings.map(move |warning| Self::new(true, &warning.reason, &warning.message, time)))
     }
 }

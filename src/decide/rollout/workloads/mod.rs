@@ -55,12 +55,20 @@ impl Shown {
     }
 }
 
+/// What has moved to the new nodes, and has yet to get ready.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Awaited {
+    /// Since when, if it is merely starting.
+    pub starting_since: Option<Timestamp>,
+    pub message: String,
+}
+
 #[derive(Default)]
 pub(super) struct Workloads {
     pub shown: Shown,
     pub precedent: Arc<Precedent>,
-    /// What has moved to the new nodes, and has yet to get ready.
-    pub awaited: Option<String>,
+    /// One that is down, or else the one that has been starting for longest.
+    pub awaited: Option<Awaited>,
     /// Workloads that fail on new nodes, and have never been seen on an older one.
     pub uncompared: BTreeSet<String>,
     pub next_deadline: Option<Timestamp>,
@@ -75,7 +83,8 @@ pub(super) fn judge(rollout: &Rollout, shown: Shown, facts: Facts) -> Workloads 
         Sight::Read(census) if facts.usage.claims.is_some() => found.compare(rollout, census, facts),
         Sight::Denied => {}
         _ if found.are_moving(rollout) && facts.usage.claims().any(rollout.new_nodes(facts)) => {
-            found.awaited = Some("The pods on the new nodes have yet to be read.".into());
+            let message = "The pods on the new nodes have yet to be read.".into();
+            found.awaited = Some(Awaited { starting_since: None, message });
         }
         _ => {}
     }
@@ -104,7 +113,7 @@ fn outcome(tally: Tally, past: Past, are_moving: bool) -> Outcome {
 impl Workloads {
     /// Once all have arrived, a pod that starts is a scale-up.
     fn are_moving(&self, rollout: &Rollout) -> bool {
-        rollout.watch.is_some() && self.shown.settled.is_none()
+        rollout.watch.is_some() && (self.shown.settled.is_none() || rollout.waves.are_under_way())
     }
 
     fn compare(&mut self, rollout: &Rollout, census: &Census, facts: Facts) {
@@ -121,11 +130,13 @@ impl Workloads {
         for (group, workloads) in &present {
             let (arch, place) = (presence::arch_key(group.arch.as_deref()), Key::of(&[&group.describe()]));
             let has_run_there = workloads.keys().any(|workload| self.shown.proven.contains(&workload.and(place)));
+            let has_bake_ahead = rollout.waves.has_bake_ahead(group, facts);
             for (&workload, presence) in workloads {
                 let (tally, past) = (presence.tally, precedent.of(workload.and(arch), clock));
                 let was_proven = self.shown.proven.contains(&workload.and(place))
                     || (has_run_there && precedent.is_latecomer(workload.and(arch)));
-                let proof = presence.well_since.filter(|_| tally.down() == 0 && !was_proven && past != Past::None);
+                let may_be_proven = tally.down() == 0 && !was_proven && past != Past::None && !has_bake_ahead;
+                let proof = presence.well_since.filter(|_| may_be_proven);
                 let proof = proof.map(|since| later(since.max(rollout.since.unwrap_or(since)), PROOF));
                 self.shown.proven.extend(proof.filter(|time| *time <= clock.now).map(|_| workload.and(place)));
                 deadlines.extend([proof, presence.next_change, past.unclear_until()]);
@@ -142,9 +153,16 @@ impl Workloads {
                         let message = regression::describe(case, group, tally, older.get(&workload.and(arch)));
                         regressions.push(Regression { workload, group: group.clone(), message, was_proven });
                     }
-                    Outcome::Awaited if !was_proven && rollout.watch.is_some() && self.awaited.is_none() => {
-                        let (name, group) = (name.unwrap_or("A node"), group.describe());
-                        self.awaited = Some(format!("{name} has yet to get ready on {group}."));
+                    Outcome::Awaited if (!was_proven || has_bake_ahead) && rollout.watch.is_some() => {
+                        let awaited = Awaited {
+                            starting_since: presence.starting_since.filter(|_| tally.down() == 0),
+                            message: format!(
+                                "{} has yet to get ready on {}.",
+                                name.unwrap_or("A node"),
+                                group.describe()
+                            ),
+                        };
+                        self.awaited = self.awaited.take().into_iter().chain([awaited]).min();
                     }
                     Outcome::Uncompared => self.uncompared.extend(name.map(String::from)),
                     Outcome::Awaited | Outcome::Harmless => {}

@@ -25,6 +25,8 @@ pub(super) struct Presence {
     pub tally: Tally,
     /// Of the pod that has been well for longest.
     pub well_since: Option<Timestamp>,
+    /// Of the one that has been starting for longest.
+    pub starting_since: Option<Timestamp>,
     pub worst: Option<Case>,
     /// When the newest node was launched on which it is not well.
     pub last_launch: Timestamp,
@@ -110,6 +112,8 @@ impl Presence {
             return;
         };
         self.next_change = self.next_change.into_iter().chain(next_change).min();
+        let starting = (health == Health::Starting).then_some(vitals.since);
+        self.starting_since = self.starting_since.into_iter().chain(starting).min();
         self.last_launch = self.last_launch.max(claim.created);
         // By name among equals, or the message would change with the order of events.
         if self.worst.as_ref().is_none_or(|worst| (health, &worst.trouble.name) > (worst.health, &trouble.name)) {

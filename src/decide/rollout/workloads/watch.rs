@@ -25,6 +25,9 @@ pub struct Watch {
     /// The workloads for which the change has failed. Only their precedent reaches the mark, which must stay small.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub regressed: BTreeSet<Key>,
+    /// It is for nodes that something else has drifted. The latest change is over, and not to blame for what they do.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_other_drift: bool,
 }
 
 impl Watch {
@@ -53,19 +56,22 @@ impl Watch {
 /// The watch as it goes on, and when it would end. `is_settled` says that no node is left to replace, and no pod to wait
 /// for.
 pub(in crate::decide::rollout) fn follow(
-    watch: Option<Watch>,
+    rollout: &Rollout,
+    precedent: Arc<Precedent>,
     shown: &mut Shown,
     state: &RolloutState,
     is_settled: bool,
     facts: Facts,
 ) -> (Option<Watch>, Option<Timestamp>) {
-    let Some(mut watch) = watch else { return (None, None) };
+    let Some(mut watch) = rollout.watch.clone().map(|watch| Watch { precedent, ..watch }) else { return (None, None) };
     if *state != RolloutState::Failed {
         watch.regressed.clear();
     } else if watch.regressed.is_empty() {
         watch.regressed = shown.regressions.iter().map(Regression::key).collect();
     }
-    let is_calm = is_settled && shown.regressions.is_empty() && *state != RolloutState::Failed;
+    shown.settled.take_if(|_| rollout.waves.are_under_way());
+    let is_calm =
+        is_settled && !rollout.waves.are_under_way() && shown.regressions.is_empty() && *state != RolloutState::Failed;
     shown.settled = shown.settled.or(is_calm.then_some(facts.now)).filter(|_| shown.regressions.is_empty());
     let end = shown.settled.map(|settled| later(settled, PROOF));
     let is_over = match facts.sight {
@@ -81,6 +87,22 @@ pub(in crate::decide::rollout) fn follow(
 }
 
 impl Rollout {
+    /// The watch, unless the change has had its time.
+    pub fn own_watch(&self) -> Option<&Watch> {
+        self.watch.as_ref().filter(|watch| !watch.is_for_other_drift)
+    }
+
+    /// Waves begin for nodes that were launched up to `newest`. If some are newer than the change, it has not drifted
+    /// them, and they are what the next nodes are compared with.
+    pub(in crate::decide::rollout) fn watch_replacement_of(&mut self, newest: Timestamp, is_failing: bool) {
+        let is_over = self.state == RolloutState::Done || self.watch.is_none();
+        let watch = self.watch.get_or_insert_with(|| Watch::after(newest));
+        watch.is_for_other_drift |= is_over;
+        if (is_over || Some(newest) > self.since) && !is_failing {
+            watch.older_until = watch.older_until.max(newest);
+        }
+    }
+
     /// Tells the nodes whose pods speak of the change: those launched from it, and those of an earlier try that Karpenter
     /// has found to fit it.
     pub fn new_nodes(&self, facts: Facts) -> impl Fn(&NodeClaim) -> bool {

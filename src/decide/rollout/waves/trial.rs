@@ -1,0 +1,52 @@
+//! Do a group's new nodes run their pods? A bake starts and ends only while they do.
+
+use jiff::Timestamp;
+
+use crate::decide::rollout::evidence::Group;
+use crate::decide::rollout::{Facts, Verdict};
+use crate::karpenter::claim::ARCH;
+use crate::karpenter::health::{self, Standing};
+use crate::karpenter::{NodeClaim, Stage, requirement};
+use crate::workloads::Health;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Trial {
+    Running,
+    /// It says for what.
+    Awaiting(String),
+    /// The old nodes were empty, or their pods fitted on other nodes.
+    NoPod,
+}
+
+/// What began to start after `moment` is not waited for: in a large cluster some pod always has.
+pub(super) fn judge(group: &Group, old_until: Timestamp, moment: Timestamp, verdict: &Verdict, facts: Facts) -> Trial {
+    // A NodePool that was pointed at another class launches its new nodes where they are not seen.
+    let Some(pool) = facts.usage.pool(group.pool.as_deref()) else { return Trial::Running };
+    let keeps_arch =
+        requirement::by_key(&pool.requirements).get(ARCH).is_none_or(|it| it.admits(group.arch.as_deref()));
+    let is_successor = |claim: &&NodeClaim| {
+        let is_new =
+            claim.created > old_until && claim.deleted_at.is_none() && claim.drift_reason(facts.class).is_none();
+        is_new && claim.pool == group.pool && (!keeps_arch || Group::of(claim, facts.class).includes(group))
+    };
+    let successors = facts.usage.claims().filter(is_successor);
+    let nodes = successors.clone().filter(|claim| claim.stage == Stage::Initialized).flat_map(|claim| &claim.node);
+    let pods = nodes.flat_map(|node| facts.sight.census().into_iter().flat_map(|census| census.pods_on(node)));
+    let healths: Vec<_> = pods.filter(|pod| pod.is_movable).map(|pod| pod.health(facts.clock()).0).collect();
+
+    let is_running = healths.contains(&Health::Well);
+    let is_joining = |claim: &&NodeClaim| {
+        matches!(health::standing(claim, facts.join_timeout, facts.now), Standing::Joining(_))
+            && (!is_running || claim.created <= moment)
+    };
+    let awaited = verdict.awaited_pods.as_ref().filter(|it| it.starting_since <= Some(moment));
+    match (awaited, successors.clone().find(is_joining)) {
+        (Some(pods), _) => Trial::Awaiting(pods.message.clone()),
+        (_, Some(claim)) => Trial::Awaiting(format!("NodeClaim {} has yet to join.", claim.name)),
+        _ if is_running => Trial::Running,
+        _ if healths.iter().any(|health| *health < Health::Failing) => {
+            Trial::Awaiting(format!("The pods on the new nodes of {} have yet to get ready.", group.describe()))
+        }
+        _ => Trial::NoPod,
+    }
+}

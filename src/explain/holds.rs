@@ -1,0 +1,84 @@
+//! The holds of ours on a class's nodes, by what they wait for.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::few;
+use crate::api::DesiredNodeClass;
+use crate::decide::holds::HoldReason;
+use crate::karpenter::{Class, NodeClaim};
+use crate::workloads::Sight;
+use crate::{NAME, text};
+
+/// Its JSON form is public interface.
+#[derive(Debug, Serialize)]
+pub struct Holds {
+    pub reason: HoldReason,
+    pub nodes: Vec<String>,
+    /// What they wait for, and what a person can do.
+    pub message: String,
+}
+
+/// The DesiredNodeClass of a class.
+#[derive(Clone, Copy)]
+pub enum Keeper<'a> {
+    Found(&'a DesiredNodeClass),
+    Missing,
+    /// Resources could not be listed.
+    Unknown,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(desired: Option<&'a DesiredNodeClass>, were_listed: bool) -> Self {
+        desired.map_or(if were_listed { Self::Missing } else { Self::Unknown }, Self::Found)
+    }
+
+    pub fn keeps(self) -> bool {
+        match self {
+            Self::Found(desired) => desired.is_keeping(),
+            Self::Missing => false,
+            Self::Unknown => true,
+        }
+    }
+}
+
+/// `arguments` are the class's name and the flags for a command that is suggested.
+pub fn find<'a>(
+    class: Option<&Class>,
+    claims: impl Iterator<Item = &'a NodeClaim>,
+    keeper: Keeper,
+    sight: &Sight,
+    arguments: &str,
+) -> Vec<Holds> {
+    let (mut by_reason, mut unheld) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    by_reason.extend(class.filter(|class| class.is_frozen()).map(|_| (HoldReason::Freeze, Vec::new())));
+    for node in claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|claim| sight.node(claim)) {
+        HoldReason::of(node.hold, keeper.keeps())
+            .for_each(|it| by_reason.entry(it).or_default().push(node.name.clone()));
+        unheld += usize::from(!node.hold.is_on());
+    }
+    let command = |verb| format!("`{NAME} {verb} {arguments}`");
+    let describe = |(reason, mut nodes): (_, Vec<String>)| {
+        nodes.sort();
+        let which = if nodes.is_empty() { String::new() } else { format!(" ({})", few(&nodes)) };
+        let why = match (reason, keeper) {
+            (HoldReason::Waves, _) => "held for later waves".into(),
+            (HoldReason::Freeze, _) if unheld > 0 => {
+                format!("frozen until {}; {unheld} not held, until {} is run again", command("thaw"), command("freeze"))
+            }
+            (HoldReason::Freeze, _) => format!("frozen until {}", command("thaw")),
+            (HoldReason::Abandoned, Keeper::Found(_)) => {
+                "held for waves, which do not go on until the DesiredNodeClass keeps the class again".into()
+            }
+            (HoldReason::Abandoned, _) => {
+                format!(
+                    "held for waves by a DesiredNodeClass that has gone; create it again, or run {}",
+                    command("thaw")
+                )
+            }
+        };
+        Holds { reason, message: format!("{}{which} {why}", text::count(nodes.len(), "node")), nodes }
+    };
+    by_reason.into_iter().map(describe).collect()
+}
