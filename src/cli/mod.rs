@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output and diagnostics to standard error.
 
 mod doctor;
+mod freeze;
 mod import;
 mod input;
 mod order;
@@ -10,7 +11,7 @@ mod status;
 mod workloads;
 mod yaml;
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -42,6 +43,8 @@ enum Command {
     Status(status::Options),
     #[command(flatten)]
     Order(order::Command),
+    Freeze(freeze::Freeze),
+    Thaw(freeze::Thaw),
     /// Print the DesiredNodeClass CRD
     #[command(after_help = "Example:\n  nodeclass-keeper crd | kubectl apply --server-side -f -")]
     Crd,
@@ -134,6 +137,19 @@ fn diagnose(level: &str, message: &str) {
     }
 }
 
+fn confirm(question: &str, yes: bool) -> Result<bool, Failure> {
+    if yes {
+        return Ok(true);
+    }
+    if !std::io::stdin().is_terminal() {
+        return Err("nothing was done: there is no terminal to ask on. Pass --yes".into());
+    }
+    let mut answer = String::new();
+    let asked = write!(std::io::stderr(), "{question} [y/N] ").and_then(|()| std::io::stdin().read_line(&mut answer));
+    asked.map_err(|error| format!("cannot ask: {error}. Pass --yes"))?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// Runs the `nodeclass-keeper` command with the arguments of this process.
 pub fn main() -> ExitCode {
     let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
@@ -164,6 +180,8 @@ async fn dispatch(Cli { command, connection }: Cli) -> Result<u8, Failure> {
         Command::Doctor(options) => doctor::run(options, &connection).await,
         Command::Status(options) => status::run(options, &connection).await,
         Command::Order(command) => order::run(command, &connection).await,
+        Command::Freeze(options) => freeze::freeze(options, &connection).await.map(|()| 0),
+        Command::Thaw(options) => freeze::thaw(options, &connection).await,
         Command::Crd => print(&yaml::write(&serde_json::json!(api::crd()))).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();

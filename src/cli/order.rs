@@ -1,17 +1,17 @@
 //! The commands that tell the operator something with no commit. Each sets one annotation, and waits for its effect.
 
-use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Connection, Failure, diagnose, failure, input, print};
-use crate::api::{Change, ChangedValue, DesiredNodeClass, Mode, PAUSED};
+use super::{Connection, Failure, confirm, diagnose, failure, input, print};
+use crate::api::{Change, ChangedValue, DesiredNodeClass, Mode, PAUSED, WaveState};
 use crate::cluster::{Cluster, Kind};
 use crate::decide::lifecycle::order::Order;
 use crate::decide::lifecycle::{self, Undo};
 use crate::decide::record::{Lifecycle, Record};
+use crate::decide::rollout::Waves;
 use crate::decide::{Reason, Snapshot};
 use crate::karpenter::Crd;
 use crate::text::{self, one_line};
@@ -21,20 +21,20 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
 const PAUSE: &str = " The operator writes nothing to the class, so nothing will abort a change. Karpenter goes on replacing \
-                     nodes: only a NodePool's budget stops that.";
+                     nodes: `freeze` stops that.";
 
 const FOOTER: &str = "Rights: get and patch on desirednodeclasses; for abort, also those of status.
 Exit status: 0 once the operator has acted, 1 if you declined or it has not acted within 30 s, 2 for an error.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Approve the change that is held, and no other
+    /// Approve the change or the wave that waits, and no other
     #[command(after_help = format!("Example:\n  nodeclass-keeper approve gpu\n\n{FOOTER}"))]
     Approve(Confirmed),
     /// Undo the newest change: cancel one that waits at the gate, or else go back to the last good spec
     #[command(after_help = format!("Example:\n  nodeclass-keeper abort gpu --yes\n\n{FOOTER}"))]
     Abort(Confirmed),
-    /// Lift an abort, or run a failed pre-flight again
+    /// Lift an abort or a halt, or run a failed pre-flight again
     #[command(after_help = format!("Example:\n  nodeclass-keeper retry gpu\n\n{FOOTER}"))]
     Retry(Named),
     /// Stop all writes to a class and lift its protection, in a way that Argo CD and Flux leave alone
@@ -96,13 +96,28 @@ async fn approve(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
     let desired = &recipient.desired;
     let change = desired.status.as_ref().and_then(|status| status.change.as_ref());
     let change = change.filter(|_| is_held(desired, Reason::AwaitingApproval));
-    let change =
-        change.ok_or_else(|| format!("no change of {} awaits approval. {}", desired.name(), state(desired)))?;
+    let Some(change) = change else { return approve_wave(recipient, yes).await };
     print(&describe(desired.name(), change))?;
     if !confirm("Approve it?", yes)? {
         return Ok(false);
     }
     recipient.give(Order::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
+}
+
+async fn approve_wave(recipient: &Recipient, yes: bool) -> Result<bool, Failure> {
+    let (desired, name) = (&recipient.desired, recipient.desired.name());
+    let awaited = |it: &DesiredNodeClass| waves(it).awaited_approval(&it.spec.rollout.waves);
+    let status =
+        desired.status.as_ref().and_then(|it| it.rollout.as_ref()).filter(|it| it.state == WaveState::AwaitingApproval);
+    let nothing = || format!("no change or wave of {name} awaits approval. {}", state(desired));
+    let (status, wave) = status.zip(awaited(desired)).ok_or_else(nothing)?;
+    print(&format!("{name}: {}\n", one_line(&status.to_string())))?;
+    Ok(confirm("Start it?", yes)?
+        && recipient.give(Order::ApproveWave(&wave), |now| awaited(now).as_ref() != Some(&wave)).await?)
+}
+
+fn waves(desired: &DesiredNodeClass) -> Waves {
+    Record::of(desired).lifecycle.latest().map(|keeping| keeping.rollout.waves.clone()).unwrap_or_default()
 }
 
 fn describe(name: &str, change: &Change) -> String {
@@ -167,8 +182,10 @@ async fn retry(recipient: &Recipient) -> Result<bool, Failure> {
         recipient.give(Order::LiftAbort(&template), |now| !is_aborted(now)).await
     } else if let Some(attempt) = failed_attempt(&recipient.record) {
         recipient.give(Order::Rerun(&attempt), |now| failed_attempt(&Record::of(now)).as_ref() != Some(&attempt)).await
+    } else if let Some(halt) = waves(desired).halted() {
+        recipient.give(Order::LiftHalt(&halt), |now| waves(now).halted().as_ref() != Some(&halt)).await
     } else {
-        Err(format!("{} is not aborted, and has no failed pre-flight. {}", desired.name(), state(desired)))
+        Err(format!("{} is not aborted or halted, and has no failed pre-flight. {}", desired.name(), state(desired)))
     }
 }
 
@@ -255,20 +272,10 @@ fn is_held(desired: &DesiredNodeClass, reason: Reason) -> bool {
 fn state(desired: &DesiredNodeClass) -> String {
     let status = desired.status.as_ref().filter(|_| desired.is_observed());
     match status.and_then(|status| status.condition("Synced")) {
-        Some(synced) => one_line(&format!("It is {}: {}", synced.reason, synced.message)),
+        Some(synced) => {
+            let wave = status.and_then(|status| status.rollout.as_ref()).map(|wave| format!(" {wave}"));
+            one_line(&format!("It is {}: {}{}", synced.reason, synced.message, wave.unwrap_or_default()))
+        }
         None => "The operator has not looked at its latest edit.".into(),
     }
-}
-
-fn confirm(question: &str, yes: bool) -> Result<bool, Failure> {
-    if yes {
-        return Ok(true);
-    }
-    if !std::io::stdin().is_terminal() {
-        return Err("nothing was done: there is no terminal to ask on. Pass --yes".into());
-    }
-    let mut answer = String::new();
-    let asked = write!(std::io::stderr(), "{question} [y/N] ").and_then(|()| std::io::stdin().read_line(&mut answer));
-    asked.map_err(|error| format!("cannot ask: {error}. Pass --yes"))?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
