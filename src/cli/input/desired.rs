@@ -2,11 +2,13 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
+use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::{DESIRED, Failure, Input, Manifest};
-use crate::api::{self, DesiredNodeClass, MAX_IGNORED, MAX_POINTER_CHARS};
+use crate::api::{self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_IGNORED, MAX_POINTER_CHARS, MAX_WAVES};
 use crate::spec::{self, Path, Pointer, schema};
+use crate::text;
 
 /// Each one with its manifest, or its mistakes, one to a line.
 pub fn desired_classes(input: &Input) -> impl Iterator<Item = (&Manifest, Result<DesiredNodeClass, Failure>)> {
@@ -43,6 +45,7 @@ fn read(schema: &Value, manifest: &Manifest) -> Result<DesiredNodeClass, Vec<Str
     for text in pointers.iter().filter_map(Value::as_str).filter(|text| !is_valid(text)) {
         mistakes.push(format!("spec.ignore: {text:?} is not a JSON pointer under /spec, such as /spec/tags/owner"));
     }
+    mistakes.extend(rollout_mistakes(&object));
     match serde_json::from_str(&object.get("spec").unwrap_or(&Value::Null).to_string()) {
         Ok(spec) if mistakes.is_empty() => {
             let mut desired = DesiredNodeClass::new(&manifest.name, spec);
@@ -53,4 +56,27 @@ fn read(schema: &Value, manifest: &Manifest) -> Result<DesiredNodeClass, Vec<Str
         Err(error) if mistakes.is_empty() => Err(vec![format!("spec: {error}")]),
         _ => Err(mistakes),
     }
+}
+
+/// What the CRD's patterns and limits refuse in `spec.rollout`.
+fn rollout_mistakes(object: &Value) -> Vec<String> {
+    const DURATION: (&str, &str) = (DURATION_PATTERN, "a duration in hours, minutes and seconds, such as 1h30m");
+    const AMOUNT: (&str, &str) = (AMOUNT_PATTERN, "a number of nodes from 1, or a percentage such as 25%");
+    let (rollout, waves) =
+        (object.pointer("/spec/rollout").unwrap_or(&Value::Null), spec::items(object, "/spec/rollout/waves"));
+    let mut fields = vec![
+        ("joinTimeout".into(), rollout.get("joinTimeout"), DURATION),
+        ("preflight.soak".into(), rollout.pointer("/preflight/soak"), DURATION),
+    ];
+    for (index, wave) in waves.iter().enumerate().take(MAX_WAVES) {
+        fields.push((format!("waves[{index}].nodes"), wave.get("nodes"), AMOUNT));
+        fields.push((format!("waves[{index}].bake"), wave.get("bake"), DURATION));
+    }
+    let mistake = |(field, value, (pattern, wanted)): (String, Option<&Value>, _)| {
+        let text = value.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from))?;
+        let is_valid = Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(&text));
+        (!is_valid).then(|| format!("spec.rollout.{field}: {:?} is not {wanted}", text::clip(&text, 40)))
+    };
+    let too_many = (waves.len() > MAX_WAVES).then(|| format!("spec.rollout.waves: has more than {MAX_WAVES} waves"));
+    fields.into_iter().filter_map(mistake).chain(too_many).collect()
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::entry::{Action, Entry, Line};
 use super::settings;
-use crate::api::{DesiredNodeClass, Impact, Mode, PAUSED, Warning};
+use crate::api::{DesiredNodeClass, Impact, Mode, PAUSED, Warning, Wave};
 use crate::checks::ALLOW;
 use crate::cli::input::DESIRED;
 use crate::decide::record::Purpose;
@@ -26,7 +26,7 @@ pub fn entry(
     manifest: &DesiredNodeClass,
     earlier: Option<&DesiredNodeClass>,
 ) -> Entry {
-    let Forecast { purpose, target, hold, hash, needs_approval, preflight, reach, warnings } = forecast;
+    let Forecast { purpose, target, hold, hash, needs_approval, preflight, goes_in_waves, reach, warnings } = forecast;
     let settings = settings::changes(earlier, manifest);
     let mut entry = Entry { hold: hold.map(Into::into), hash, settings, ..Entry::new(DESIRED, manifest.name()) };
     let Some(target) = target else { return entry.refused() };
@@ -49,7 +49,8 @@ pub fn entry(
             entry.reasons = enforced.reasons;
         }
     } else {
-        entry = Entry { needs_approval, preflight, ..entry.reaching(reach, &seen.usage, seen.now) };
+        let waves = Wave::describe_all(&manifest.spec.rollout.waves).filter(|_| goes_in_waves);
+        entry = Entry { needs_approval, preflight, waves, ..entry.reaching(reach, &seen.usage, seen.now) };
     }
     entry.action = match (purpose, seen.class()) {
         (_, None) => Action::Create,

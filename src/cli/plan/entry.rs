@@ -32,6 +32,9 @@ pub struct Entry {
     pub hash: String,
     pub needs_approval: bool,
     pub preflight: PreflightCheck,
+    /// How its nodes are replaced, if that is in waves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waves: Option<String>,
     /// The field manager that is taken to apply a plain manifest.
     pub applied_by: Option<String>,
     pub impact: Impact,
@@ -107,6 +110,7 @@ impl Entry {
             hash: String::new(),
             needs_approval: false,
             preflight: PreflightCheck::None,
+            waves: None,
             applied_by: None,
             impact: Impact::None,
             nodes: Some(0),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::entry::{Line, Setting};
 use super::object::version_of;
-use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec};
+use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec, Wave};
 use crate::checks::{self, ALLOW, Subject};
 use crate::karpenter::Release;
 use crate::spec::{self, Path};
@@ -58,7 +58,8 @@ fn view(spec: &Spec) -> Value {
     let mut ignore = spec.ignore.clone();
     ignore.sort();
     let mut view = json!(spec);
-    json_patch::merge(&mut view, &json!({"template": null, "ignore": ignore, "rollout": {"approvedHash": null}}));
+    let rollout = json!({"approvedHash": null, "waves": Wave::describe_all(&spec.rollout.waves)});
+    json_patch::merge(&mut view, &json!({"template": null, "ignore": ignore, "rollout": rollout}));
     view
 }
 
@@ -81,7 +82,53 @@ fn loss(path: &Path, old: &Spec, new: &Spec) -> Option<&'static str> {
         "joinTimeout" => (now.join_timeout() > was.join_timeout(), "nodes that do not join are noticed later"),
         "check" => (now.preflight.check < was.preflight.check, "less of a change is tried before it reaches the class"),
         "soak" => (now.preflight.soak() < was.preflight.soak(), "the pre-flight node is watched for less time"),
+        "waves" if now.waves.is_empty() => (true, "only budgets limit how many nodes a bad change reaches"),
+        "waves" => (!is_as_careful(&now.waves, &was.waves), "a bad change reaches more nodes, or reaches them sooner"),
         _ => return None,
     };
     is_weaker.then_some(loss)
+}
+
+/// Whether each old wave has a new one of its own, in the same order, that is no larger in a group of any size, bakes
+/// no shorter, and still waits for approval.
+fn is_as_careful(new: &[Wave], old: &[Wave]) -> bool {
+    let mut new = new.iter();
+    old.iter().all(|old| {
+        new.any(|new| {
+            [10, 100, 1000, 10_000].into_iter().all(|size| new.share_of(size) <= old.share_of(size))
+                && new.bake() >= old.bake()
+                && (new.approval == Approval::Manual || old.approval == Approval::Automatic)
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fewer_larger_or_shorter_waves_weaken_the_guard() {
+        let resource = |waves: &str| {
+            let wave = |text: &str| {
+                let parts: Vec<_> = text.split('/').collect();
+                json!({"nodes": parts[0], "bake": parts[1], "approval": parts.get(2).unwrap_or(&"Automatic")})
+            };
+            let spec = json!({"template": {"spec": {}}, "rollout": {"waves": waves.split_whitespace().map(wave).collect::<Value>()}});
+            DesiredNodeClass::new("a", serde_json::from_str(&spec.to_string()).unwrap())
+        };
+        for (old, new, is_weaker) in [
+            ("", "1/1m", false),
+            ("1/15m 25%/30m", "1/20m 10%/30m/Manual", false),
+            ("1/15m 25%/30m", "1/15m 3/5m 25%/30m", false),
+            ("1/15m", "", true),
+            ("1/15m 25%/30m", "1/1h", true),
+            ("1/15m 25%/30m", "1/15m 25%/29m", true),
+            ("1/15m", "2/15m", true),
+            ("2/15m", "1%/15m", true),
+            ("1/15m/Manual", "1/15m", true),
+        ] {
+            let found = changes(Some(&resource(old)), &resource(new));
+            assert_eq!(found.iter().map(|it| it.weakens.is_some()).collect::<Vec<_>>(), [is_weaker], "{old} to {new}");
+        }
+    }
 }

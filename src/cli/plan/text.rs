@@ -86,6 +86,7 @@ pub fn notes(entry: &Entry) -> Vec<(String, String)> {
             notes.push(("Pre-flight".into(), "a node must first boot from a copy of the class".into()))
         }
     }
+    notes.extend(entry.waves.clone().map(|waves| ("Waves".into(), waves)));
     if entry.needs_approval {
         notes.push((if entry.hold.is_some() { "Hash to approve" } else { "Approved" }.into(), entry.hash.clone()));
     }
