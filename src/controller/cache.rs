@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Error, Update};
+use crate::decide::holds::HoldReason;
 use crate::decide::{Karpenter, Scratch, Snapshot};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage};
 use crate::workloads::{Census, Sight};
@@ -248,6 +249,17 @@ impl Cache {
 
     pub fn class_of_node(&self, node: &str) -> Option<&str> {
         self.claims.by_name.values().find(|claim| claim.node.as_deref() == Some(node))?.class.as_deref()
+    }
+
+    /// Every hold of ours, with the class of its node.
+    pub fn holds(&self) -> impl Iterator<Item = (&str, HoldReason)> {
+        let claims = self.claims.by_name.values().filter(|claim| claim.deleted_at.is_none());
+        let held = claims.filter_map(|it| Some((it.class.as_deref()?, self.census.nodes.get(it.node.as_ref()?)?.hold)));
+        held.flat_map(|(class, hold)| {
+            let is_kept =
+                self.desired.get(class).map_or(!self.desired_sync.is_usable(), |desired| desired.is_keeping());
+            HoldReason::of(hold, is_kept).map(move |reason| (class, reason))
+        })
     }
 
     /// The scratch objects whose `DesiredNodeClass` has gone, and that are not being deleted yet.

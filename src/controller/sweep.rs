@@ -1,5 +1,5 @@
-//! Removes the scratch objects of resources that have gone. The garbage collector does too, but in its
-//! own time, and an unlaunched NodeClaim stops Karpenter meanwhile.
+//! What outlives a resource. Its scratch objects are removed: the garbage collector does that too, but in its own time,
+//! and an unlaunched NodeClaim stops Karpenter meanwhile. Its holds stay, and so are counted here.
 
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ pub async fn sweep(operator: &Operator) {
         tokio::time::sleep(EVERY).await;
         let (orphans, crd) = {
             let cache = lock(&operator.cache);
+            operator.metrics.count_holds(cache.holds());
             (cache.orphans(), cache.classes.crd.clone().unwrap_or_default())
         };
         let claims = orphans.claims.iter().map(|claim| (Kind::NODE_CLAIM.at(CLAIM_VERSION), &claim.name));

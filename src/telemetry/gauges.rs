@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::Status;
+use crate::api::{Status, WaveStatus};
 use crate::decide::Snapshot;
 use crate::decide::rollout::FailureKind;
 use crate::karpenter::budget;
 
-pub const GAUGES: [(&str, &str); 18] = [
+pub const GAUGES: [(&str, &str); 19] = [
     ("synced", "1 if the class matches its template."),
     ("sync_state", "1, with the reason of the Synced condition."),
     ("held", "1, with the reason why the template is not in force, even where Synced has a graver one."),
@@ -31,6 +31,7 @@ pub const GAUGES: [(&str, &str); 18] = [
     ("nodes_failed", "NodeClaims of the current spec that have failed to join."),
     ("drift", "Drifted NodeClaims, by NodePool and by Karpenter's reason."),
     ("nodes_awaiting_window", "Drifted NodeClaims whose NodePool's budget has a schedule that lets none go now."),
+    ("wave", "The wave that the class is in, with its state. Absent while there is none."),
     ("warning", "1 for each reason in status.warnings."),
 ];
 
@@ -69,6 +70,8 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
     all.push(plain("node_pools", seen.usage.pools.iter().map(|_| 1).sum()));
     let warnings: BTreeSet<_> = status.warnings.iter().map(|warning| &warning.reason).collect();
     all.extend(warnings.into_iter().map(|reason| with_reason("warning", reason)));
+    let state = |wave: &WaveStatus| [("state", format!("{:?}", wave.state).into())].into();
+    all.extend(status.rollout.as_ref().map(|wave| Sample { gauge: "wave", labels: state(wave), value: wave.wave }));
 
     let Some(nodes) = &status.nodes else { return all };
     let mut drift = BTreeMap::<_, u32>::new();

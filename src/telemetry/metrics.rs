@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts, Registry, TextEncoder, exponential_buckets};
+use prometheus::{
+    Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, exponential_buckets,
+};
 use serde_json::json;
 
 use super::gauges::{self, GAUGES, Sample};
 use crate::api::Status;
+use crate::decide::holds::HoldReason;
 use crate::decide::{Reason, Snapshot};
 use crate::spec::{self, Cause, Difference, Path};
 use crate::sync::lock;
@@ -25,6 +28,8 @@ pub struct Metrics {
     leader: IntGauge,
     errors: IntCounterVec,
     duration: Histogram,
+    /// Not among a class's series, which go with its resource. Its holds do not.
+    held: IntGaugeVec,
     /// Plain numbers, made into series at each scrape. In the registry, each of a class's fifty takes most of 1 kB.
     classes: Mutex<BTreeMap<String, Arc<Series>>>,
 }
@@ -51,17 +56,27 @@ impl Metrics {
         }
         let duration = HistogramOpts::new("reconcile_duration_seconds", "Time of one look at one class.");
         let duration = Histogram::with_opts(duration.buckets(exponential_buckets(0.001, 2.0, 15)?))?;
+        let held = Opts::new("nodes_held", "Nodes that have a hold of ours, by what it waits for.");
+        let held = IntGaugeVec::new(held, &["nodeclass", "reason"])?;
+        registry.register(Box::new(held.clone()))?;
         registry.register(Box::new(build))?;
         registry.register(Box::new(leader.clone()))?;
         registry.register(Box::new(errors.clone()))?;
         registry.register(Box::new(duration.clone()))?;
-        Ok(Self { registry, leader, errors, duration, classes: Mutex::default() })
+        Ok(Self { registry, leader, errors, duration, held, classes: Mutex::default() })
     }
 
     /// A standby exports nothing about classes, or every alert would fire twice.
     pub fn set_leader(&self, leads: bool) {
         self.leader.set(leads.into());
+        self.held.reset();
         lock(&self.classes).clear();
+    }
+
+    /// One item for each hold in the cluster, with its class.
+    pub fn count_holds<'a>(&self, holds: impl Iterator<Item = (&'a str, HoldReason)>) {
+        self.held.reset();
+        holds.for_each(|(class, reason)| self.held.with_label_values(&[class, &format!("{reason:?}")]).inc());
     }
 
     pub fn failed(&self, reason: Reason) {

@@ -23,7 +23,7 @@ end
 if conditions.WorkloadsHealthy.status == "False" then
   return { status = "Degraded", message = conditions.WorkloadsHealthy.message }
 end
-if conditions.RolledOut.reason == "ClassNotReady" then
+if conditions.RolledOut.reason == "ClassNotReady" or conditions.RolledOut.reason == "Halted" then
   return { status = "Degraded", message = conditions.RolledOut.message }
 end
 
@@ -31,7 +31,7 @@ local class_exists = true
 for _, difference in ipairs(status.differences or {}) do
   class_exists = class_exists and difference.cause ~= "deleted"
 end
-local waits_on_purpose = ready.reason == "AwaitingApproval" or ready.reason == "Diverged"
+local waits_on_purpose = ready.reason == "AwaitingApproval" or ready.reason == "Frozen" or ready.reason == "Diverged"
 
 -- Some waits never end, such as that for Karpenter's verdict on an AMI version that does not exist.
 -- Argo CD formats this time in its own time zone, which is UTC unless you have set TZ.

@@ -37,12 +37,15 @@ groups:
           runbook: docs/runbook.md#nodeclasschangeaborted
       - alert: NodeClassAwaitingApproval
         # Longer than a long weekend.
-        expr: max by (nodeclass) (nodeclass_keeper_held{reason="AwaitingApproval"}) == 1
+        expr: |
+          group by (nodeclass) (
+            nodeclass_keeper_held{reason="AwaitingApproval"} == 1 or nodeclass_keeper_wave{state="AwaitingApproval"}
+          )
         for: 4d
         labels:
           severity: info
         annotations:
-          summary: A change to EC2NodeClass {{ $labels.nodeclass }} has awaited approval for four days.
+          summary: A change or a wave of EC2NodeClass {{ $labels.nodeclass }} has awaited approval for four days.
           runbook: docs/runbook.md#nodeclassawaitingapproval
       - alert: NodeClassFieldReasserted
         # increase() cannot see a series that is born above 0: a field that the class never had, or a repair made
@@ -86,10 +89,11 @@ groups:
             or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
           )
           unless on (nodeclass) (
-            nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
+            nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted|Frozen"}
             or (
               nodeclass_keeper_nodes_healthy == 0
               or nodeclass_keeper_workloads_healthy == 0
+              or nodeclass_keeper_wave{state="Halted"}
               or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
             ) and nodeclass_keeper_synced == 1
           )
@@ -131,12 +135,41 @@ groups:
               and min_over_time(nodeclass_keeper_nodes_awaiting_window[1d]) < nodeclass_keeper_nodes_drifted offset 1d
             )
           ) == 0
+          unless on (nodeclass) (
+            nodeclass_keeper_wave{state=~"Baking|AwaitingApproval|Halted"} or nodeclass_keeper_nodes_held{reason="Freeze"}
+          )
         for: 2h
         labels:
           severity: warning
         annotations:
           summary: Stale nodes of EC2NodeClass {{ $labels.nodeclass }} are not being replaced.
           runbook: docs/runbook.md#nodeclassrolloutstuck
+      - alert: NodeClassRolloutHalted
+        # While the failure lasts, its own alert pages. This one stays after that has ended.
+        expr: group by (nodeclass) (nodeclass_keeper_wave{state="Halted"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A failure has halted the waves of EC2NodeClass {{ $labels.nodeclass }}, and its old nodes stay held.
+          runbook: docs/runbook.md#nodeclassrollouthalted
+      - alert: NodeClassHoldsAbandoned
+        expr: max by (nodeclass) (nodeclass_keeper_nodes_held{reason="Abandoned"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes of EC2NodeClass {{ $labels.nodeclass }} are held, and nothing will lift that.
+          runbook: docs/runbook.md#nodeclassholdsabandoned
+      - alert: NodeClassFrozen
+        expr: |
+          group by (nodeclass) (nodeclass_keeper_nodes_held{reason="Freeze"} > 0 or nodeclass_keeper_held{reason="Frozen"} == 1)
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: EC2NodeClass {{ $labels.nodeclass }} has been frozen for a day, and its nodes are not consolidated.
+          runbook: docs/runbook.md#nodeclassfrozen
       - alert: NodeClassKeeperNoLeader
         # absent() cannot say which cluster has fallen silent. The first arm can, for a day.
         expr: |
