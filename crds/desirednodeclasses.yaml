@@ -41,6 +41,12 @@ spec:
         - name: Failed
           jsonPath: ".status.nodes.failed"
           type: integer
+        - name: Wave
+          jsonPath: ".status.rollout.wave"
+          type: integer
+        - name: WaveState
+          jsonPath: ".status.rollout.state"
+          type: string
         - name: Warning
           jsonPath: ".status.warnings[0].reason"
           type: string
@@ -161,6 +167,33 @@ spec:
                           pattern: "^([0-9]{1,5}[hms])+$"
                           type: string
                       type: object
+                    waves:
+                      description: Replaces drifted nodes in these waves, and then the rest, whatever has drifted them. A failure stops it. Needs the chart value rollouts.enabled, and Kubernetes 1.30.
+                      items:
+                        properties:
+                          approval:
+                            description: "Manual makes the wave wait for nodeclass-keeper approve before it starts. Default: Automatic."
+                            default: Automatic
+                            enum:
+                              - Automatic
+                              - Manual
+                            type: string
+                          bake:
+                            description: "How long the wave's new nodes must run their pods before the next wave starts. Default: 10m."
+                            default: "10m"
+                            maxLength: 32
+                            pattern: "^([0-9]{1,5}[hms])+$"
+                            type: string
+                          nodes:
+                            description: "How many old nodes of each group have been replaced when the wave ends, such as 1 or 25%. A percentage is rounded up. A group is the nodes of one NodePool with one AMI."
+                            minimum: 1.0
+                            pattern: "^([1-9][0-9]{0,5}|([1-9][0-9]?|100)%)$"
+                            x-kubernetes-int-or-string: true
+                        required:
+                          - nodes
+                        type: object
+                      maxItems: 10
+                      type: array
                   type: object
                 template:
                   description: The EC2NodeClass to keep.
@@ -548,6 +581,53 @@ spec:
                   description: "The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData. Not for other programs to read."
                   nullable: true
                   type: string
+                rollout:
+                  description: How the waves stand, while nodes are held or replaced in waves.
+                  nullable: true
+                  properties:
+                    bakeEnds:
+                      description: When the bake ends, while there is one.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    held:
+                      description: How many nodes are held for later waves.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    message:
+                      description: The same in words.
+                      type: string
+                    state:
+                      description: What the wave is doing. AwaitingApproval, Halted, Frozen and Paused last until a person acts.
+                      enum:
+                        - Pending
+                        - AwaitingApproval
+                        - Replacing
+                        - Blocked
+                        - AwaitingPods
+                        - Baking
+                        - Halted
+                        - Frozen
+                        - Paused
+                      type: string
+                    wave:
+                      description: The wave that the slowest group is in, from 1.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    waves:
+                      description: How many there are. The last is the rest of the nodes, after those of spec.rollout.waves.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                    - held
+                    - message
+                    - state
+                    - wave
+                    - waves
+                  type: object
                 rolloutRecord:
                   description: "The operator's record of what the nodes have shown, and of a change that was aborted at the gate. Not for other programs to read."
                   nullable: true

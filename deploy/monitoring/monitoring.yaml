@@ -326,10 +326,12 @@ spec:
     - alert: NodeClassAwaitingApproval
       annotations:
         runbook: docs/runbook.md#nodeclassawaitingapproval
-        summary: A change to EC2NodeClass {{ $labels.nodeclass }} has awaited approval
-          for four days.
-      expr: max by (nodeclass) (nodeclass_keeper_held{reason="AwaitingApproval"}) ==
-        1
+        summary: A change or a wave of EC2NodeClass {{ $labels.nodeclass }} has awaited
+          approval for four days.
+      expr: |
+        group by (nodeclass) (
+          nodeclass_keeper_held{reason="AwaitingApproval"} == 1 or nodeclass_keeper_wave{state="AwaitingApproval"}
+        )
       for: 4d
       labels:
         severity: info
@@ -380,10 +382,11 @@ spec:
           or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
         )
         unless on (nodeclass) (
-          nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted"}
+          nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted|Frozen"}
           or (
             nodeclass_keeper_nodes_healthy == 0
             or nodeclass_keeper_workloads_healthy == 0
+            or nodeclass_keeper_wave{state="Halted"}
             or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
           ) and nodeclass_keeper_synced == 1
         )
@@ -425,7 +428,38 @@ spec:
             and min_over_time(nodeclass_keeper_nodes_awaiting_window[1d]) < nodeclass_keeper_nodes_drifted offset 1d
           )
         ) == 0
+        unless on (nodeclass) (
+          nodeclass_keeper_wave{state=~"Baking|AwaitingApproval|Halted"} or nodeclass_keeper_nodes_held{reason="Freeze"}
+        )
       for: 2h
+      labels:
+        severity: warning
+    - alert: NodeClassRolloutHalted
+      annotations:
+        runbook: docs/runbook.md#nodeclassrollouthalted
+        summary: A failure has halted the waves of EC2NodeClass {{ $labels.nodeclass
+          }}, and its old nodes stay held.
+      expr: group by (nodeclass) (nodeclass_keeper_wave{state="Halted"})
+      for: 5m
+      labels:
+        severity: warning
+    - alert: NodeClassHoldsAbandoned
+      annotations:
+        runbook: docs/runbook.md#nodeclassholdsabandoned
+        summary: Nodes of EC2NodeClass {{ $labels.nodeclass }} are held, and nothing
+          will lift that.
+      expr: max by (nodeclass) (nodeclass_keeper_nodes_held{reason="Abandoned"}) > 0
+      for: 30m
+      labels:
+        severity: warning
+    - alert: NodeClassFrozen
+      annotations:
+        runbook: docs/runbook.md#nodeclassfrozen
+        summary: EC2NodeClass {{ $labels.nodeclass }} has been frozen for a day, and
+          its nodes are not consolidated.
+      expr: |
+        group by (nodeclass) (nodeclass_keeper_nodes_held{reason="Freeze"} > 0 or nodeclass_keeper_held{reason="Frozen"} == 1)
+      for: 1d
       labels:
         severity: warning
     - alert: NodeClassKeeperNoLeader

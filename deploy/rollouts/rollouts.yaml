@@ -93,7 +93,7 @@ spec:
     # A hold or a cordon is the operator's if it came together with the operator's annotation.
     - expression: >-
         variables.ourHold[0] ? variables.held[1] in ['', 'true', variables.held[0]]
-        : variables.ourHold[1] ? variables.held == ['', 'true']
+        : variables.ourHold[1] ? variables.held[0] != 'true' && variables.held[1] == 'true'
         : variables.held[0] == variables.held[1]
       reason: Forbidden
       message: the operator may set and lift only a hold that has the annotation nodeclass-keeper.dev/hold

@@ -27,7 +27,8 @@ impl Rollout {
     pub fn take_back(&self, was_bad: bool, now: Timestamp) -> Option<TakenBack> {
         let earlier = self.taken_back.as_ref();
         // A retry has made the nodes of the earlier try its own.
-        let first_try = |left: Timestamp| self.watch.as_ref().map_or(left, |watch| watch.older_until.min(left));
+        let after_older = self.watch.as_ref().map(|watch| later(watch.older_until, SignedDuration::from_secs(1)));
+        let first_try = |left: Timestamp| after_older.map_or(left, |time| time.min(left));
         let from = self.last_good.iter().map(|good| first_try(good.left)).chain(earlier.map(|it| it.from)).min()?;
         Some(TakenBack {
             from,

@@ -8,6 +8,7 @@ use super::fleet::{self, Boot};
 use super::people::Git;
 use super::rollouts::Rollouts;
 use super::server::{Server, merged};
+use super::waves::Holds;
 use crate::api::{Adoption, Approval, OnFailure, PreflightCheck};
 use crate::decide::Error;
 use crate::decide::machine::{Answer, Call, Request};
@@ -47,6 +48,7 @@ pub struct Checker {
     /// The uids of each resource and each class that it has written to.
     kept: BTreeSet<(String, String)>,
     pub rollouts: Rollouts,
+    pub holds: Holds,
     pub writes: BTreeMap<&'static str, usize>,
     log: Vec<String>,
 }
@@ -129,6 +131,9 @@ impl Checker {
         self.may_fail |= server.readiness(&server.class["spec"]) != "True"
             || server.fleet.nodes.iter().any(|it| it.boot != Boot::Joined);
         self.rollouts.observe(server);
+        if server.grants_rollout_rights {
+            self.holds.observe(server);
+        }
     }
 
     pub fn at_quiet_moment(&mut self, server: &Server) {
@@ -151,6 +156,7 @@ impl Checker {
     /// Has the server answer `call`, and judges what that does.
     pub fn watch(&mut self, server: &mut Server, call: &Call) -> Result<Answer, Error> {
         let before = server.class.clone();
+        let nodes = if let Request::Holds(_) = call.request { server.fleet.nodes.clone() } else { Vec::new() };
         let result = server.serve(call);
         let request: String = format!("{:?}", call.request).chars().take_while(|c| c.is_alphabetic()).collect();
         let keeper = call.desired.uid().to_owned();
@@ -170,6 +176,11 @@ impl Checker {
                 self.enforced.insert(keeper, without_ignored(&write.target.spec));
                 self.last_written = as_declared(&write.target.spec);
                 remember(&mut self.written, &self.last_written);
+                self.holds.written(server).unwrap_or_else(|why| self.fail(why));
+            }
+            Request::Holds(request) if result.is_ok() => {
+                self.log(format!("    at {}: {request:?}", server.now));
+                self.holds.patched(&nodes, server).unwrap_or_else(|why| self.fail(why));
             }
             Request::WriteAhead { applying, .. } if result.is_ok() => {
                 let abort = (applying.purpose == Purpose::Abort).then_some(self.was_told_to_abort);
@@ -178,6 +189,7 @@ impl Checker {
                 }
                 let spec = applying.next.in_force.spec(call.class.as_deref());
                 self.rollouts.let_through(server, &keeper, &spec, abort).unwrap_or_else(|why| self.fail(why));
+                self.holds.let_through(applying);
                 call.class.iter().for_each(|found| self.was_in_force(&found.spec));
             }
             Request::DeleteClass if result.is_ok() => {

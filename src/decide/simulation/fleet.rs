@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::nodes::Machine;
 use super::server::{Server, merged, parse};
 use crate::karpenter::claim::ARCH;
 use crate::karpenter::{self, NodeClaim, NodePool, Usage};
@@ -17,6 +18,8 @@ pub const PLACES: [Place; 3] = [("general", "amd64"), ("general", "arm64"), ("ba
 /// A spec's `context`, or the name of its AMI, begins with what is wrong with it. No node launches from this one.
 pub const BAD: &str = "bad";
 pub const BAD_FOR_ARM: &str = "no-arm";
+/// Nodes join, and their pods crash.
+pub const CRASHING: &str = "crashing";
 /// Karpenter calls the class not ready, or never decides.
 pub const UNREADY: &str = "unready";
 pub const UNRESOLVED: &str = "unresolved";
@@ -37,13 +40,20 @@ pub enum Boot {
     Unregistered,
 }
 
+/// Karpenter's hash of the class, the AMI, and how often the NodePool had been edited.
+pub type Origin = (String, String, u32);
+
 #[derive(Clone)]
 pub struct Node {
+    pub name: String,
     pub place: Place,
     pub created: Timestamp,
     pub boot: Boot,
-    /// Karpenter's hash of the class, the AMI, and how often the NodePool had been edited.
-    pub origin: (String, String, u32),
+    pub origin: Origin,
+    /// The class's, at its launch.
+    pub spec: Value,
+    /// Only where the operator has the rights to see it.
+    pub machine: Option<Machine>,
     object: Value,
     claim: Arc<NodeClaim>,
 }
@@ -78,7 +88,7 @@ impl Fleet {
     }
 }
 
-fn is(spec: &Value, fault: &str) -> bool {
+pub fn is(spec: &Value, fault: &str) -> bool {
     [&spec["context"], &spec["amiSelectorTerms"][0]["name"]]
         .iter()
         .any(|it| it.as_str().is_some_and(|it| it.starts_with(fault)))
@@ -98,7 +108,7 @@ impl Server {
     }
 
     /// What a node would be launched from now.
-    pub fn origin(&self, (pool, arch): Place) -> (String, String, u32) {
+    pub fn origin(&self, (pool, arch): Place) -> Origin {
         (self.hash(), self.ami(&self.class["spec"], arch), self.fleet.edits_of(pool))
     }
 
@@ -183,12 +193,17 @@ impl Server {
         let (boot, origin) = (self.boot(&spec, place), self.origin(place));
         let stamp = (boot != Boot::Refused).then(|| json!({karpenter::HASH: origin.0, karpenter::HASH_VERSION: "v5"}));
         let created = Timestamp::from_second(self.now.as_second()).unwrap();
+        let name = self.next_version().to_string();
         let metadata = json!({
-            "name": self.next_version().to_string(), "creationTimestamp": created, "annotations": stamp.unwrap_or(json!({})),
+            "name": name, "creationTimestamp": created, "annotations": stamp.unwrap_or(json!({})),
             "labels": {"karpenter.sh/nodepool": place.0, ARCH: place.1},
         });
-        let object = json!({"metadata": metadata, "status": self.claim_status(&spec, place.1, boot)});
-        let node = Node { place, created, boot, origin, claim: parse(&object), object };
+        let mut object = json!({"metadata": metadata, "status": self.claim_status(&spec, place.1, boot)});
+        let machine = (boot == Boot::Joined && self.grants_rollout_rights).then(|| Machine::new(&name, self));
+        if machine.is_some() {
+            object["status"]["nodeName"] = name.as_str().into();
+        }
+        let node = Node { name, place, created, boot, origin, spec, machine, claim: parse(&object), object };
         self.fleet.joined.extend((boot == Boot::Joined).then(|| node.clone()));
         self.fleet.nodes.push(node);
         Some(boot)
@@ -212,7 +227,9 @@ impl Server {
 
     pub fn run_karpenter(&mut self, random: &mut fastrand::Rng) {
         self.tend();
-        if random.bool() {
+        if self.grants_rollout_rights {
+            self.replace_unheld();
+        } else if random.bool() {
             self.replace(random.choice(PLACES).unwrap());
         }
     }

@@ -4,11 +4,13 @@
 
 mod checker;
 mod fleet;
+mod nodes;
 mod outside;
 mod people;
 mod process;
 mod rollouts;
 mod server;
+mod waves;
 
 use std::collections::BTreeMap;
 
@@ -35,12 +37,16 @@ struct Simulation {
 impl Simulation {
     fn new(seed: u64, team: Team) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (server, git) = (Server::default(), Git::new(&mut random, team));
+        let git = Git::new(&mut random, team);
+        let server = Server { grants_rollout_rights: team == Team::InWaves, ..Server::default() };
         let (processes, checker) = (vec![Process::start(&server)], Checker::new(seed, &git));
         let mut simulation = Self { random, server, processes, git, checker, faults: BTreeMap::new() };
         simulation.sync_git();
         simulation.come_to_rest();
         simulation.server.replace_all_nodes();
+        if team == Team::InWaves {
+            simulation.grow_fleet();
+        }
         simulation.come_to_rest();
         simulation
     }
@@ -55,6 +61,8 @@ impl Simulation {
             22..32 => return process.wake(&self.server),
             32..72 => return process.serve(&mut self.server, &mut self.checker, random),
             72..78 => return self.server.run_karpenter(random),
+            78..87 if self.git.team == Team::InWaves => return self.act_in_waves(),
+            87..91 if self.git.team == Team::InWaves => return self.happen_in_waves(),
             78..87 => return self.act(),
             87..91 => return self.happen(),
             91..94 => process.lose_answer(&mut self.server, &mut self.checker, random),
@@ -121,7 +129,13 @@ impl Simulation {
             self.come_to_rest();
             self.approve();
         }
-        self.server.replace_all_nodes();
+        if self.git.team == Team::InWaves {
+            self.finish_waves();
+            // Pods are watched for ten minutes more.
+            self.run_for(700);
+        } else {
+            self.server.replace_all_nodes();
+        }
         self.come_to_rest();
         let at_rest = self.server.version;
         self.run_for(700);
@@ -137,6 +151,11 @@ fn no_interleaving_of_people_and_faults_breaks_an_invariant() {
 #[test]
 fn no_rollout_is_misjudged() {
     simulate(Team::RollingOut, 320, &["failure", "abort by itself", "way back to a known spec"]);
+}
+
+#[test]
+fn no_more_nodes_are_released_than_the_wave_allows() {
+    simulate(Team::InWaves, 240, &["write behind holds", "release in the first wave", "release in the second wave"]);
 }
 
 #[test]
@@ -167,7 +186,8 @@ fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
         }
         simulation.converge();
         simulation.faults.into_iter().for_each(|(fault, count)| *faults.entry(fault).or_default() += count);
-        simulation.checker.rollouts.judged.into_iter().for_each(|kind| *writes.entry(kind).or_default() += 1);
+        let judged = simulation.checker.rollouts.judged.into_iter().chain(simulation.checker.holds.judged);
+        judged.for_each(|kind| *writes.entry(kind).or_default() += 1);
         simulation.checker.writes.into_iter().for_each(|(kind, count)| *writes.entry(kind).or_default() += count);
     }
     println!("{team:?}\nfaults: {faults:?}\njudged: {writes:?}");

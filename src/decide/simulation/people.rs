@@ -5,10 +5,10 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::Simulation;
 use super::fleet::{BAD, BAD_FOR_ARM, UNREADY, UNRESOLVED};
 use super::process::Process;
 use super::server::{CLASS, merged};
+use super::{Simulation, waves};
 use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec};
 use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
@@ -24,7 +24,7 @@ pub struct Git {
     pub spec: Spec,
     /// The template before the latest commit.
     reverted: Value,
-    team: Team,
+    pub team: Team,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub enum Team {
     Meddling,
     /// It has no gate and relies on `onFailure: Abort`. It mostly makes changes and watches them roll out.
     RollingOut,
+    /// The same in waves, with or without `onFailure: Abort`, while nodes come, go and drift for other reasons.
+    InWaves,
 }
 
 impl Git {
@@ -49,9 +51,13 @@ impl Git {
         spec.rollout.preflight.check = random.choice(checks).unwrap();
         spec.rollout.preflight.soak = "1s".into();
         spec.rollout.join_timeout = "1m".into();
-        if team == Team::RollingOut {
+        if team != Team::Meddling {
             (spec.rollout.approval, spec.rollout.preflight.check) = (Approval::Automatic, PreflightCheck::None);
-            spec.rollout.on_failure = OnFailure::Abort;
+        }
+        match team {
+            Team::Meddling => {}
+            Team::RollingOut => spec.rollout.on_failure = OnFailure::Abort,
+            Team::InWaves => (spec.rollout.waves, spec.deletion_policy) = (waves::plan(random), DeletionPolicy::Orphan),
         }
         Self { reverted: spec.template.spec.clone(), spec, team }
     }
@@ -119,7 +125,7 @@ impl Simulation {
         "sync"
     }
 
-    fn commit(&mut self, what: &'static str, edit: Value) -> &'static str {
+    pub(super) fn commit(&mut self, what: &'static str, edit: Value) -> &'static str {
         let valid = merged(self.git.spec.template.spec.clone(), json!({"misspelled": null}));
         self.git.reverted =
             std::mem::replace(&mut Arc::make_mut(&mut self.git.spec.template).spec, merged(valid, edit));
@@ -163,7 +169,7 @@ impl Simulation {
         })
     }
 
-    fn give(&mut self, order: Order) {
+    pub(super) fn give(&mut self, order: Order) {
         self.server.edit_desired(|desired| {
             let token = order.token(desired, &Record::of(desired));
             let annotations = desired.metadata.annotations.get_or_insert_default();
@@ -186,7 +192,7 @@ impl Simulation {
         "approve"
     }
 
-    fn order_abort_or_retry(&mut self) -> &'static str {
+    pub(super) fn order_abort_or_retry(&mut self) -> &'static str {
         if let Some(change) = self.held(Reason::Aborted).and_then(|it| it.status?.change).filter(|_| self.random.bool())
         {
             self.checker.approved(&self.git, &change.paths);
@@ -354,7 +360,7 @@ impl Simulation {
         "restore"
     }
 
-    fn delete_resource(&mut self) -> &'static str {
+    pub(super) fn delete_resource(&mut self) -> &'static str {
         let now = Time(self.server.now);
         self.server.edit_desired(|desired| desired.metadata.deletion_timestamp = Some(now));
         "resource deleted"

@@ -17,6 +17,8 @@ pub struct Process {
     /// How many versions of the resource and of the class its watches have delivered.
     desired_seen: usize,
     class_seen: usize,
+    /// The version up to which it has seen the Nodes.
+    nodes_seen: u64,
     /// Requests that the server has yet to get, and answers that the process has.
     requests: Vec<Call>,
     answers: Vec<(Call, Result<Answer, Error>)>,
@@ -28,7 +30,8 @@ impl Process {
     pub fn start(server: &Server) -> Self {
         let (desired_seen, class_seen) = (server.desired_versions.len(), server.class_versions.len());
         let (state, requests, answers) = Default::default();
-        Self { state, desired_seen, class_seen, requests, answers, timer: server.now, wants_turn: false }
+        let nodes_seen = server.version + 1;
+        Self { state, desired_seen, class_seen, nodes_seen, requests, answers, timer: server.now, wants_turn: false }
     }
 
     pub fn snapshot(&self, server: &Server) -> Option<Snapshot> {
@@ -44,7 +47,7 @@ impl Process {
             claims_installed: true,
             pools_are_listed: true,
             scratch: server.scratch(),
-            sight: Sight::Denied,
+            sight: if server.grants_rollout_rights { server.sight(self.nodes_seen) } else { Sight::Denied },
             policy_installed: true,
             kubernetes_minor: None,
             is_complete: true,
@@ -76,6 +79,9 @@ impl Process {
             false => (&mut self.class_seen, server.class_versions.len()),
         };
         *seen = if random.bool() { all } else { all.min(*seen + 1) };
+        if server.grants_rollout_rights && random.bool() {
+            self.nodes_seen = server.version + 1;
+        }
         self.step(Event::Changed, server);
     }
 
@@ -131,6 +137,7 @@ impl Process {
     pub fn catch_up(&mut self, server: &mut Server, checker: &mut Checker, random: &mut Rng) {
         self.desired_seen = server.desired_versions.len();
         self.class_seen = server.class_versions.len();
+        self.nodes_seen = server.version + 1;
         if self.timer > server.now {
             self.step(Event::Changed, server);
         }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::checker::as_declared;
-use super::fleet::{Boot, Node, PLACES, Place};
+use super::fleet::{Boot, Node, Origin, PLACES, Place};
 use super::server::Server;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct Rollouts {
     /// Where an abort may land: several where the nodes leave it open, and any where others have had a hand in.
     last_good: Option<Vec<Value>>,
     /// The resource, the class's spec and what nodes are launched from. Any change of those makes failures old news.
-    world: (Option<String>, Value, Vec<(String, String, u32)>),
+    world: (Option<String>, Value, Vec<Origin>),
     calm_since: Option<Timestamp>,
     failing: Vec<Place>,
     /// How often each invariant has had something to judge.

@@ -30,6 +30,8 @@ pub struct Server {
     pub desired_versions: Versions<DesiredNodeClass>,
     /// A webhook adds a tag to every write.
     pub has_webhook: bool,
+    /// To read Nodes and Pods, and to hold Nodes.
+    pub grants_rollout_rights: bool,
     pub fleet: Fleet,
     pub scratch: Vec<Value>,
 }
@@ -166,7 +168,8 @@ impl Server {
                 return Ok(Answer::Done);
             }
             Request::Scratch(request) => return self.scratch_request(request),
-            Request::ClearUp(_) | Request::Holds(_) => return Err(Error::Denied("no rights on nodes".into())),
+            Request::Holds(request) => return self.hold_request(request, guard),
+            Request::ClearUp(_) => return Err(Error::Denied("no rights on nodes".into())),
             Request::ReadResource => {}
             Request::WriteAhead { status, .. } | Request::WriteStatus(status) => {
                 guard.map(|()| self.edit_desired(|desired| desired.status = Some((**status).clone())))?;

@@ -170,7 +170,10 @@ impl Position {
             self.swap_if_idle(members, &candidates, context, needs);
         } else if is_settled {
             match choice::choose(&candidates, wanted, &self.passed_over, members, context) {
-                Ok(chosen) => self.released.extend(chosen),
+                Ok(chosen) => {
+                    self.released.extend(chosen);
+                    self.idle_since = None;
+                }
                 Err(unread) => needs.unread.extend(unread),
             }
         }
