@@ -275,7 +275,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: a, severity: info}
             exp_annotations:
-              summary: A change to EC2NodeClass a has awaited approval for four days.
+              summary: A change or a wave of EC2NodeClass a has awaited approval for four days.
               runbook: docs/runbook.md#nodeclassawaitingapproval
   - name: Waiting for a budget's window is not being stuck
     interval: 1m
@@ -331,3 +331,57 @@ tests:
               runbook: docs/runbook.md#nodeclassrolloutstuck
       - {alertname: NodeClassRolloutStuck, eval_time: 34h36m, exp_alerts: *stuck}
       - {alertname: NodeClassRolloutStuck, eval_time: 43h, exp_alerts: *stuck}
+  - name: A bake and a wave that awaits approval page nobody, and a halt has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_wave{nodeclass="baking", state="Baking"}', values: 1x200}
+      - {series: 'nodeclass_keeper_wave{nodeclass="waiting", state="AwaitingApproval"}', values: 2x200}
+      - {series: 'nodeclass_keeper_wave{nodeclass="halted", state="Halted"}', values: 1x200}
+      - {series: 'nodeclass_keeper_wave{nodeclass="stuck", state="Blocked"}', values: 1x200}
+      - {series: 'nodeclass_keeper_stalled{nodeclass="halted"}', values: 1x200}
+      - {series: 'nodeclass_keeper_synced{nodeclass="baking"}', values: 1x200}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="baking"}', values: 0x200}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="baking"}', values: 9x200}
+      - {series: 'nodeclass_keeper_synced{nodeclass="waiting"}', values: 1x200}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="waiting"}', values: 0x200}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="waiting"}', values: 9x200}
+      - {series: 'nodeclass_keeper_synced{nodeclass="halted"}', values: 1x200}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="halted"}', values: 0x200}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="halted"}', values: 9x200}
+      - {series: 'nodeclass_keeper_synced{nodeclass="stuck"}', values: 1x200}
+      - {series: 'nodeclass_keeper_rolled_out{nodeclass="stuck"}', values: 0x200}
+      - {series: 'nodeclass_keeper_nodes_drifted{nodeclass="stuck"}', values: 9x200}
+    alert_rule_test:
+      - {alertname: NodeClassRolloutStuck, eval_time: 3h, exp_alerts: *stuck}
+      - {alertname: NodeClassStalled, eval_time: 3h, exp_alerts: []}
+      - {alertname: NodeClassAwaitingApproval, eval_time: 3h, exp_alerts: []}
+      - alertname: NodeClassRolloutHalted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {nodeclass: halted, severity: warning}
+            exp_annotations:
+              summary: A failure has halted the waves of EC2NodeClass halted, and its old nodes stay held.
+              runbook: docs/runbook.md#nodeclassrollouthalted
+  - name: Holds that nothing will lift fire, and those of waves do not
+    interval: 4m
+    input_series:
+      - {series: 'nodeclass_keeper_nodes_held{nodeclass="gone", reason="Abandoned"}', values: 4x400}
+      - {series: 'nodeclass_keeper_nodes_held{nodeclass="frozen", reason="Freeze"}', values: 4x400}
+      - {series: 'nodeclass_keeper_nodes_held{nodeclass="paced", reason="Waves"}', values: 4x400}
+    alert_rule_test:
+      - {alertname: NodeClassHoldsAbandoned, eval_time: 29m, exp_alerts: []}
+      - alertname: NodeClassHoldsAbandoned
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {nodeclass: gone, severity: warning}
+            exp_annotations:
+              summary: Nodes of EC2NodeClass gone are held, and nothing will lift that.
+              runbook: docs/runbook.md#nodeclassholdsabandoned
+      - {alertname: NodeClassFrozen, eval_time: 23h, exp_alerts: []}
+      - alertname: NodeClassFrozen
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {nodeclass: frozen, severity: warning}
+            exp_annotations:
+              summary: EC2NodeClass frozen has been frozen for a day, and its nodes are not consolidated.
+              runbook: docs/runbook.md#nodeclassfrozen
