@@ -2,9 +2,8 @@
 
 use crate::support::*;
 
-const HOLD: &str = "nodeclass-keeper.dev/hold";
 const CORDON: &str = "nodeclass-keeper.dev/cordon";
-const KEEP: &str = "karpenter.sh/do-not-disrupt";
+const KEEP: &str = DO_NOT_DISRUPT;
 
 #[test]
 fn the_operator_may_write_only_its_own_holds_taints_and_cordon_to_a_node() {

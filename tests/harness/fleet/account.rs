@@ -87,8 +87,8 @@ pub struct Account {
     pub faults: Vec<(String, Boot)>,
     /// One for each of the next machines that boot. A launch cannot be refused this way.
     pub next_faults: VecDeque<Boot>,
-    /// Each for the pods that have a label with the second text, on the machines with the first as their AMI. An empty
-    /// text stands for all, and the last one that applies counts.
+    /// Each for the pods that have a label with the second text, on the nodes with the first as their AMI or
+    /// as a label's value. An empty text stands for all, and the last one that applies counts.
     pub ailments: Vec<(String, String, Ailment)>,
     pub no_capacity: bool,
     /// The one that Karpenter believes in.
@@ -180,9 +180,10 @@ impl Account {
         self.ailments.push((ami.into(), label.into(), ailment));
     }
 
-    pub(super) fn ailment(&self, instance: &Instance, pod: &Value) -> Option<Ailment> {
+    pub(super) fn ailment(&self, instance: &Instance, node: &Value, pod: &Value) -> Option<Ailment> {
         let applies = |(ami, label, _): &&(String, String, _)| {
-            (ami.is_empty() || *ami == instance.image) && (label.is_empty() || has_label(pod, label))
+            (ami.is_empty() || *ami == instance.image || has_label(node, ami))
+                && (label.is_empty() || has_label(pod, label))
         };
         self.ailments.iter().rfind(applies).map(|(.., ailment)| *ailment)
     }

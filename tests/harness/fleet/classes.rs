@@ -1,13 +1,17 @@
 //! Several classes side by side in one fleet, each with a NodePool and workloads of its own name.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::objects::{is_deleted, is_true, name};
-use super::{Ailment, Boot, Fleet};
-use crate::harness::{Api, until};
+use super::objects::{NODES, is_deleted, is_true, name};
+use super::{Ailment, Boot, Fleet, Instance};
+use crate::harness::{Api, until, within};
 
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
+pub const HOLD: &str = "nodeclass-keeper.dev/hold";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 impl Fleet {
     /// Declares a class, with a NodePool that may replace `budget` nodes at once, and pods for `nodes` amd64 nodes.
@@ -78,6 +82,26 @@ impl Fleet {
         };
         until(unsettled, |count| *count == 0);
         self.established(nodes.len());
+    }
+
+    /// The names of the Nodes that have a hold of ours.
+    pub fn held(&self) -> Vec<String> {
+        let is_held = |node: &&Value| node["metadata"]["annotations"][HOLD].is_string();
+        self.api.list(NODES).iter().filter(is_held).map(|node| name(node).into()).collect()
+    }
+
+    /// Those of these machines that still run.
+    pub fn left_of(&self, machines: &[Instance]) -> usize {
+        self.instances().iter().filter(|it| machines.iter().any(|earlier| earlier.id == it.id)).count()
+    }
+
+    /// Waits for a wave with this number and state, and returns `status.rollout`.
+    #[track_caller]
+    pub fn wave(&self, class: &str, wave: u32, state: &str) -> Value {
+        within(Duration::from_secs(120), || {
+            let rollout = self.dnc(class)["status"]["rollout"].take();
+            if rollout["wave"] == wave && rollout["state"] == state { Ok(rollout) } else { Err(rollout.to_string()) }
+        })
     }
 
     /// The classes and claims of the pre-flights for `class`.

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::account::{ALIAS, Account, Boot, Instance, Mishap, Resource};
 pub use self::ailments::{Ailment, LAST_WORDS};
-pub use self::classes::{PREFLIGHT_LABEL, created};
+pub use self::classes::{DO_NOT_DISRUPT, HOLD, PREFLIGHT_LABEL, created};
 use self::kubelet::Kubelets;
 use self::objects::{CLAIMS, Client, PODS, has_label, is_daemon, is_deleted, is_true};
 use self::stand_in::StandIn;

@@ -7,6 +7,7 @@
 mod checks;
 #[cfg(feature = "rig-tests")]
 mod clearing;
+mod freeze;
 mod lifecycle;
 #[cfg(feature = "rig-tests")]
 mod plan;
@@ -15,6 +16,8 @@ mod protection;
 mod replacement;
 mod status;
 mod verdict;
+#[cfg(feature = "rig-tests")]
+mod waves;
 mod way_back;
 #[cfg(feature = "rig-tests")]
 mod workloads;

@@ -1,0 +1,99 @@
+//! `freeze` and `thaw`.
+
+use super::way_back::command;
+use crate::support::*;
+
+on_both!(a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator);
+
+pub(super) fn annotations(fleet: &Fleet, node: &str) -> Value {
+    fleet.api.get(&format!("/api/v1/nodes/{node}"))["metadata"]["annotations"].take()
+}
+
+pub(super) fn kubectl(fleet: &Fleet, args: &[&str], input: &str) -> String {
+    run(fleet.kubectl().args(args), input).ok()
+}
+
+fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator(fleet: &Fleet) {
+    for (class, nodes) in [("web", 3), ("other", 1)] {
+        fleet.api.apply("git", &fleet.manifest(class, none())).unwrap();
+        fleet.set_budget(class, "100%");
+        fleet.scale(class, "amd64", nodes);
+    }
+    let before = fleet.steady(4);
+    let theirs = fleet.claims_of("web")[0]["status"]["nodeName"].as_str().unwrap().to_owned();
+    kubectl(fleet, &["annotate", "node", &theirs, &format!("{DO_NOT_DISRUPT}=true")], "");
+    let mistyped = command(fleet, &["freeze", "web", "wbe"]);
+    assert_has(&mistyped.err, &["nothing was done", "no EC2NodeClass wbe. It has other, web"]);
+
+    let frozen = command(fleet, &["freeze", "web"]).ok();
+    assert_has(&frozen, &["web: 2 nodes frozen, 0 drifted", "someone else's do-not-disrupt: 1", "thaw web"]);
+    assert_eq!(command(fleet, &["freeze", "web"]).ok(), frozen);
+    for object in [fleet.classes(), fleet.nodes("nodepools")].iter().flat_map(|url| fleet.api.list(url)) {
+        assert!(!object.to_string().contains("nodeclass-keeper"), "{object}");
+    }
+
+    // The other class shows that Karpenter has had its turn.
+    ["web", "other"].iter().for_each(|class| drop(fleet.api.apply("git", &fleet.manifest(class, disk("60Gi")))));
+    until(|| (fleet.left_of(&before), fleet.drift().len()), |counts| *counts == (3, 3));
+    let status = command(fleet, &["status", "web"]);
+    assert_has(&status.out, &["Blocked", "2: a freeze holds node", "frozen until `nodeclass-keeper thaw web`"]);
+    let doctor = command(fleet, &["doctor", "-o", "json"]).json();
+    assert_eq!(
+        (&doctor["findings"][0]["reason"], &doctor["holds"][0]["nodes"]),
+        (&json!("Frozen"), &json!(fleet.held()))
+    );
+
+    let unasked = command(fleet, &["thaw"]);
+    assert_has(&unasked.out, &["web: thawing 2 nodes releases 2 drifted nodes"]);
+    assert_eq!((unasked.code, fleet.held().len(), fleet.left_of(&before)), (2, 2, 3));
+    command(fleet, &["thaw", "--yes"]).ok();
+    until(|| fleet.left_of(&before), |left| *left == 1);
+    assert_eq!(annotations(fleet, &theirs)[DO_NOT_DISRUPT], "true");
+    assert_has(&command(fleet, &["thaw"]).ok(), &["Nothing is frozen"]);
+}
+
+#[test]
+fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let keeper = |args: &[&str]| run(world.command(Operator::binary()).args(args), "").ok();
+    let protected = json!({"protect": true});
+    let first = world.keep("a", none(), protected.clone());
+    world.karpenter().stamp("a");
+    world.karpenter().launch("node", "a", "pool");
+    until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| total == 1);
+    let second = world.keep("a", disk("60Gi"), protected.clone());
+    assert_has(&keeper(&["freeze"]), &["Changes of its template wait", "Still launching, so run this again: 1"]);
+
+    world.undeclare("a");
+    world.keep("a", disk("60Gi"), none());
+    world.declare("a", disk("70Gi"), none());
+    assert_has(&world.message("a", "Frozen"), &["nodeclass-keeper thaw a"]);
+    world.damage("a", lose_dns());
+    world.restored(&second);
+    assert_eq!(world.keep("a", none(), none())["spec"], first["spec"]);
+
+    world.declare("a", disk("70Gi"), none());
+    world.synced("a", "Frozen");
+    assert_has(&keeper(&["thaw", "a", "--yes"]), &["A change of its template goes on"]);
+    world.synced("a", "InSync");
+}
+
+#[test]
+fn without_the_rights_a_change_in_waves_is_held_and_names_the_chart_value() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let waves = json!({"rollout": {"waves": [{"nodes": 1}]}});
+    let before = world.keep("a", none(), waves.clone());
+    assert_has(&world.warns("a", &["WavesUnavailable"]), &["rollouts.enabled"]);
+    world.karpenter().stamp("a");
+    world.karpenter().launch("node", "a", "pool");
+    until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| total == 1);
+
+    world.declare("a", disk("60Gi"), waves);
+    assert_has(&world.message("a", "WavesUnavailable"), &["rollouts.enabled"]);
+    assert_eq!(world.class("a")["spec"], before["spec"]);
+    world.grant_rollout_rights();
+    world.synced("a", "InSync");
+    world.warns("a", &[]);
+}
