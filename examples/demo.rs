@@ -1,5 +1,5 @@
-//! `cargo run --example demo` shows two things on a real API server: a lost field and its cure, and a bad AMI that is
-//! stopped at pre-flight. With `-- --keep` the first cluster stays up for your own manifests.
+//! `cargo run --example demo` shows two things on a real API server: a lost field and its cure, and a bad AMI that stops
+//! at one node of ten. With `-- --keep` the first cluster stays up for your own manifests.
 
 #[path = "../tests/harness/mod.rs"]
 mod harness;
@@ -7,7 +7,7 @@ mod harness;
 use std::process::ExitCode;
 
 use clap::Parser;
-use harness::{Boot, Fleet, Operator, Release, Value, World, assets, condition, json, until};
+use harness::{Ailment, Fleet, Operator, Release, Value, World, assets, json, until};
 
 /// Shows nodeclass-keeper ending the loss of kubelet.clusterDNS, and stopping a bad AMI
 #[derive(Parser)]
@@ -92,32 +92,32 @@ fn a_lost_field() -> (World, Operator) {
 
 fn a_bad_ami() {
     println!("\nA second cluster. Karpenter 1.14, EC2 and the kubelets are stand-ins that launch and replace nodes.");
-    let fleet = Fleet::stand_in();
+    let fleet = Fleet::stand_in().with_rollout_rights();
     fleet.apply_file("deploy/preflight/rbac.yaml");
     let _operator = fleet.operator();
-    let options = json!({"rollout": {"preflight": {"check": "Node"}}});
-    let describe = || {
-        let class = fleet.class("web");
-        let (alias, generation) = (&class["spec"]["amiSelectorTerms"][0]["alias"], &class["metadata"]["generation"]);
-        let nodes = fleet.current("web");
-        println!("   class: {alias}, generation {generation}; {} nodes are ready and not drifted", nodes.len());
-        (class["spec"].clone(), nodes)
-    };
+    let waves = json!([{"nodes": "1", "bake": "15m"}, {"nodes": "25%", "bake": "30m"}]);
+    let preflight = json!({"check": "Node", "soak": "1s"});
+    let options = json!({"rollout": {"onFailure": "Abort", "preflight": preflight, "waves": waves}});
 
-    println!("\n4. The class `web` has five nodes, and rollout.preflight.check: Node.");
-    fleet.populate("web", options.clone(), 5, "100%");
-    fleet.steady(5);
-    let before = describe();
+    println!(
+        "\n4. The class `web` has ten nodes, a budget of 100%, a node pre-flight, and waves: 1 node, 15m, then 25%."
+    );
+    fleet.populate("web", options.clone(), 10, "100%");
+    fleet.established(10);
+    let (old, before) = (fleet.instances(), fleet.class("web"));
 
-    println!("\n5. The template moves to an AMI whose nodes never join. joinTimeout is cut from 10m to 5s.");
-    fleet.declare("web", fleet.release_ami("v20251001", Some(Boot::NeverRegisters)), options);
-    let claim = fleet.scratch_claim("web", "Launched");
-    println!("   scratch NodeClaim {} boots {}", claim["metadata"]["name"], claim["status"]["imageID"]);
-    fleet.set_rollout("web", json!({"joinTimeout": "5s"}));
-    let dnc = fleet.synced("web", "PreflightFailed");
-    println!("   PreflightFailed: {}", condition(&dnc, "Synced")["message"].as_str().unwrap());
+    println!("\n5. The template moves to an AMI whose nodes join, and on which the application's pods crash.");
+    let (edit, ami) = fleet.release_ailing("v20251001", "web-amd64", Some(Ailment::Crashes));
+    fleet.declare("web", edit, options);
+    fleet.event("web", "Updated");
+    println!("   pre-flight: {}", fleet.dnc("web")["status"]["change"]["preflight"]["state"].as_str().unwrap());
+    for reason in ["HoldingNodes", "WaveReplacing", "Aborted"] {
+        println!("   {}", fleet.event("web", reason));
+    }
 
-    println!("\n6. The scratch class and its node are gone, and the fleet is untouched.");
-    until(|| fleet.scratch("web"), Vec::is_empty);
-    assert_eq!(describe(), before);
+    println!("\n6. With no person involved, the class is back, the bad node has gone, and every pod is ready.");
+    fleet.restored(&before);
+    fleet.steady_with(10, |instance| instance.image != ami);
+    println!("   {} of the 10 old nodes were never touched", fleet.left_of(&old));
+    assert_eq!(fleet.left_of(&old), 9);
 }
