@@ -27,12 +27,12 @@ pub fn prepare(world: &World) -> Value {
     world.class("default")
 }
 
-fn node_name(index: usize) -> String {
+pub fn node_name(index: usize) -> String {
     format!("ip-{index}.eu-west-1.compute.internal")
 }
 
-/// Adds a NodeClaim that has joined and has these further conditions, its Node, and its pods.
-pub fn add_node(world: &World, class: &Value, index: usize, further: &[&str]) {
+/// Adds a NodeClaim that has joined and has these further conditions, and its Node.
+pub fn add_empty_node(world: &World, class: &Value, index: usize, further: &[&str]) {
     let create = |object: Value| drop(world.api.create("git", &object).unwrap());
     let name = node_name(index);
     let labels: Value = (0..25).map(|n| (format!("example.com/instance-property-{n}"), "some-value")).collect();
@@ -45,10 +45,15 @@ pub fn add_node(world: &World, class: &Value, index: usize, further: &[&str]) {
     let conditions = conditions(&[&["Launched", "Registered", "Initialized", "Ready"], further].concat());
     set_status(world, &claim, json!({"conditions": conditions, "nodeName": name}));
     create(node(&name, &labels));
+}
+
+/// The same with its pods.
+pub fn add_node(world: &World, class: &Value, index: usize, further: &[&str]) {
+    add_empty_node(world, class, index, further);
     for app in 0..PODS_PER_NODE {
-        let pod = pod(index, app, &name);
-        create(pod.clone());
-        let conditions = self::conditions(&["Initialized", "Ready", "ContainersReady", "PodScheduled"]);
+        let pod = pod(index, app, &node_name(index));
+        world.api.create("git", &pod).unwrap();
+        let conditions = conditions(&["Initialized", "Ready", "ContainersReady", "PodScheduled"]);
         let container = json!({"name": "main", "ready": true, "image": image(app), "imageID": image(app), "state": {"running": {}}});
         set_status(
             world,

@@ -29,10 +29,14 @@ pub fn name(index: usize) -> String {
 
 /// Runs `job` for each index on a few threads.
 pub fn spread(indexes: std::ops::Range<usize>, job: impl Fn(usize) + Sync) {
+    spread_over(4, indexes, job);
+}
+
+pub fn spread_over(threads: usize, indexes: std::ops::Range<usize>, job: impl Fn(usize) + Sync) {
     std::thread::scope(|scope| {
-        for lane in 0..4 {
+        for lane in 0..threads {
             let (indexes, job) = (indexes.clone(), &job);
-            scope.spawn(move || indexes.skip(lane).step_by(4).for_each(job));
+            scope.spawn(move || indexes.skip(lane).step_by(threads).for_each(job));
         }
     });
 }

@@ -1,6 +1,7 @@
 //! `cargo bench` measures the operator beside a bare loop, on real API servers. It takes about twenty minutes.
 //! `-- small` or `-- large` runs the part with 100 or 1,000 classes, and `-- status` or `-- plan` measures that command.
-//! `-- rollout` takes the operator through one of 1,000 nodes. It reads memory from /proc, and so needs Linux.
+//! `-- rollout` takes the operator through one of 1,000 nodes, and `-- holds` has it hold as many.
+//! It reads memory from /proc, and so needs Linux.
 
 mod baseline;
 mod crowd;
@@ -8,6 +9,7 @@ mod figures;
 mod fleet;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
+mod holds;
 mod load;
 mod plan;
 mod profile;
@@ -34,6 +36,9 @@ fn main() {
     if has("baseline") {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         return runtime.block_on(async { baseline::run(kube::Client::try_default().await.unwrap()).await });
+    }
+    if has("holds") {
+        return holds::run();
     }
     if has("plan") {
         return plan::run();
