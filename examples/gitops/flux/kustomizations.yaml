@@ -27,7 +27,8 @@ spec:
   timeout: 5m
   prune: true
   # Status follows kstatus, so no health expression is needed. The check fails while Stalled is True: when nodes do
-  # not join, workloads fail on them, or a change is held for a person. Flux still applies the next commit.
+  # not join, workloads fail on them, waves are halted, or a change is held for a person.
+  # Flux still applies the next commit.
   healthChecks:
     - {apiVersion: nodeclass-keeper.dev/v1, kind: DesiredNodeClass, name: default}
 ---
@@ -37,7 +38,7 @@ metadata:
   name: nodepools
   namespace: flux-system
 spec:
-  # No dependsOn: while a class fails its check, that would keep back the budget of 0 that stops the damage.
+  # No dependsOn: while a class fails its check, that would keep back the revert of a NodePool that broke it.
   # Karpenter itself waits for a NodePool's class.
   sourceRef: {kind: GitRepository, name: flux-system}
   path: ./infrastructure/nodepools
