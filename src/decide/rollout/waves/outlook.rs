@@ -73,7 +73,7 @@ fn describe(
         return (WaveState::Replacing, format!("The rest of {group} is free to go."));
     };
     let tally = format!("{} of {} replaced in {group}", position.gone, text::count(position.size, "node"));
-    let awaited = |moment| match trial::judge(&members.group, position.old_until, moment, verdict, facts) {
+    let awaited = |moment| match trial::judge(&members.group, position, moment, verdict, facts) {
         Trial::Awaiting(what) => what,
         Trial::NoPod | Trial::Running => "If no pod comes to a new node, one more is released.".into(),
     };

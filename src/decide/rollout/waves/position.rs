@@ -73,6 +73,11 @@ impl Position {
         !matches!(self.activity, Activity::Waiting | Activity::Rest)
     }
 
+    /// Whether this wave has had to release more nodes for that.
+    pub fn has_tried_no_pod(&self) -> bool {
+        self.at_least > 0
+    }
+
     /// How many are to have gone when the wave ends.
     pub fn quota(&self, wave: &Wave) -> usize {
         wave.share_of(self.size).max(self.at_least)
@@ -99,7 +104,8 @@ impl Position {
 
     pub fn for_mark(&self) -> Self {
         let activity = if let Activity::Arriving(_) = self.activity { Activity::Replacing } else { self.activity };
-        Self { wave: self.wave, activity, old_until: self.old_until, size: self.size, ..Self::default() }
+        let (wave, old_until, size, at_least) = (self.wave, self.old_until, self.size, self.at_least.min(1));
+        Self { wave, activity, old_until, size, at_least, ..Self::default() }
     }
 
     /// `written` is when the class was.
@@ -113,7 +119,7 @@ impl Position {
             }
             return;
         };
-        let trial = |moment| trial::judge(&members.group, self.old_until, moment, context.verdict, facts);
+        let trial = |moment| trial::judge(&members.group, self, moment, context.verdict, facts);
         match self.activity {
             Activity::Waiting | Activity::Rest => {}
             Activity::Replacing => self.replace(wave, members, written, context, needs),
@@ -136,7 +142,7 @@ impl Position {
     }
 
     fn end_wave(&mut self) {
-        (self.wave, self.activity) = (self.wave.saturating_add(1), Activity::Waiting);
+        (self.wave, self.activity, self.at_least) = (self.wave.saturating_add(1), Activity::Waiting, 0);
     }
 
     /// Keeps as many nodes free to go as the wave has yet to replace. One that goes unasked takes the place of one that

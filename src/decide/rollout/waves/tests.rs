@@ -159,6 +159,24 @@ fn a_wave_that_tried_no_pod_releases_another_node() {
 }
 
 #[test]
+fn nodes_that_another_architecture_replaces_still_get_their_bake() {
+    let mut paced = paced();
+    paced.start("DDDD:wwww");
+    paced.play(&[
+        (10, "DDD-/J:www-/w", "1 AwaitingPods"),
+        (15, "DDD-/J:www-/w", "1 Replacing 2"),
+        (10, "DD--/JJ:ww--/ww", "1 Baking"),
+    ]);
+}
+
+#[test]
+fn pods_that_fail_with_nothing_to_compare_release_no_more() {
+    let mut paced = paced();
+    paced.start("DDD:www");
+    paced.play(&[(10, "DD-J:ww-R", "1 AwaitingPods"), (HOUR, "DD-J:ww-R", "1 AwaitingPods")]);
+}
+
+#[test]
 fn a_scale_up_is_no_replacement_and_an_expiry_is_one() {
     let mut paced = paced();
     paced.start("DDDD:wwww");

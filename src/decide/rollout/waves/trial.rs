@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
+use super::position::Position;
 use crate::decide::rollout::evidence::Group;
 use crate::decide::rollout::{Facts, Verdict};
-use crate::karpenter::claim::ARCH;
 use crate::karpenter::health::{self, Standing};
-use crate::karpenter::{NodeClaim, Stage, requirement};
+use crate::karpenter::{NodeClaim, Stage};
+use crate::text;
 use crate::workloads::Health;
 
 #[derive(Debug, PartialEq)]
@@ -14,20 +15,21 @@ pub(super) enum Trial {
     Running,
     /// It says for what.
     Awaiting(String),
-    /// The old nodes were empty, or their pods fitted on other nodes.
+    /// The old nodes were empty, or their pods fitted on other nodes, or have never worked.
     NoPod,
 }
 
 /// What began to start after `moment` is not waited for: in a large cluster some pod always has.
-pub(super) fn judge(group: &Group, old_until: Timestamp, moment: Timestamp, verdict: &Verdict, facts: Facts) -> Trial {
+pub(super) fn judge(group: &Group, position: &Position, moment: Timestamp, verdict: &Verdict, facts: Facts) -> Trial {
     // A NodePool that was pointed at another class launches its new nodes where they are not seen.
-    let Some(pool) = facts.usage.pool(group.pool.as_deref()) else { return Trial::Running };
-    let keeps_arch =
-        requirement::by_key(&pool.requirements).get(ARCH).is_none_or(|it| it.admits(group.arch.as_deref()));
+    if facts.usage.pool(group.pool.as_deref()).is_none() {
+        return Trial::Running;
+    }
+    // Karpenter may replace every node with one of another architecture or NodePool, and those must have their bake too.
     let is_successor = |claim: &&NodeClaim| {
-        let is_new =
-            claim.created > old_until && claim.deleted_at.is_none() && claim.drift_reason(facts.class).is_none();
-        is_new && claim.pool == group.pool && (!keeps_arch || Group::of(claim, facts.class).includes(group))
+        let is_new = claim.created > position.old_until && claim.drift_reason(facts.class).is_none();
+        let is_ours = Group::of(claim, facts.class).includes(group) || position.has_tried_no_pod();
+        is_new && is_ours && claim.deleted_at.is_none()
     };
     let successors = facts.usage.claims().filter(is_successor);
     let nodes = successors.clone().filter(|claim| claim.stage == Stage::Initialized).flat_map(|claim| &claim.node);
@@ -47,6 +49,10 @@ pub(super) fn judge(group: &Group, old_until: Timestamp, moment: Timestamp, verd
         _ if healths.iter().any(|health| *health < Health::Failing) => {
             Trial::Awaiting(format!("The pods on the new nodes of {} have yet to get ready.", group.describe()))
         }
+        _ if !healths.is_empty() && !verdict.uncompared.is_empty() => Trial::Awaiting(format!(
+            "Pods of {} fail on new nodes, and nothing shows whether they worked on older ones.",
+            text::list(&verdict.uncompared)
+        )),
         _ => Trial::NoPod,
     }
 }
