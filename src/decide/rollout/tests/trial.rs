@@ -49,14 +49,14 @@ pub fn written(manager: &str, second: i64) -> Value {
 /// | `c` | finds no capacity | `x` | deleted for lack of it |
 /// | `L` | deleted after half a minute | `l` | deleted in minute 9 |
 /// | `E` | joined, and drifted by an edit of its NodePool | `G` | old, and draining |
-/// | `-` | gone | | |
+/// | `H` | the same, and drifted | `-` | gone |
 fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeClaim>> {
     let is = |type_, reason| json!({"type": type_, "status": "True", "reason": reason});
     let unlaunched = |reason| json!([{"type": "Launched", "status": "Unknown", "reason": reason}]);
-    let created = if "DOG".contains(letter) { 0 } else { 60 * (index as i64 + 1) };
+    let created = if "DOGH".contains(letter) { 0 } else { 60 * (index as i64 + 1) };
     let conditions = match letter {
         'J' | 'O' | 'G' => json!([is("Initialized", "")]),
-        'D' => json!([is("Initialized", ""), is("Drifted", "AMIDrift")]),
+        'D' | 'H' => json!([is("Initialized", ""), is("Drifted", "AMIDrift")]),
         'E' => json!([is("Initialized", ""), is("Drifted", "NodePoolDrifted")]),
         'b' | 'L' | 'l' => {
             json!([is("Launched", ""), {"type": "Registered", "status": "Unknown", "reason": "NodeNotFound"}])
@@ -69,7 +69,7 @@ fn claim(pool: &str, arch: &str, index: usize, letter: char) -> Option<Arc<NodeC
     };
     let deleted = match letter {
         'L' | 'x' => Some(at(created + 30)),
-        'l' | 'G' => Some(at(9 * 60)),
+        'l' | 'G' | 'H' => Some(at(9 * 60)),
         _ => None,
     };
     let is_launched = !"RPcx".contains(letter);

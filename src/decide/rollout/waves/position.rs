@@ -146,7 +146,7 @@ impl Position {
     }
 
     /// Keeps as many nodes free to go as the wave has yet to replace. One that goes unasked takes the place of one that
-    /// was released.
+    /// was released, unless its drain hangs.
     fn replace(
         &mut self,
         wave: &Wave,
@@ -156,7 +156,9 @@ impl Position {
         needs: &mut Needs,
     ) {
         let (facts, due) = (context.facts, self.quota(wave).saturating_sub(self.gone));
-        let (leaving, staying): (Vec<&Old>, Vec<_>) = members.old.iter().partition(|old| old.is_leaving());
+        let counts = |old: &&Old| !old.lingers(facts.now) || self.released.contains(&old.claim.name);
+        let (leaving, staying): (Vec<&Old>, Vec<_>) =
+            members.old.iter().filter(counts).partition(|old| old.is_leaving());
         let (released, others): (Vec<&Old>, Vec<_>) =
             staying.into_iter().partition(|old| self.released.contains(&old.claim.name));
         let room = due.saturating_sub(leaving.len());
@@ -188,10 +190,11 @@ impl Position {
     /// Only Karpenter's own simulation knows all that can keep a node, so one that it leaves be makes way for another.
     fn swap_if_idle(&mut self, members: &Members, candidates: &[&Old], context: Context, needs: &mut Needs) {
         let facts = context.facts;
-        let is_moving = members.old.iter().any(Old::is_leaving);
+        let is_moving = members.old.iter().any(|old| old.is_leaving() && !old.lingers(facts.now));
+        let hangs = members.old.iter().any(|old| old.lingers(facts.now) && self.released.contains(&old.claim.name));
         let pace = pool_pace(members.group.pool.as_deref(), facts);
-        if is_moving || pace != PoolPace::Free {
-            (self.idle_since, self.is_blocked) = (None, !is_moving && pace == PoolPace::Closed);
+        if is_moving || hangs || pace != PoolPace::Free {
+            (self.idle_since, self.is_blocked) = (None, !is_moving && (hangs || pace == PoolPace::Closed));
             return;
         }
         let patience = facts.join_timeout.clamp(PATIENCE.0, PATIENCE.1);
@@ -220,7 +223,8 @@ enum PoolPace {
 
 fn pool_pace(name: Option<&str>, facts: Facts) -> PoolPace {
     let nodes = facts.usage.claims().filter(|claim| claim.pool.as_deref() == name && claim.stage == Stage::Initialized);
-    let leaving = nodes.clone().filter(|claim| Old { claim, node: facts.sight.node(claim) }.is_leaving());
+    let leaving = nodes.clone().map(|claim| Old { claim, node: facts.sight.node(claim) });
+    let leaving = leaving.filter(|old| old.is_leaving() && !old.lingers(facts.now));
     let limit = facts.usage.pool(name).and_then(|pool| budget::limit(&pool.budgets, nodes.map(|_| 1).sum(), facts.now));
     match limit.map(|limit| limit.nodes) {
         Some(0) => PoolPace::Closed,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::decide::rollout::evidence::Group;
@@ -68,6 +68,11 @@ impl Old<'_> {
     /// Karpenter has begun on it, and no hold stops that.
     pub fn is_leaving(&self) -> bool {
         self.claim.deleted_at.is_some() || self.node.is_some_and(Node::is_chosen)
+    }
+
+    /// Its drain has taken so long that something is in the way.
+    pub fn lingers(&self, now: Timestamp) -> bool {
+        self.claim.deleted_at.is_some_and(|time| now.duration_since(time) > SignedDuration::from_mins(15))
     }
 
     pub fn is_unheld(&self) -> bool {

@@ -202,6 +202,14 @@ fn groups_wait_for_each_other_unless_one_is_blocked() {
 }
 
 #[test]
+fn a_drain_that_hangs_holds_up_only_the_wave_that_began_it() {
+    assert_eq!(paced().start("HDD:www"), "1 Replacing 2");
+    let mut paced = paced();
+    paced.start("DDD:www");
+    paced.play(&[(1, "DDH:www", "1 Blocked 2"), (HOUR, "DDH:www", "1 Blocked 2")]);
+}
+
+#[test]
 fn a_closed_budget_swaps_nothing() {
     let mut paced = paced();
     merge(&mut paced.trial.pools[0], json!({"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}}));
