@@ -38,7 +38,7 @@ pub use self::outlook::outlook;
 use self::position::{Activity, Position};
 pub use self::roster::Roster;
 use super::evidence::Group;
-use super::{Facts, Rollout, Verdict};
+use super::{Facts, Failure, Rollout, Verdict};
 use crate::api::{Approval, Wave};
 use crate::decide::backoff::later;
 use crate::decide::clearing::Readings;
@@ -104,7 +104,8 @@ pub fn follow(rollout: &mut Rollout, context: Context) -> Needs {
         enrol(rollout, &roster, context);
     }
     let (since, waves) = (rollout.since, &mut rollout.waves);
-    waves.follow_halt(&roster, context);
+    waves.end_outdated_halt(&roster, context.verdict);
+    waves.halt_at_failure(context.verdict, context.plan, facts.now);
     let may_move = waves.halt.is_none() && !facts.class.is_some_and(Class::is_frozen);
     if knows_old_nodes && may_move && facts.sight.census().is_some() {
         waves.start_due(context.plan);
@@ -135,21 +136,20 @@ fn enrol(rollout: &mut Rollout, roster: &Roster, Context { plan, verdict, facts,
 }
 
 impl Waves {
-    fn follow_halt(&mut self, roster: &Roster, Context { plan, verdict, facts, .. }: Context) {
-        let failure = verdict.failures.iter().find(|failure| !failure.is_left_over()).filter(|_| !plan.is_empty());
-        match (failure, &self.halt) {
-            (Some(failure), None) if self.are_under_way() => {
-                let why = format!("{} {}", failure.sentence(), failure.cause());
-                self.halt = Some(Halt { since: facts.now, why, groups: self.groups.keys().cloned().collect() });
-                self.groups.values_mut().for_each(Position::stop);
-            }
-            (None, Some(halt))
-                if !halt.groups.iter().any(|id| self.groups.contains_key(id) && roster.may_have_old(id)) =>
-            {
-                self.halt = None;
-            }
-            _ => {}
+    /// Stops them if anything fails. With no `plan`, someone has decided to let the nodes go.
+    pub fn halt_at_failure(&mut self, verdict: &Verdict, plan: &[Wave], now: Timestamp) {
+        let failure = verdict.failures.iter().find(|failure| !failure.is_left_over());
+        if let Some(failure) = failure.filter(|_| !plan.is_empty() && self.are_under_way() && self.halt.is_none()) {
+            let why = format!("{} {}", failure.sentence(), failure.cause());
+            self.halt = Some(Halt { since: now, why, groups: self.groups.keys().cloned().collect() });
+            self.groups.values_mut().for_each(Position::stop);
         }
+    }
+
+    fn end_outdated_halt(&mut self, roster: &Roster, verdict: &Verdict) {
+        let is_left = |id: &String| self.groups.contains_key(id) && roster.may_have_old(id);
+        self.halt
+            .take_if(|halt| verdict.failures.iter().all(Failure::is_left_over) && !halt.groups.iter().any(is_left));
     }
 
     /// A group that is blocked holds up no other: its NodePool's budget may be closed until the weekend.
