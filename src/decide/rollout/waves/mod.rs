@@ -108,7 +108,7 @@ pub fn follow(rollout: &mut Rollout, context: Context) -> Needs {
     waves.halt_at_failure(context.verdict, context.plan, facts.now);
     let may_move = waves.halt.is_none() && !facts.class.is_some_and(Class::is_frozen);
     if knows_old_nodes && may_move && facts.sight.census().is_some() {
-        waves.start_due(context.plan);
+        waves.start_due(context.plan, facts.now);
         for (position, members) in waves.groups.iter_mut().filter_map(|(id, it)| Some((it, roster.get(id)?))) {
             position.follow(members, since, context, &mut needs);
         }
@@ -121,7 +121,7 @@ pub fn follow(rollout: &mut Rollout, context: Context) -> Needs {
 
 /// Counts the old nodes of each group, and starts the waves of one that is new.
 fn enrol(rollout: &mut Rollout, roster: &Roster, Context { plan, verdict, facts, .. }: Context) {
-    rollout.waves.groups.retain(|id, _| roster.get(id).is_some());
+    rollout.waves.groups.retain(|id, position| roster.get(id).is_some_and(|members| !position.is_outlived(members)));
     for (id, members) in roster.iter() {
         // Holds can outlast the waves that they were for, and are lifted with the same care.
         let is_paced = !plan.is_empty() || members.old.iter().any(|old| old.held_since().is_some());
@@ -153,15 +153,16 @@ impl Waves {
     }
 
     /// A group that is blocked holds up no other: its NodePool's budget may be closed until the weekend.
-    fn start_due(&mut self, plan: &[Wave]) {
-        let slowest = self.groups.values().filter(|it| !it.is_blocked).map(|it| it.wave).min();
+    fn start_due(&mut self, plan: &[Wave], now: Timestamp) {
+        let slowest =
+            self.groups.values().filter(|it| !it.is_blocked && it.activity != Activity::Rest).map(|it| it.wave).min();
         let is_due = |it: &&mut Position| it.activity == Activity::Waiting && Some(it.wave) <= slowest;
         for position in self.groups.values_mut().filter(is_due) {
-            position.activity = match plan.get(position.wave) {
-                None => Activity::Rest,
-                Some(wave) if wave.approval == Approval::Manual && self.approved <= position.wave => Activity::Waiting,
-                Some(_) => Activity::Replacing,
-            };
+            match plan.get(position.wave) {
+                None => (position.activity, position.old_until) = (Activity::Rest, now),
+                Some(wave) if wave.approval == Approval::Manual && self.approved <= position.wave => {}
+                Some(_) => position.activity = Activity::Replacing,
+            }
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) struct Position {
     /// An index into `spec.rollout.waves`, or past its end for the rest.
     pub wave: usize,
     pub activity: Activity,
-    /// When its newest old node was launched. Only a later one can show that the new ones work.
+    /// No old node was launched after this. Only a later one can show that the new ones work.
     pub old_until: Timestamp,
     /// How many old nodes it has had, and how many have gone for whatever reason. New nodes count in neither.
     pub size: usize,
@@ -67,6 +67,11 @@ impl Position {
 
     pub fn has_released(&self, claim: &str) -> bool {
         self.activity == Activity::Rest || self.released.contains(claim)
+    }
+
+    /// One stubborn pod can keep a group at the rest for months. Drift that comes in that time has waves of its own.
+    pub fn is_outlived(&self, members: &Members) -> bool {
+        self.activity == Activity::Rest && members.old.iter().any(|old| old.claim.created > self.old_until)
     }
 
     pub fn is_within_wave(&self) -> bool {

@@ -261,6 +261,14 @@ fn other_drift_is_paced_and_is_never_the_fault_of_the_change_before() {
 }
 
 #[test]
+fn drift_that_comes_while_the_rest_lingers_has_waves_of_its_own() {
+    let mut paced = Paced::new(json!([{"nodes": 1, "bake": "1s"}]));
+    paced.trial.now = 100;
+    paced.start("DD:ww");
+    paced.play(&[(80, "D-J:w-w", "1 Baking"), (1, "D-J:w-w", "2 Replacing 0"), (HOUR, "D-JEE:w-www", "1 Replacing")]);
+}
+
+#[test]
 fn after_a_way_back_no_node_is_released_for_looking_drifted() {
     let mut paced = paced();
     (paced.trial.rollout.state, paced.trial.rollout.since) = (RolloutState::GoingBack, Some(at(HOUR)));
