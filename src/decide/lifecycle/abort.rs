@@ -46,7 +46,9 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
         state: RolloutState::Aborted { template, waiting, why },
         since: Some(seen.now),
         lag: Some(Lag::of(keeping.rollout.lag.as_ref(), &prediction, &revision.spec(seen.class()), seen.facts())),
-        watch: Some(keeping.rollout.watch.clone().unwrap_or_else(|| Watch::begin(&keeping.rollout, seen.facts()))),
+        watch: Some(
+            keeping.rollout.own_watch().cloned().unwrap_or_else(|| Watch::begin(&keeping.rollout, seen.facts())),
+        ),
         taken_back: keeping.rollout.take_back(true, seen.now),
         ..Rollout::default()
     };

@@ -64,10 +64,10 @@ fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Sna
     let leaves_a_good_spec = !goes_back && last_good.as_ref().is_none_or(|good| good.left == seen.now);
     let was_bad = before.state == RolloutState::Failed || !baseline.verdict.failures.is_empty();
     // Nodes on which pods fail must not pass for older ones.
-    let watch = before.watch.clone().filter(|it| !leaves_a_good_spec || (it.is_for_other_drift && was_bad));
+    let watch = before.watch.clone().filter(|it| !leaves_a_good_spec || (!it.other_drift.is_empty() && was_bad));
     let watch = watch.unwrap_or_else(|| Watch::begin(before, seen.facts()));
     Rollout {
-        watch: Some(Watch { is_for_other_drift: false, ..watch }),
+        watch: Some(Watch { other_drift: Default::default(), ..watch }),
         taken_back: if goes_back { before.take_back(was_bad, seen.now) } else { before.taken_back.clone() },
         state: if goes_back { RolloutState::GoingBack } else { RolloutState::Unproven },
         since: Some(seen.now),

@@ -127,7 +127,8 @@ fn enrol(rollout: &mut Rollout, roster: &Roster, Context { plan, verdict, facts,
         let is_paced = !plan.is_empty() || members.old.iter().any(|old| old.held_since().is_some());
         let newest = members.old.iter().map(|old| old.claim.created).max();
         if let Some(newest) = newest.filter(|_| is_paced && !rollout.waves.groups.contains_key(id)) {
-            rollout.watch_replacement_of(newest, rollout.waves.halt.is_some() || !verdict.failures.is_empty());
+            let is_failing = rollout.waves.halt.is_some() || !verdict.failures.is_empty();
+            rollout.watch_replacement_of(members.group.pool.as_deref().unwrap_or_default(), newest, is_failing);
             rollout.waves.groups.insert(id.clone(), Position::first(newest));
             (rollout.waves.began, rollout.waves.approved) = (facts.now, 0);
         }

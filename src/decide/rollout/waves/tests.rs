@@ -251,7 +251,8 @@ fn other_drift_is_paced_and_is_never_the_fault_of_the_change_before() {
     let mut paced = paced();
     (paced.trial.rollout.state, paced.trial.rollout.watch) = (RolloutState::Done, None);
     paced.trial.edit_pool(json!({"metadata": {"labels": {"a": "b"}}}));
-    assert_eq!(paced.start("EEE:www"), "1 Replacing 0");
+    // The other NodePool's pod has always crashed.
+    assert_eq!(paced.start("EEE//JJJJ:www//wwwC"), "1 Replacing 0");
     let verdict = paced.trial.look("EEE");
     assert!(verdict.watch.is_some() && paced.trial.rollout.free_revert(&verdict).is_none());
     assert_eq!(paced.after(60, "-EEJ:-wwC"), "1 Halted");

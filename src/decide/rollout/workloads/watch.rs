@@ -1,7 +1,7 @@
 //! The time in which a change is unproven for workloads: from before its write until ten minutes after its last pod has
 //! moved. The operator reads pods only then.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -25,9 +25,10 @@ pub struct Watch {
     /// The workloads for which the change has failed. Only their precedent reaches the mark, which must stay small.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub regressed: BTreeSet<Key>,
-    /// It is for nodes that something else has drifted. The latest change is over, and not to blame for what they do.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_for_other_drift: bool,
+    /// If it is for nodes that something else has drifted: their NodePools, each with its newest such node. The latest
+    /// change is then over, and not to blame for what they do.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_drift: BTreeMap<String, Timestamp>,
 }
 
 impl Watch {
@@ -89,28 +90,32 @@ pub(in crate::decide::rollout) fn follow(
 impl Rollout {
     /// The watch, unless the change has had its time.
     pub fn own_watch(&self) -> Option<&Watch> {
-        self.watch.as_ref().filter(|watch| !watch.is_for_other_drift)
+        self.watch.as_ref().filter(|watch| watch.other_drift.is_empty())
     }
 
-    /// Waves begin for nodes that were launched up to `newest`. If some are newer than the change, it has not drifted
+    /// Waves begin for nodes of `pool` that were launched up to `newest`. If some are newer than the change, it has not drifted
     /// them, and they are what the next nodes are compared with.
-    pub(in crate::decide::rollout) fn watch_replacement_of(&mut self, newest: Timestamp, is_failing: bool) {
-        let is_over = self.state == RolloutState::Done || self.watch.is_none();
+    pub(in crate::decide::rollout) fn watch_replacement_of(&mut self, pool: &str, newest: Timestamp, is_failing: bool) {
+        let is_over = self.state == RolloutState::Done || self.own_watch().is_none();
         let watch = self.watch.get_or_insert_with(|| Watch::after(newest));
-        watch.is_for_other_drift |= is_over;
+        watch.other_drift.extend(is_over.then(|| (pool.into(), newest)));
         if (is_over || Some(newest) > self.since) && !is_failing {
             watch.older_until = watch.older_until.max(newest);
         }
     }
 
     /// Tells the nodes whose pods speak of the change: those launched from it, and those of an earlier try that Karpenter
-    /// has found to fit it.
+    /// has found to fit it. Of other drift, only the nodes speak that replace the drifted ones.
     pub fn new_nodes(&self, facts: Facts) -> impl Fn(&NodeClaim) -> bool {
         let is_compared = self.knows_its_leftovers(facts) && !self.lag.as_ref().is_some_and(|lag| lag.lasts(facts));
         let since_good = self.watch.as_ref().filter(|_| is_compared).map(|watch| watch.older_until);
+        let other_drift = self.watch.as_ref().map(|watch| &watch.other_drift).filter(|pools| !pools.is_empty());
         move |claim| {
-            joining::is_evidence(claim, self.since, facts)
-                || (since_good.is_some_and(|time| claim.created > time) && joining::is_evidence(claim, None, facts))
+            let fits_since = |time: Timestamp| claim.created > time && joining::is_evidence(claim, None, facts);
+            match other_drift {
+                Some(pools) => claim.pool.as_ref().and_then(|pool| pools.get(pool)).copied().is_some_and(fits_since),
+                None => joining::is_evidence(claim, self.since, facts) || since_good.is_some_and(fits_since),
+            }
         }
     }
 
