@@ -191,7 +191,8 @@ pub struct Cache {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coverage {
     Denied,
-    Failed,
+    NodesFailed,
+    PodsFailed,
     Nodes,
     NodesAndPods,
 }
@@ -241,7 +242,8 @@ impl Cache {
         match self.coverage {
             None => Sight::Unread,
             Some(Coverage::Denied) => Sight::Denied,
-            Some(Coverage::Failed) => Sight::Failed,
+            Some(Coverage::NodesFailed) => Sight::Failed(None),
+            Some(Coverage::PodsFailed) => Sight::Failed(Some(self.census.clone())),
             Some(Coverage::Nodes) => Sight::Nodes(self.census.clone()),
             Some(Coverage::NodesAndPods) => Sight::Read(self.census.clone()),
         }

@@ -115,7 +115,8 @@ impl Taker<'_> {
         match (self.nodes, self.pods) {
             (Feed::Listed, Feed::Listed) => Coverage::NodesAndPods,
             (Feed::Listed, Feed::Unasked | Feed::Listing) => Coverage::Nodes,
-            _ => Coverage::Failed,
+            (Feed::Listed, Feed::Failed) => Coverage::PodsFailed,
+            _ => Coverage::NodesFailed,
         }
     }
 

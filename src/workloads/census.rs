@@ -25,8 +25,8 @@ pub enum Sight {
     Unread,
     /// For lack of rights, which holds nothing up.
     Denied,
-    /// For another reason, which should pass.
-    Failed,
+    /// For another reason, which should pass. It has the Nodes if those can still be seen.
+    Failed(Option<Arc<Census>>),
     /// Only the Nodes are known. No change needs the pods, or they are on their way.
     Nodes(Arc<Census>),
     Read(Arc<Census>),
@@ -38,7 +38,10 @@ impl Sight {
     }
 
     pub fn nodes(&self) -> Option<&HashMap<String, Node>> {
-        if let Self::Nodes(census) | Self::Read(census) = self { Some(&census.nodes) } else { None }
+        match self {
+            Self::Nodes(census) | Self::Read(census) | Self::Failed(Some(census)) => Some(&census.nodes),
+            Self::Unread | Self::Denied | Self::Failed(None) => None,
+        }
     }
 
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {

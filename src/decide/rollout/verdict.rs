@@ -122,7 +122,7 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
     let is_through = progress == Progress::NodesCurrent || has_moved_on;
     // After a restart, or under a new resource, only the pods can say that they are well again.
     let has_unseen_pods = rollout.watch.as_ref().is_some_and(|watch| !watch.regressed.is_empty())
-        && matches!(facts.sight, Sight::Unread | Sight::Nodes(_) | Sight::Failed);
+        && matches!(facts.sight, Sight::Unread | Sight::Nodes(_) | Sight::Failed(_));
     let state = match &rollout.state {
         state if facts.is_edited => state.clone(),
         _ if failures.iter().any(Failure::is_the_changes) => RolloutState::Failed,

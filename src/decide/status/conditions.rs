@@ -190,7 +190,7 @@ fn workloads_healthy(verdict: &Verdict, sight: &Sight) -> Statement {
     match (verdict.failure_of(&[FailureKind::WorkloadsFailing]), sight) {
         (Some(failure), _) => Statement::failed(failure),
         (None, Sight::Denied) => unknown("The operator may not read Pods. Set the chart value rollouts.enabled."),
-        (None, Sight::Failed) => unknown("Pods or Nodes cannot be read just now."),
+        (None, Sight::Failed(_)) => unknown("Pods or Nodes cannot be read just now."),
         (None, Sight::Unread | Sight::Nodes(_) | Sight::Read(_)) => {
             Statement::new(Truth::True, "NoRegression", "Nothing shows that workloads fail on new nodes.")
         }

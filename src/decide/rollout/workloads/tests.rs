@@ -98,7 +98,7 @@ fn a_regression_lasts_until_the_workload_is_well_on_new_nodes_or_its_revision_ha
         let verdict = watched().play(&format!("DJ:wC {then}"));
         assert_eq!((fails(&verdict), verdict.state == Failed), (lasts, lasts), "{then}");
     }
-    for sight in [Sight::Unread, Sight::Failed, Sight::Denied] {
+    for sight in [Sight::Unread, Sight::Failed(None), Sight::Denied] {
         let mut trial = watched();
         trial.play("DJ:wC");
         trial.sight = sight;
@@ -159,7 +159,7 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
     ] {
         assert_eq!(matches!(watched().play(scenes).progress, Progress::AwaitingPods(_)), waits, "{scenes}");
     }
-    for (sight, state) in [(Sight::Unread, Proven), (Sight::Failed, Proven), (Sight::Denied, Done)] {
+    for (sight, state) in [(Sight::Unread, Proven), (Sight::Failed(None), Proven), (Sight::Denied, Done)] {
         assert_eq!(Trial { sight, ..watched() }.look("-J").state, state);
     }
 }

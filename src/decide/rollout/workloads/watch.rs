@@ -79,7 +79,7 @@ pub(in crate::decide::rollout) fn follow(
         Sight::Denied => is_calm,
         Sight::Read(_) => is_calm && end <= Some(facts.now),
         // With no node, nothing is read.
-        Sight::Unread | Sight::Nodes(_) | Sight::Failed => is_calm && facts.usage.total() == Some(0),
+        Sight::Unread | Sight::Nodes(_) | Sight::Failed(_) => is_calm && facts.usage.total() == Some(0),
     };
     if is_over {
         *shown = Shown::default();
