@@ -9,6 +9,7 @@ use super::{Connection, Failure, confirm, diagnose, failure, input, print};
 use crate::api::{DesiredNodeClass, FROZEN};
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::decide::record::mark::Mark;
+use crate::decide::rollout::Rollout;
 use crate::decide::{Reason, whole_seconds};
 use crate::karpenter::{self, Class, NodeClaim};
 use crate::text::{self, count};
@@ -51,6 +52,8 @@ pub struct Thaw {
 #[derive(Default)]
 struct Fleet {
     class: Option<Class>,
+    /// None unless a DesiredNodeClass has kept it.
+    rollout: Option<Rollout>,
     nodes: Vec<(NodeClaim, Node)>,
     /// How many have no Node yet.
     launching: usize,
@@ -132,8 +135,14 @@ impl Scope {
         .map_err(failure(cluster))?;
 
         let classes = classes.into_iter().filter(|class| class.preflight_of.is_none());
-        let mut fleets: BTreeMap<_, _> =
-            classes.map(|class| (class.name.clone(), Fleet { class: Some(class), ..Fleet::default() })).collect();
+        let mut fleets: BTreeMap<_, _> = classes
+            .map(|class| {
+                (
+                    class.name.clone(),
+                    Fleet { rollout: Mark::rollout_of(&class), class: Some(class), ..Fleet::default() },
+                )
+            })
+            .collect();
         for claim in claims.into_iter().filter(|claim| claim.preflight_of.is_none() && claim.deleted_at.is_none()) {
             let Some(fleet) = claim.class.clone().map(|name| fleets.entry(name).or_default()) else { continue };
             match claim.node.as_ref().and_then(|name| nodes.remove(name)) {
@@ -181,9 +190,10 @@ impl Scope {
 
     /// Freezes the classes that are kept, or thaws all. One that is not kept lives in Git.
     async fn mark_classes(&self, fleets: &BTreeMap<String, Fleet>, since: Option<Timestamp>) -> Result<(), Failure> {
-        let is_due =
-            |class: &&Class| if since.is_some() { is_kept(class) && !class.is_frozen() } else { class.is_frozen() };
-        for class in fleets.values().flat_map(|fleet| &fleet.class).filter(is_due) {
+        let is_due = |fleet: &&Fleet| {
+            if since.is_some() { fleet.rollout.is_some() && !fleet.is_frozen() } else { fleet.is_frozen() }
+        };
+        for class in fleets.values().filter(is_due).flat_map(|fleet| &fleet.class) {
             let patch = json!({"metadata": {"annotations": {FROZEN: since}}});
             let written = self.cluster.merge(Kind::CLASS.at(&self.version), &class.name, patch, COMMANDS_MANAGER).await;
             let context = |why| format!("the nodes were written, but not {} {}: {why}", karpenter::KIND, class.name);
@@ -193,19 +203,25 @@ impl Scope {
     }
 }
 
-fn is_kept(class: &Class) -> bool {
-    Mark::on(class).is_some_and(|mark| mark.was_written_on(class))
-}
-
 impl Fleet {
     fn is_drifted(&self, claim: &NodeClaim) -> bool {
         claim.drift_reason(self.class.as_ref()).is_some()
     }
 
-    /// Each with whether its node is drifted.
+    fn is_frozen(&self) -> bool {
+        self.class.as_ref().is_some_and(Class::is_frozen)
+    }
+
+    fn is_taken_back(&self, claim: &NodeClaim) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.is_rid_of(claim, self.class.as_ref()))
+    }
+
+    /// Each with whether its node is drifted. A hold on a node of a change that was taken back is only ever lifted.
     fn patches(&self, wanted: impl Fn(Reasons) -> Reasons) -> Vec<(bool, HoldPatch)> {
-        let patch =
-            |(claim, node): &(_, Node)| Some((self.is_drifted(claim), node.hold_for(wanted(node.hold.reasons))?));
+        let patch = |(claim, node): &(_, Node)| {
+            let reasons = Some(wanted(node.hold.reasons)).filter(|it| it.is_empty() || !self.is_taken_back(claim))?;
+            Some((self.is_drifted(claim), node.hold_for(reasons)?))
+        };
         self.nodes.iter().filter_map(patch).collect()
     }
 
@@ -217,9 +233,13 @@ impl Fleet {
         let frozen = |node: &Node| node.hold.reasons.freeze.is_some();
         let (all, drifted) =
             (self.tally(|_, node| frozen(node)), self.tally(|it, node| frozen(node) && self.is_drifted(it)));
-        let changes = if self.class.as_ref().is_some_and(is_kept) { " Changes of its template wait." } else { "" };
+        let changes = if self.rollout.is_some() { " Changes of its template wait." } else { "" };
         let notes = [
-            (self.tally(|_, node| !frozen(node)), "Left as they are, with someone else's do-not-disrupt"),
+            (
+                self.tally(|_, node| !frozen(node) && node.hold.holder == Holder::Others),
+                "Left as they are, with someone else's do-not-disrupt",
+            ),
+            (self.tally(|claim, _| self.is_taken_back(claim)), "Of a change that was taken back, and so still to go"),
             (self.tally(|_, node| node.is_chosen()), "Being replaced already, which goes on"),
             (self.launching, "Still launching, so run this again"),
         ];
@@ -231,7 +251,7 @@ impl Fleet {
         let is_touched = |node: &Node| thawed(node.hold.reasons) != node.hold.reasons;
         let is_freed = |node: &Node| thawed(node.hold.reasons).is_empty() && node.hold.holder != Holder::Others;
         let touched = self.tally(|_, node| is_touched(node));
-        if touched == 0 && !self.class.as_ref().is_some_and(Class::is_frozen) {
+        if touched == 0 && !self.is_frozen() {
             return None;
         }
         let released = self.tally(|claim, node| is_touched(node) && is_freed(node) && self.is_drifted(claim));

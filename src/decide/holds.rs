@@ -79,7 +79,7 @@ pub fn to_lift(rollout: &Rollout, verdict: &Verdict, seen: &Snapshot) -> Vec<Hol
     let (_, released) = rollout.waves.sort(&roster, &seen.desired.spec.rollout.waves);
     let lift = |(claim, node): (&NodeClaim, &Node)| {
         let is_spared = !verdict.is_undecided && claim.drift_reason(seen.class()).is_none();
-        if roster.leftovers.contains(&*claim.name) {
+        if rollout.is_rid_of(claim, seen.class()) {
             node.hold_for(Reasons::default())
         } else if node.hold.reasons.waves.is_some() && (is_spared || released.contains(&*claim.name)) {
             node.hold_for(Reasons { waves: None, ..node.hold.reasons })

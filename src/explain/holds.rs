@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::few;
 use crate::api::DesiredNodeClass;
 use crate::decide::holds::HoldReason;
+use crate::decide::record::mark::Mark;
 use crate::karpenter::{Class, NodeClaim};
 use crate::workloads::Sight;
 use crate::{NAME, text};
@@ -53,10 +54,12 @@ pub fn find<'a>(
 ) -> Vec<Holds> {
     let (mut by_reason, mut unheld) = (BTreeMap::<_, Vec<_>>::new(), 0);
     by_reason.extend(class.filter(|class| class.is_frozen()).map(|_| (HoldReason::Freeze, Vec::new())));
-    for node in claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|claim| sight.node(claim)) {
+    let rollout = class.and_then(Mark::rollout_of).unwrap_or_default();
+    for (claim, node) in claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, sight.node(it)?)))
+    {
         HoldReason::of(node.hold, keeper.keeps())
             .for_each(|it| by_reason.entry(it).or_default().push(node.name.clone()));
-        unheld += usize::from(!node.hold.is_on());
+        unheld += usize::from(!node.hold.is_on() && !rollout.is_rid_of(claim, class));
     }
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let describe = |(reason, mut nodes): (_, Vec<String>)| {

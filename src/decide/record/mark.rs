@@ -71,6 +71,11 @@ impl Mark {
         }
     }
 
+    /// The rollout of a class that the operator has kept.
+    pub fn rollout_of(class: &Class) -> Option<Rollout> {
+        Self::on(class).filter(|mark| mark.was_written_on(class)).map(|mark| mark.rollout)
+    }
+
     fn decode(json: &str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Earlier {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Facts, Rollout};
 use crate::decide::backoff::later;
-use crate::karpenter::{NodeClaim, drift};
+use crate::karpenter::{Class, NodeClaim, drift};
 use crate::text;
 use crate::workloads::Health;
 
@@ -43,13 +43,19 @@ impl Rollout {
 
     /// The NodeClaims of that time that do not fit the class. After a retry they fit again.
     pub fn leftovers<'a>(&self, facts: Facts<'a>) -> Vec<&'a NodeClaim> {
-        let Some(TakenBack { from, until, .. }) = &self.taken_back else { return Vec::new() };
-        let is_left = |claim: &&NodeClaim| {
-            let is_unfit = claim.drift_reason(facts.class).is_some_and(|reason| !drift::is_from_pool(reason));
-            (from.as_second()..=until.as_second()).contains(&claim.created.as_second())
-                && (is_unfit || claim.drift_from_class(facts.class).is_some())
-        };
-        facts.usage.claims().filter(is_left).collect()
+        facts.usage.claims().filter(|claim| self.is_leftover(claim, facts.class)).collect()
+    }
+
+    fn is_leftover(&self, claim: &NodeClaim, class: Option<&Class>) -> bool {
+        let Some(TakenBack { from, until, .. }) = &self.taken_back else { return false };
+        let is_unfit = claim.drift_reason(class).is_some_and(|reason| !drift::is_from_pool(reason));
+        (from.as_second()..=until.as_second()).contains(&claim.created.as_second())
+            && (is_unfit || claim.drift_from_class(class).is_some())
+    }
+
+    /// Whether the NodeClaim is one that a way back is to be rid of. No wave and no freeze holds it.
+    pub fn is_rid_of(&self, claim: &NodeClaim, class: Option<&Class>) -> bool {
+        self.is_going_back() && self.is_leftover(claim, class)
     }
 
     /// Until Karpenter has stamped and resolved the class, the bad nodes look current and the good ones drifted.

@@ -15,7 +15,7 @@ pub(super) fn all(seen: &Snapshot, keeping: Option<&Keeping>) -> Vec<Warning> {
     let Some(class) = seen.class() else { return Vec::new() };
     let mut found = Vec::from_iter(paused(seen));
     // A resource that has enforced nothing yet knows of a rollout only from the mark.
-    let marked = || Mark::on(class).filter(|mark| mark.was_written_on(class)).map(|mark| mark.rollout);
+    let marked = || Mark::rollout_of(class);
     found.extend(keeping.map(|it| it.rollout.clone()).or_else(marked).and_then(|it| abort_unavailable(&it, seen)));
     found.extend(about_spec(seen, &class.spec));
     found.extend([not_protected(seen), not_rolled_out(seen, keeping), rollout_blocked(seen)].into_iter().flatten());

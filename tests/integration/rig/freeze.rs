@@ -80,6 +80,22 @@ fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
 }
 
 #[test]
+fn a_freeze_leaves_out_the_nodes_of_a_change_that_was_taken_back() {
+    let fleet = &Fleet::stand_in();
+    let _operator = fleet.operator();
+    fleet.populate("web", none(), 1, "0");
+    fleet.established(1);
+    let old = fleet.current("web");
+    fleet.keep("web", disk("60Gi"), none());
+    fleet.scale("web", "amd64", 2);
+    until(|| fleet.current("web").len() + fleet.instances().len(), |count| *count == 3);
+    command(fleet, &["abort", "web", "--yes"]).ok();
+    until(|| fleet.current("web"), |current| *current == old);
+    let frozen = command(fleet, &["freeze"]).ok();
+    assert_has(&frozen, &["1 node frozen, 0 drifted", "taken back, and so still to go: 1"]);
+}
+
+#[test]
 fn without_the_rights_a_change_in_waves_is_held_and_names_the_chart_value() {
     let world = World::new(V1_14);
     let _operator = world.operator();

@@ -1,6 +1,6 @@
 //! The groups of a class, each with its old nodes: those that are drifted.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -14,8 +14,6 @@ use crate::workloads::{Holder, Node};
 pub struct Roster<'a> {
     /// By [`id`].
     groups: BTreeMap<String, Members<'a>>,
-    /// The NodeClaims that a way back has left behind. They are in no wave, and go as fast as they can.
-    pub leftovers: HashSet<&'a str>,
 }
 
 pub(super) struct Members<'a> {
@@ -39,15 +37,13 @@ pub(super) fn id(group: &Group, facts: Facts) -> String {
 
 impl<'a> Roster<'a> {
     pub fn take(rollout: &Rollout, facts: Facts<'a>) -> Self {
-        let leftovers = if rollout.is_going_back() { rollout.leftovers(facts) } else { Vec::new() };
-        let leftovers: HashSet<_> = leftovers.into_iter().map(|claim| claim.name.as_str()).collect();
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for claim in facts.usage.pooled().filter(|claim| !leftovers.contains(&*claim.name)) {
+        for claim in facts.usage.pooled().filter(|claim| !rollout.is_rid_of(claim, facts.class)) {
             let old = claim.drift_reason(facts.class).map(|_| Old { claim, node: facts.sight.node(claim) });
             groups.entry(Group::of(claim, facts.class)).or_default().extend(old);
         }
         let groups = groups.into_iter().map(|(group, old)| (id(&group, facts), Members { group, old }));
-        Self { groups: groups.collect(), leftovers }
+        Self { groups: groups.collect() }
     }
 
     pub(super) fn get(&self, id: &str) -> Option<&Members<'a>> {
