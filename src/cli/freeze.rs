@@ -88,18 +88,14 @@ pub async fn freeze(Freeze { names }: Freeze, connection: &Connection) -> Result
 pub async fn thaw(Thaw { names, yes }: Thaw, connection: &Connection) -> Result<u8, Failure> {
     let (cluster, version) = connection.open_with_karpenter().await?;
     let scope = Scope { cluster, version, names };
-    let resources = match scope.cluster.all_desired().await {
-        Err(Error::NotFound) => Some(Vec::new()),
-        Err(Error::Denied(_)) => None,
-        listed => Some(listed.map_err(failure(&scope.cluster))?),
-    };
+    let resources = scope.resources().await?;
     if resources.is_none() {
         diagnose(
             "warning",
             "you may not list desirednodeclasses, so holds for waves stay even if their resource has gone",
         );
     }
-    let keeper = |name: &str| resources.iter().flatten().find(|desired| desired.name() == name);
+    let keeper = |name: &str| resources.as_ref()?.get(name);
     let thawed = |name: &str, reasons: Reasons| Reasons {
         freeze: None,
         waves: reasons.waves.filter(|_| resources.is_none() || keeper(name).is_some()),
@@ -111,11 +107,19 @@ pub async fn thaw(Thaw { names, yes }: Thaw, connection: &Connection) -> Result<
     };
     let lines: String = fleets.iter().filter_map(describe).collect();
     if lines.is_empty() {
-        return print("Nothing is frozen, and no hold has outlived its resource.\n").map(|()| 0);
+        let in_waves: usize =
+            fleets.values().map(|fleet| fleet.tally(|_, node| node.hold.reasons.waves.is_some())).sum();
+        let note = "Held for waves, which this lifts only once their DesiredNodeClass is deleted";
+        return print(&format!("Nothing is frozen.{}\n", sentences([(in_waves, note)]))).map(|()| 0);
     }
     print(&lines)?;
     if !confirm("Thaw?", yes)? {
         return Ok(1);
+    }
+    // Terraform deletes and creates a resource on each edit, and a question may stand on a screen for minutes.
+    let now = scope.resources().await?.unwrap_or_default();
+    if let Some(name) = fleets.keys().find(|name| now.contains_key(*name) && keeper(name).is_none()) {
+        return Err(format!("nothing was done: the DesiredNodeClass {name} has come meanwhile. Run the command again"));
     }
     let fleets = scope.hold(fleets, thawed).await?;
     scope.mark_classes(&fleets, None).await?;
@@ -123,6 +127,16 @@ pub async fn thaw(Thaw { names, yes }: Thaw, connection: &Connection) -> Result<
 }
 
 impl Scope {
+    /// By name. None if they may not be listed.
+    async fn resources(&self) -> Result<Option<BTreeMap<String, DesiredNodeClass>>, Failure> {
+        let all = match self.cluster.all_desired().await {
+            Err(Error::Denied(_)) => return Ok(None),
+            Err(Error::NotFound) => Vec::new(),
+            listed => listed.map_err(failure(&self.cluster))?,
+        };
+        Ok(Some(all.into_iter().map(|desired| (desired.name().to_owned(), desired)).collect()))
+    }
+
     async fn read(&self) -> Result<BTreeMap<String, Fleet>, Failure> {
         let (cluster, mut nodes) = (&self.cluster, HashMap::new());
         let keep = |node: Node| drop(nodes.insert(node.name.clone(), node));

@@ -267,7 +267,7 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
     assert_has(&command(fleet, &["doctor"]).out, &["HoldsAbandoned", "4 nodes", "keeper thaw web"]);
     fleet.keep("web", disk("60Gi"), canary());
     assert_eq!(fleet.wave("web", 1, "Baking")["bakeEnds"], baking["bakeEnds"]);
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["Nothing is frozen"]);
+    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["Nothing is frozen", "is deleted: 4"]);
 
     let next = in_waves(json!([{"nodes": 1, "bake": "1s"}, {"nodes": 2, "bake": "1h"}]));
     fleet.keep("web", disk("60Gi"), next);
