@@ -1,11 +1,13 @@
 //! Holding 1,000 nodes before a change, beside the same patches from a bare client, and repairs meanwhile.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::crowd;
 use crate::figures::quantiles;
 use crate::fleet::{Contender, Fleet, LONG, spread, spread_over};
-use crate::harness::{DO_NOT_DISRUPT, HOLD, Value, json, within};
+use crate::harness::{DO_NOT_DISRUPT, HOLD, Value, World, json, within};
 use crate::sample;
 
 const NODES: usize = 1000;
@@ -25,6 +27,7 @@ pub fn run() {
     within(LONG, || (world.dnc("default")["status"]["nodes"]["total"] == NODES).then_some(()).ok_or("nodes".into()));
 
     let (api, watch) = (&world.api_as(&world.operator_token), world.api.record(&world.classes()));
+    let writes = world.api.record(&world.classes());
     let annotate = |annotations: Value| {
         let patch = json!({"metadata": {"annotations": annotations}}).to_string();
         spread_over(AT_ONCE, 0..NODES, |index| {
@@ -33,23 +36,23 @@ pub fn run() {
         });
     };
     let with_repairs = |job: &(dyn Fn() + Sync)| {
-        let timed = std::thread::scope(|scope| {
-            let start = Instant::now();
-            let worker = scope.spawn(move || (job(), start.elapsed()).1);
-            let repairs: Vec<_> =
-                std::iter::from_fn(|| (!worker.is_finished()).then(|| sample(fleet, &watch))).collect();
-            (worker.join().unwrap(), repairs)
+        let start = Timestamp::now();
+        let repairs = std::thread::scope(|scope| {
+            let worker = scope.spawn(job);
+            std::iter::from_fn(|| (!worker.is_finished()).then(|| sample(fleet, &watch))).collect()
         });
+        let round = Round::since(start, repairs, world);
         annotate(json!({DO_NOT_DISRUPT: null, HOLD: null}));
         std::thread::sleep(Duration::from_secs(3));
-        timed
+        round
     };
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for round in (0..ROUNDS).map(|round| round.to_string()) {
         ours.push(with_repairs(&|| {
             world.declare("default", json!({"tags": {"round": round}}), options.clone());
-            while world.class("default")["spec"]["tags"]["round"] != round {
-                std::thread::sleep(Duration::from_millis(100));
+            let is_written = |(_, event): &(_, Value)| event["object"]["spec"]["tags"]["round"] == round;
+            while !writes.take().iter().any(is_written) {
+                std::thread::sleep(Duration::from_millis(20));
             }
         }));
         // The operator leaves a freeze be.
@@ -57,18 +60,35 @@ pub fn run() {
             annotate(json!({DO_NOT_DISRUPT: "true", HOLD: "freeze=2026-01-01T00:00:00.123456Z"}))
         }));
     }
-    let [ours, bare] = [ours, bare].map(|rounds| {
-        let (times, repairs): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-        (quantiles(times)[0], repairs.concat().len(), quantiles(repairs.concat())[0])
+    let [ours, bare] = [("operator", ours), ("bare", bare)].map(|(label, rounds)| {
+        let median = |of: fn(&Round) -> Vec<Duration>| quantiles(rounds.iter().flat_map(of).collect())[0];
+        let (patching, whole) = (median(|it| vec![it.patching]), median(|it| vec![it.whole]));
+        let repair = median(|it| it.repairs.clone());
+        println!("  {label}: first to last patch {patching:.2?}; in all {whole:.2?}; a repair meanwhile {repair:.1?}");
+        patching
     });
-    println!(
-        "  from the edit to its write {:.2?}; bare patches {:.2?}; ratio {:.2}",
-        ours.0,
-        bare.0,
-        ours.0.div_duration_f64(bare.0)
-    );
-    println!(
-        "  repair meanwhile, median of {}: {:.1?}; of {} during the bare patches: {:.1?}",
-        ours.1, ours.2, bare.1, bare.2
-    );
+    println!("  ratio of the patches: {:.2}", ours.div_duration_f64(bare));
+}
+
+struct Round {
+    /// From the first patch of a Node to the end of the last, by the audit log.
+    patching: Duration,
+    /// For the operator, from the edit of the template to the write of the class.
+    whole: Duration,
+    repairs: Vec<Duration>,
+}
+
+impl Round {
+    fn since(start: Timestamp, repairs: Vec<Duration>, world: &World) -> Self {
+        let whole = Timestamp::now().duration_since(start).unsigned_abs();
+        let times = world.read_audit(|request| {
+            let time = |field: &str| request[field].as_str().unwrap().parse::<Timestamp>().unwrap();
+            let is_patch = request["verb"] == "patch" && request["objectRef"]["resource"] == "nodes";
+            is_patch.then(|| (time("requestReceivedTimestamp"), time("stageTimestamp")))
+        });
+        let (begun, ended): (Vec<_>, Vec<_>) = times.into_iter().flatten().filter(|(time, _)| *time > start).unzip();
+        assert_eq!(begun.len(), NODES);
+        let patching = ended.iter().max().unwrap().duration_since(*begun.iter().min().unwrap()).unsigned_abs();
+        Self { patching, whole, repairs }
+    }
 }
