@@ -54,14 +54,14 @@ pub fn are_in_play(record: &Record, seen: &Snapshot) -> bool {
 
 /// Before a change is written, every node is held with its time, even one that is held already. That write moves the
 /// Node's version, so a lift that an earlier leader still has on its way comes to nothing.
-pub fn before_change(stamp: Timestamp, seen: &Snapshot) -> Vec<HoldPatch> {
-    nodes(seen).filter_map(|(_, node)| node.hold_for(Reasons { waves: Some(stamp), ..node.hold.reasons })).collect()
+pub fn before_change(stamp: Timestamp, seen: &Snapshot) -> impl Iterator<Item = HoldPatch> {
+    nodes(seen).filter_map(move |(_, node)| node.hold_for(Reasons { waves: Some(stamp), ..node.hold.reasons }))
 }
 
 /// The holds that are missing.
 pub fn to_set(record: &Record, seen: &Snapshot) -> Vec<HoldPatch> {
     let keeping = match (record.holding, &record.lifecycle) {
-        (Some(stamp), _) => return before_change(stamp, seen),
+        (Some(stamp), _) => return before_change(stamp, seen).collect(),
         (None, Lifecycle::Keeping(keeping)) => keeping,
         (None, _) => return Vec::new(),
     };

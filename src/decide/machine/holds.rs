@@ -52,8 +52,12 @@ impl Step<'_> {
     pub(super) fn awaits_holds(&self) -> bool {
         let (seen, record) = (self.seen, &self.state.record);
         let is_known = seen.is_complete && seen.usage.claims.is_some() && seen.sight.nodes().is_some();
-        let is_pending = |stamp| !is_known || !holds::before_change(stamp, seen).is_empty();
+        let is_pending = |stamp| !is_known || holds::before_change(stamp, seen).next().is_some();
         record.holding.is_some_and(is_pending) && self.waves_unavailable().is_none()
+    }
+
+    pub(super) fn is_patching_holds(&self) -> bool {
+        self.state.holds.as_ref().is_some_and(|lane| lane.is_busy)
     }
 
     fn waves_unavailable(&self) -> Option<String> {
@@ -80,6 +84,10 @@ impl Step<'_> {
 
     fn next_hold_request(&mut self) -> Option<HoldRequest> {
         let (seen, record) = (self.seen, &self.state.record);
+        // The answer brings the next look.
+        if self.is_patching_holds() {
+            return None;
+        }
         // Until status says that they are for a change, another leader would lift them.
         if record.holding.is_some_and(|stamp| Record::of(&seen.desired).holding != Some(stamp)) {
             return None;
@@ -131,7 +139,7 @@ impl Step<'_> {
     fn send_holds(&mut self, request: HoldRequest) {
         let lane = self.state.holds.get_or_insert_default();
         let retry_at = lane.retry_at;
-        if !lane.is_busy && retry_at <= Some(self.seen.now) {
+        if retry_at <= Some(self.seen.now) {
             lane.is_busy = true;
             self.send(Request::Holds(request));
         }

@@ -101,6 +101,7 @@ impl Step<'_> {
     }
 
     pub(super) fn report(&mut self, cue: Cue) {
+        let is_patching_holds = self.is_patching_holds();
         let (reporting, now) = (&mut self.state.reporting, self.seen.now);
         let due = *reporting.due.get_or_insert(if let Cue::Soon = cue { later(now, WINDOW) } else { now });
         if let Cue::Turn = cue {
@@ -119,6 +120,8 @@ impl Step<'_> {
         match (stored == Some(&status), is_routine, &reporting.turn) {
             (true, _, Turn::Granted) => reporting.turn = Turn::NotAsked,
             (true, ..) | (false, true, Turn::Asked) => {}
+            // The count changes with each patch, and writing it would slow them by a third.
+            (false, true, Turn::NotAsked) if is_patching_holds => {}
             (false, true, Turn::NotAsked) => {
                 reporting.turn = Turn::Asked;
                 self.effects.push(Effect::AskTurn);
