@@ -210,3 +210,18 @@ fn compare_with_the_server(release: Release, examples: &[&str]) {
     assert_eq!(impacts(plan(&["--base", base, "--crd", crds])), server);
     assert_has(&plan(&["--kubeconfig", kubeconfig]).err, &["cannot patch", "--dry-run client"]);
 }
+
+#[test]
+fn it_refuses_just_the_waves_that_the_api_server_does() {
+    let world = World::new(V1_14);
+    let amounts =
+        [json!(1), json!("12"), json!("100%"), json!(0), json!("0%"), json!("101%"), json!(0.25), json!("1 node")];
+    let waves = amounts.into_iter().map(|nodes| json!([{"nodes": nodes}]));
+    let others = [json!([{"nodes": 1, "bake": "1d"}]), json!([{"bake": "1m"}]), json!(vec![json!({"nodes": 1}); 11])];
+    for (index, waves) in waves.chain(others).enumerate() {
+        let resource = desired(V1_14, "a", none(), json!({"rollout": {"waves": waves}}));
+        let planned = world.cli(&["plan", "-f", "-"], &resource.to_string());
+        let is_named = planned.code == 2 && planned.err.contains("spec.rollout.waves");
+        assert_eq!([is_named, world.api.apply("git", &resource).is_err()], [index >= 3; 2], "{waves}: {planned:?}");
+    }
+}
