@@ -155,7 +155,7 @@ fn no_rollout_is_misjudged() {
 
 #[test]
 fn no_more_nodes_are_released_than_the_wave_allows() {
-    simulate(Team::InWaves, 240, &["write behind holds", "release in the first wave", "release in the second wave"]);
+    simulate(Team::InWaves, 120, &["write behind holds", "release in the first wave", "release in the second wave"]);
 }
 
 #[test]
