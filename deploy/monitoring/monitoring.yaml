@@ -386,7 +386,7 @@ spec:
           or (
             nodeclass_keeper_nodes_healthy == 0
             or nodeclass_keeper_workloads_healthy == 0
-            or nodeclass_keeper_wave{state="Halted"}
+            or max without (state) (nodeclass_keeper_wave{state="Halted"})
             or nodeclass_keeper_class_ready == 0 and (nodeclass_keeper_node_pools > 0 or nodeclass_keeper_nodes > 0)
           ) and nodeclass_keeper_synced == 1
         )
