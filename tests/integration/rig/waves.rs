@@ -155,7 +155,13 @@ fn the_first_wave_gets_past_nodes_that_are_blocked_empty_or_needless() {
     let fleet = &Fleet::real().with_rollout_rights();
     let _operator = fleet.operator();
     let options = merged(canary(), json!({"rollout": {"joinTimeout": "30s"}}));
-    let old = web(fleet, options.clone(), 6, "100%");
+    web(fleet, options.clone(), 5, "100%");
+    // The sixth comes later. Once it has taken a pod it is like the others, and of those the oldest goes first.
+    let latest = fleet.claims().iter().map(created).max().unwrap();
+    until(jiff::Timestamp::now, |now| now.as_second() > latest.as_second());
+    fleet.scale("web", "amd64", 6);
+    fleet.established(6);
+    let old = fleet.instances();
     let on = |index: usize| json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": old[index].id}}});
     // These two run the most workloads. One has a pod that must stay, and the other a pod that fits nowhere else.
     let pinned = merged(on(0), json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}));
