@@ -85,8 +85,9 @@ fn ready_class(world: &World, name: &str, edit: Value) {
 fn doctor_is_healthy_only_while_every_class_and_pool_can_get_nodes() {
     let world = World::without_keeper(V1_14);
     for name in ["fine", "unready", "unjoined"] {
-        ready_class(&world, name, none());
+        // In this order, since a NodePool that is written in a later second than its class is a suspect.
         world.karpenter().node_pool(name, name, none());
+        ready_class(&world, name, none());
     }
     world.karpenter().launch("joined", "fine", "fine");
     assert_eq!(world.cli(&["doctor"], "").ok(), "Examined 3 EC2NodeClasses and 3 NodePools: healthy.\n");
