@@ -25,8 +25,8 @@ use std::time::{Duration, Instant};
 pub use api::{Api, Recording, Refusal};
 pub use crds::Release;
 pub use fleet::{
-    ALIAS, Account, Ailment, Boot, DO_NOT_DISRUPT, Fleet, HOLD, Instance, LAST_WORDS, Mishap, PREFLIGHT_LABEL,
-    Resource, created,
+    ALIAS, Account, Ailment, Boot, DO_NOT_DISRUPT, Fleet, HOLD, Instance, LAST_WORDS, LIFTS, Mishap, PREFLIGHT_LABEL,
+    REGISTERS, Resource, UNSYNCED, created,
 };
 pub use karpenter::Karpenter;
 pub use operator::Operator;

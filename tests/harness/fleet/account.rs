@@ -97,6 +97,8 @@ pub struct Account {
     pub reservations: Vec<Resource>,
     pub placement_groups: Vec<Resource>,
     pub retired_types: Vec<String>,
+    /// Instance types, or text in the user data, with which a policy allows no dry run.
+    pub forbidden: Vec<String>,
     /// Karpenter takes everything for this much older than it is.
     pub hours_passed: u32,
 }
@@ -132,6 +134,7 @@ impl Default for Account {
             reservations: Vec::new(),
             placement_groups: Vec::new(),
             retired_types: Vec::new(),
+            forbidden: Vec::new(),
             hours_passed: 0,
         };
         for alias in [ALIAS, "al2@v20250915", "bottlerocket@v1.45.0", "windows2022@latest"] {
@@ -151,6 +154,15 @@ impl Account {
             (image.alias, image.kubernetes) = (alias.into(), self.kubernetes_version.clone());
             id
         })
+    }
+
+    /// Adds the variant for NVIDIA's GPUs to a release of AL2023, and returns its id.
+    pub fn publish_for_gpus(&mut self, alias: &str) -> String {
+        let id = self
+            .add_image(&image_name(alias, "amd64", &self.kubernetes_version).replace("standard", "nvidia"), "amd64");
+        let image = self.images.last_mut().unwrap();
+        (image.alias, image.kubernetes) = (alias.into(), self.kubernetes_version.clone());
+        id
     }
 
     /// Adds an image of the account's own, and returns its id.
@@ -202,7 +214,7 @@ impl Account {
             "refused": with(Boot::Refused), "profileUnknown": with(Boot::ProfileUnknown),
             "noCapacity": self.no_capacity, "kubernetesVersion": self.kubernetes_version,
             "reservations": self.reservations, "placementGroups": self.placement_groups,
-            "retiredTypes": self.retired_types, "hoursPassed": self.hours_passed,
+            "retiredTypes": self.retired_types, "forbidden": self.forbidden, "hoursPassed": self.hours_passed,
         })
     }
 }

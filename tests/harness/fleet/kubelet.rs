@@ -9,6 +9,11 @@ use super::objects::*;
 use super::{Ailment, Boot, Instance, Shared, ailments};
 use crate::harness::{condition, merged};
 
+/// Annotations of a pod that, once it is ready, registers a device with this name, or lifts a taint with this key.
+pub const REGISTERS: &str = "test/registers";
+pub const LIFTS: &str = "test/lifts";
+/// A Node with this label has only the taints that its user data names. Karpenter's own names them all.
+pub const UNSYNCED: &str = "karpenter.sh/do-not-sync-taints";
 const JUST_AFTER_LAUNCH: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -56,6 +61,9 @@ impl Kubelets {
                     let ailment = account.lock().unwrap().ailment(instance, node, pod);
                     run(client, pod, is_stuck.then_some(Ailment::NeverReady).or(ailment));
                 }
+                for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"] == instance.id && is_true(pod, "Ready")) {
+                    act(client, pod, node);
+                }
             } else if joins && !machine.registered {
                 let claims = claims.get_or_insert_with(|| client.list(CLAIMS).unwrap_or_default());
                 let claim = claims.iter().find(|claim| instance.backs(claim));
@@ -69,13 +77,29 @@ impl Kubelets {
 /// A real kubelet has its labels and taints from the user data, which Karpenter renders from the claim.
 fn node(instance: &Instance, claim: &Value) -> Value {
     let unregistered = [json!({"key": "karpenter.sh/unregistered", "effect": "NoExecute"})];
-    let taints = [&unregistered, items(&claim["spec"]["taints"]), items(&claim["spec"]["startupTaints"])].concat();
-    let labels = merged(claim["metadata"]["labels"].clone(), json!({"kubernetes.io/hostname": instance.id}));
+    let mut taints = [&unregistered, items(&claim["spec"]["taints"]), items(&claim["spec"]["startupTaints"])].concat();
+    let mut labels = merged(claim["metadata"]["labels"].clone(), json!({"kubernetes.io/hostname": instance.id}));
+    if instance.user_data.contains(UNSYNCED) && !instance.user_data.contains("karpenter.sh/unregistered") {
+        (taints, labels[UNSYNCED]) = (unregistered.into(), "true".into());
+    }
+    let without_gpus = |field: &str| merged(claim["status"][field].clone(), json!({"nvidia.com/gpu": null}));
     json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": instance.id, "labels": labels},
         "spec": {"providerID": claim["status"]["providerID"], "taints": taints},
-        "status": {"capacity": claim["status"]["capacity"], "allocatable": claim["status"]["allocatable"]},
+        "status": {"capacity": without_gpus("capacity"), "allocatable": without_gpus("allocatable")},
     })
+}
+
+/// What a device plugin or a CNI's agent does to its node.
+fn act(client: &Client, pod: &Value, node: &mut Value) {
+    let annotations = &pod["metadata"]["annotations"];
+    if let Some(device) = annotations[REGISTERS].as_str() {
+        client.patch(node, json!({"status": {"capacity": {device: "1"}, "allocatable": {device: "1"}}}));
+    }
+    let mut taints = items(&node["spec"]["taints"]).to_vec();
+    if taints.extract_if(.., |taint| taint["key"] == annotations[LIFTS]).count() > 0 {
+        client.patch(node, json!({"spec": {"taints": taints}}));
+    }
 }
 
 fn report(client: &Client, node: &mut Value, is_ready: bool, is_sound: bool) {

@@ -22,6 +22,7 @@ pub use self::account::{ALIAS, Account, Boot, Instance, Mishap, Resource};
 pub use self::ailments::{Ailment, LAST_WORDS};
 pub use self::classes::{DO_NOT_DISRUPT, HOLD, PREFLIGHT_LABEL, created};
 use self::kubelet::Kubelets;
+pub use self::kubelet::{LIFTS, REGISTERS, UNSYNCED};
 use self::objects::{CLAIMS, Client, PODS, has_label, is_daemon, is_deleted, is_true};
 use self::stand_in::StandIn;
 use super::{Api, Plane, Process, Release, Rig, World, condition, merged, within};

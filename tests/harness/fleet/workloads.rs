@@ -78,7 +78,9 @@ fn run_daemons(client: &Client, set: &mut Value, nodes: &[Value], pods: &[Value]
 
 /// A node has room for one pod besides its daemons.
 fn schedule(client: &Client, pods: &mut [Value], index: usize, nodes: &[Value]) {
-    let is_free = |node: &&Value| !pods.iter().any(|pod| runs_on(pod, node) && !is_daemon(pod));
+    let is_free = |node: &&Value| {
+        node["spec"]["unschedulable"] != true && !pods.iter().any(|pod| runs_on(pod, node) && !is_daemon(pod))
+    };
     let node = nodes.iter().filter(is_free).find(|node| fits(&pods[index]["spec"], node));
     let pod = &mut pods[index];
     if let Some(node) = node {

@@ -26,6 +26,7 @@ type Account struct {
 	HoursPassed       int      // see hurriedClock
 	Refused           []string // EC2 launches nothing with such an AMI id, or with such text in its user data
 	ProfileUnknown    []string // the same, for want of the instance profile
+	Forbidden         []string // a policy allows no dry run with such an instance type, or such text in the user data
 	NoCapacity        bool
 	KubernetesVersion string
 }
@@ -189,7 +190,8 @@ func (r Resource) isPublishedAs(parameter string) bool {
 		"windows2022":  {"/Windows_Server-2022-"},
 		"windows2025":  {"/Windows_Server-2025-"},
 	}
-	return has(folders[family]...) && !has("nvidia", "neuron") && has("arm64") == (r.Arch == "arm64") &&
+	return has(folders[family]...) && !has("neuron") && has("nvidia") == strings.Contains(r.Name, "nvidia") &&
+		has("arm64") == (r.Arch == "arm64") &&
 		has("/"+r.Kubernetes+"/", "-"+r.Kubernetes+"/") &&
 		has("/recommended/", "/latest/", "-latest/", "-"+version+"/", "/"+strings.TrimPrefix(version, "v")+"/")
 }

@@ -133,6 +133,20 @@ func (a *AWS) CreateFleet(_ context.Context, in *ec2.CreateFleetInput, _ ...func
 	return &ec2.CreateFleetOutput{Instances: []ec2types.CreateFleetInstance{fleet}}, nil
 }
 
+// RunInstances is only ever a dry run, by which Karpenter validates a class.
+func (a *AWS) RunInstances(ctx context.Context, in *ec2.RunInstancesInput, _ ...func(*ec2.Options)) (*ec2.RunInstancesOutput, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	template := a.templates[*in.LaunchTemplate.LaunchTemplateName]
+	applies := func(text string) bool {
+		return string(in.InstanceType) == text || strings.Contains(userData(template), text)
+	}
+	if slices.ContainsFunc(a.account.Load().Forbidden, applies) {
+		return nil, apiError("UnauthorizedOperation", "with an explicit deny in a service control policy")
+	}
+	return a.EC2API.RunInstances(ctx, in)
+}
+
 func (a *AWS) launch(in *ec2.CreateFleetInput, template *ec2types.RequestLaunchTemplateData, place ec2types.FleetLaunchTemplateOverridesRequest) string {
 	tagged, _ := lo.Find(in.TagSpecifications, func(s ec2types.TagSpecification) bool {
 		return s.ResourceType == ec2types.ResourceTypeInstance

@@ -77,14 +77,14 @@ func Methods(ctx context.Context, release Release) map[string]stdio.Method {
 	}
 }
 
-// withOptions adds Karpenter's default settings, but for shorter batches and no metrics.
+// withOptions adds Karpenter's default settings, but for shorter batches, no metrics, static NodePools and node repair.
 func withOptions(ctx context.Context) context.Context {
 	flags := &coreoptions.FlagSet{FlagSet: flag.NewFlagSet("karpenter", flag.ContinueOnError)}
 	core, aws := &coreoptions.Options{}, &awsoptions.Options{}
 	core.AddFlags(flags)
 	aws.AddFlags(flags)
 	err := core.Parse(flags, "--cluster-name="+clusterName, "--batch-idle-duration=200ms", "--batch-max-duration=1s",
-		"--disable-cluster-state-observability=true")
+		"--disable-cluster-state-observability=true", "--feature-gates=StaticCapacity=true,NodeRepair=true")
 	if err != nil {
 		log.Fatal(err)
 	}

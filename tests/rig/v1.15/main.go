@@ -13,6 +13,7 @@ import (
 	"github.com/samber/lo"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	core "sigs.k8s.io/karpenter/pkg/controllers"
+	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 
@@ -38,7 +39,8 @@ func (r release) Resolvers(p *karpenter.Providers) (*amifamily.DefaultResolver, 
 }
 
 func (r release) Controllers(ctx context.Context, c *karpenter.Cluster) []controller.Controller {
-	nodes := state.NewCluster(c.Clock, c.Kube, c.Cloud)
+	repairs := lo.Must(health.NewRepairPolicyMatcher(ctx, c.Cloud))
+	nodes := state.NewCluster(c.Clock, c.Kube, c.Cloud, state.WithRepairPolicyMatcher(repairs))
 	return append(
 		core.NewControllers(ctx, c.Manager, c.Clock, c.Kube, c.Recorder, c.Cloud, c.Cloud, nodes, c.Overlays, prediction.NewStore()),
 		nodeclass.NewController(c.Clock, c.Kube, c.Cloud, c.Recorder, karpenter.Region, c.Subnets, c.SecurityGroups, c.AMIs,
