@@ -7,8 +7,8 @@ use super::few;
 use super::inventory::ClassView;
 use super::objects::Claim;
 use super::report::Tally;
-use crate::karpenter::claim::{INSTANCE_TYPE, ZONE};
 use crate::karpenter::drift;
+use crate::karpenter::label::{INSTANCE_TYPE, ZONE};
 use crate::karpenter::requirement::Requirement;
 
 /// The reasons that come from what selector terms resolve to, which AWS can change by itself.

@@ -5,18 +5,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::condition::{Condition, Conditions};
+use super::label::{ACCELERATORS, ARCH, GPU_MAKER, INSTANCE_TYPE, OS, ZONE};
 use super::requirement::Requirement;
 use super::wire::{self, Reference};
 use super::{Class, HASH, HASH_VERSION};
 use crate::meta::{Meta, Owner};
 use crate::text;
-
-pub const ARCH: &str = "kubernetes.io/arch";
-pub const OS: &str = "kubernetes.io/os";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-pub const GPU_MAKER: &str = "karpenter.k8s.aws/instance-gpu-manufacturer";
-pub const ACCELERATORS: &str = "karpenter.k8s.aws/instance-accelerator-count";
 
 /// The labels that are kept: those that choose an AMI, and those that a pre-flight node must match.
 const LABELS: [&str; 8] = [

@@ -2,13 +2,14 @@
 
 mod blind_spot;
 pub mod budget;
-pub mod claim;
+mod claim;
 mod class;
 mod condition;
 mod crd;
 pub mod drift;
 pub mod health;
 mod impact;
+pub mod label;
 mod pool;
 pub mod pool_drift;
 mod pool_hash;

@@ -6,8 +6,8 @@ use super::{Phase, Preflight};
 use crate::api::PreflightCheck;
 use crate::decide::Snapshot;
 use crate::decide::backoff::later;
-use crate::karpenter::claim::INSTANCE_TYPE;
 use crate::karpenter::health::{self, Blame, Standing};
+use crate::karpenter::label::INSTANCE_TYPE;
 use crate::karpenter::{NodeClaim, Stage};
 use crate::spec::redact;
 

@@ -10,7 +10,7 @@ use super::claim::running_nodes;
 use super::{Phase, Preflight};
 use crate::api::{DesiredNodeClass, PREFLIGHT_LABEL};
 use crate::decide::Snapshot;
-use crate::karpenter::claim::{ACCELERATORS, GPU_MAKER, INSTANCE_TYPE};
+use crate::karpenter::label::{ACCELERATORS, GPU_MAKER, INSTANCE_TYPE};
 use crate::karpenter::requirement::Requirement;
 use crate::karpenter::{Class, GROUP, KIND, NodeClaim, NodePool, SCRATCH_INFIX, Stage};
 use crate::spec;

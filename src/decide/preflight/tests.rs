@@ -7,7 +7,7 @@ use crate::api::{DesiredNodeClass, PAUSED, PREFLIGHT_LABEL, PreflightCheck as Ch
 use crate::decide::lifecycle::order::Order;
 use crate::decide::lifecycle::{advance_preflight as advance, begin_preflight as begin};
 use crate::decide::record::Record;
-use crate::karpenter::claim::{GPU_MAKER, INSTANCE_TYPE};
+use crate::karpenter::label::{GPU_MAKER, INSTANCE_TYPE};
 use crate::karpenter::{NodeClaim, NodePool, SCRATCH_INFIX, Usage};
 
 const ARCH: &str = "kubernetes.io/arch";

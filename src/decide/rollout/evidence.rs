@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Facts;
 use super::workloads::Shown;
 use crate::api::Nodes;
-use crate::karpenter::claim::ARCH;
+use crate::karpenter::label::ARCH;
 use crate::karpenter::resolved::Ami;
 use crate::karpenter::{self, Class, NodeClaim};
 

@@ -6,7 +6,7 @@ use super::evidence::Unready;
 use super::lag::READY_LAG;
 use super::{Facts, Rollout};
 use crate::decide::backoff::later;
-use crate::karpenter::claim::{ARCH, OS, ZONE};
+use crate::karpenter::label::{ARCH, OS, ZONE};
 use crate::karpenter::resolved::Ami;
 use crate::karpenter::{Class, Condition, NodePool, Stage, requirement};
 use crate::text;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::nodes::Machine;
 use super::server::{Server, merged, parse};
-use crate::karpenter::claim::ARCH;
+use crate::karpenter::label::ARCH;
 use crate::karpenter::{self, NodeClaim, NodePool, Usage};
 use crate::spec;
 

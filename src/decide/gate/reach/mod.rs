@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::api::{Change, ChangedValue, Impact, PathImpact};
 use crate::decide::MAX_LISTED;
-use crate::karpenter::claim::ZONE;
+use crate::karpenter::label::ZONE;
 use crate::karpenter::resolved::{Identified, Resolved};
 use crate::karpenter::{Class, NodeClaim, Prediction, Stage, Usage};
 

@@ -11,7 +11,7 @@ use super::RolloutState::*;
 use super::*;
 use crate::api::{Impact, PathImpact};
 use crate::decide::record::revision::Revision;
-use crate::karpenter::claim::{ARCH, ZONE};
+use crate::karpenter::label::{ARCH, ZONE};
 use crate::karpenter::{HASH, Prediction};
 use crate::spec::arbitrary::seeded;
 

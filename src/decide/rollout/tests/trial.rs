@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::decide::rollout::RolloutState::Unproven;
 use crate::decide::rollout::*;
-use crate::karpenter::claim::ARCH;
+use crate::karpenter::label::ARCH;
 use crate::karpenter::{HASH, NodeClaim};
 
 /// The second of the change.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::decide::rollout::Facts;
 use crate::decide::rollout::evidence::Group;
-use crate::karpenter::claim::ARCH;
+use crate::karpenter::label::ARCH;
 use crate::karpenter::{NodeClaim, Stage};
 use crate::workloads::{Census, Health, Key, Trouble, Vitals};
 
