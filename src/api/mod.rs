@@ -26,6 +26,8 @@ pub const PREFIX: &str = "nodeclass-keeper.dev/";
 pub const FINALIZER: &str = "nodeclass-keeper.dev/delete-class";
 /// On every object of a pre-flight, and so on its Node. The value is the name of the class.
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
+/// The annotation that lists the reasons of checks to pass over, with commas between them.
+pub const ALLOW: &str = "nodeclass-keeper.dev/allow";
 /// With any value, this annotation has the effect of `mode: Observe`. Unlike that field, it is not Git's to set back.
 pub const PAUSED: &str = "nodeclass-keeper.dev/paused";
 /// `freeze` sets this annotation on a kept class, whose changes and waves then wait. The class is not Git's to set back.

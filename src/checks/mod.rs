@@ -22,13 +22,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::context::{Context, Report};
-use crate::api::Warning;
+use crate::api::{ALLOW, Warning};
 use crate::karpenter::{NodePool, Release};
 use crate::spec::schema;
 use crate::text;
-
-/// The annotation that lists the reasons to pass over, with commas between them.
-pub const ALLOW: &str = "nodeclass-keeper.dev/allow";
 
 /// One class, and what is known of the cluster around it.
 #[derive(Clone, Copy)]

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::input::{self, Input, Manifest};
 use super::{Connection, Failure, diagnose, failure, print, yaml};
-use crate::api::{DesiredNodeClass, Metadata, PREFIX, Spec, Template};
-use crate::checks::ALLOW;
+use crate::api::{ALLOW, DesiredNodeClass, Metadata, PREFIX, Spec, Template};
 use crate::cluster::Kind;
 use crate::karpenter::{self, Class, GROUP, KIND, tag};
 use crate::ownership::tracking;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Error;
 use super::rollout::Facts;
 use crate::api::DesiredNodeClass;
-use crate::checks::{self, Subject};
+use crate::checks::Subject;
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
 use crate::workloads::Sight;
 
@@ -114,7 +114,7 @@ impl Snapshot {
             kubernetes_minor: self.kubernetes_minor,
             pools: &self.usage.pools,
             manual_approval: self.desired.spec.rollout.approval == crate::api::Approval::Manual,
-            allow: self.desired.annotation(checks::ALLOW).unwrap_or_default(),
+            allow: self.desired.annotation(crate::api::ALLOW).unwrap_or_default(),
         }
     }
 }

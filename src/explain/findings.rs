@@ -130,8 +130,8 @@ impl Examined<'_> {
     }
 
     fn checks(&self, kubernetes_minor: Option<u32>) -> Vec<checks::Finding> {
-        let declared = self.desired.and_then(|desired| desired.metadata.annotations.as_ref()?.get(checks::ALLOW));
-        let allow = [self.class.metadata.annotation(checks::ALLOW), declared.map(String::as_str)];
+        let declared = self.desired.and_then(|desired| desired.metadata.annotations.as_ref()?.get(crate::api::ALLOW));
+        let allow = [self.class.metadata.annotation(crate::api::ALLOW), declared.map(String::as_str)];
         checks::run(&Subject {
             spec: &self.class.spec,
             release: self.release(),

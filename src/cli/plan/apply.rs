@@ -75,7 +75,7 @@ pub fn shown(metadata: &Metadata) -> Value {
 
 fn is_bookkeeping(key: &str) -> bool {
     [LAST_APPLIED, karpenter::HASH, pool_drift::HASH].iter().any(|prefix| key.starts_with(prefix))
-        || (key.starts_with(PREFIX) && key != crate::checks::ALLOW)
+        || (key.starts_with(PREFIX) && key != crate::api::ALLOW)
 }
 
 fn view(object: &Object) -> Value {

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::entry::{Action, Entry, Line};
 use super::settings;
+use crate::api::ALLOW;
 use crate::api::{DesiredNodeClass, Impact, Mode, PAUSED, Warning, Wave};
-use crate::checks::ALLOW;
 use crate::cli::input::DESIRED;
 use crate::decide::record::Purpose;
 use crate::decide::{Forecast, Snapshot};

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::entry::{Line, Setting};
 use super::object::version_of;
-use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec, Wave};
-use crate::checks::{self, ALLOW, Subject};
+use crate::api::{ALLOW, Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec, Wave};
+use crate::checks::{self, Subject};
 use crate::karpenter::Release;
 use crate::spec::{self, Path};
 

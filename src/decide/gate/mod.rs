@@ -154,7 +154,7 @@ fn unsafe_template(case: &Case) -> Option<Held> {
     let message = format!(
         "{} If you know better, annotate this resource with {}: {}",
         findings.join(" "),
-        checks::ALLOW,
+        crate::api::ALLOW,
         reasons.join(",")
     );
     hold(Reason::UnsafeTemplate, message).filter(|_| !found.is_empty())
