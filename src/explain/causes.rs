@@ -71,7 +71,7 @@ fn particulars(view: &ClassView, claim: &Claim, reason: &str) -> Vec<String> {
         "InstanceTypeNotFound" => label(INSTANCE_TYPE).map(String::from).into_iter().collect(),
         "NodePoolDrifted" => claim.pool.iter().cloned().collect(),
         "RequirementsDrifted" => pool.map_or_else(Vec::new, |pool| {
-            let phrases = claim.unmet_requirements(pool).map(|(Requirement { key, operator, values }, _)| {
+            let phrases = claim.unmet_requirements(pool).map(|(Requirement { key, operator, values, .. }, _)| {
                 format!("{} wants {key} {operator} {}", pool.name, few(values)).trim_end().to_owned()
             });
             phrases.collect()

@@ -1,28 +1,23 @@
 //! A NodeClaim, at v1 or v1beta1, cut down to what is needed. The operator holds every one in the cluster.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::condition::{Condition, Conditions};
-use super::label::{ACCELERATORS, ARCH, GPU_MAKER, INSTANCE_TYPE, OS, ZONE};
+use super::label::{ACCELERATORS, ARCH, GPU_MAKER, GPUS, INSTANCE_TYPE, OS, TENANCY, WINDOWS_BUILD, ZONE};
 use super::requirement::Requirement;
-use super::wire::{self, Reference};
-use super::{Class, HASH, HASH_VERSION};
+use super::wire::Reference;
+use super::{Class, HASH, HASH_VERSION, device, drift};
 use crate::meta::{Meta, Owner};
 use crate::text;
 
+const RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 /// The labels that are kept: those that choose an AMI, and those that a pre-flight node must match.
-const LABELS: [&str; 8] = [
-    ARCH,
-    OS,
-    "node.kubernetes.io/windows-build",
-    "karpenter.k8s.aws/instance-gpu-count",
-    ACCELERATORS,
-    GPU_MAKER,
-    INSTANCE_TYPE,
-    ZONE,
-];
+const LABELS: [&str; 9] = [ARCH, OS, WINDOWS_BUILD, GPUS, ACCELERATORS, GPU_MAKER, INSTANCE_TYPE, ZONE, TENANCY];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -43,8 +38,14 @@ pub struct NodeClaim {
     pub obstacle: Option<Box<Obstacle>>,
     pub image: Option<String>,
     pub node: Option<String>,
+    /// Its id in EC2.
+    pub instance: Option<Box<str>>,
+    /// The resources, such as `nvidia.com/gpu`, that a plugin must register before it is initialized.
+    pub devices: Box<[Box<str>]>,
     /// It has a `terminationGracePeriod`, after which its pods are deleted whatever protects them.
     pub has_grace_period: bool,
+    /// Karpenter launched it although its NodePool's `minValues` could not be met.
+    pub has_relaxed_min_values: bool,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<Box<Owner>>,
     labels: Vec<(&'static str, Box<str>)>,
@@ -84,6 +85,11 @@ impl NodeClaim {
         self.drift.as_deref().or(self.drift_from_class(class))
     }
 
+    /// Whether Karpenter calls it drifted for an edit of its NodePool.
+    pub fn is_drifted_by_pool(&self) -> bool {
+        self.drift.as_deref().is_some_and(drift::is_from_pool)
+    }
+
     /// For another hash or AMI than the class's. Karpenter may take minutes to say so, and gives only its first reason.
     pub fn drift_from_class(&self, class: Option<&Class>) -> Option<&'static str> {
         self.pool.as_ref()?;
@@ -105,7 +111,14 @@ struct Wire {
 struct WireSpec {
     node_class_ref: Reference,
     requirements: Vec<Requirement>,
+    resources: WireResources,
     termination_grace_period: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireResources {
+    requests: BTreeMap<Box<str>, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -134,13 +147,15 @@ impl From<Wire> for NodeClaim {
         let says_why = |condition: &&Condition| !["", "AwaitingReconciliation"].contains(&condition.reason.as_str());
         let obstacle =
             |why: &Condition| Obstacle { reason: why.reason.clone(), message: text::clip(&why.message, 512) };
-        let preflight_of = wire::preflight_of(&metadata);
+        let preflight_of = super::wire::preflight_of(&metadata);
         // Until its launch it has no such label, and its requirements are all that tell which AMI it is after.
         if let Some([arch]) =
             spec.requirements.iter().find(|it| it.key == ARCH && it.operator == "In").map(|it| &*it.values)
         {
             metadata.labels.entry(ARCH.into()).or_insert_with(|| arch.clone());
         }
+        let devices =
+            spec.resources.requests.into_iter().filter(|(name, amount)| device::is_known(name) && amount != "0");
         let mut label = |key: &'static str| Some((key, metadata.labels.remove(key)?.into()));
         Self {
             labels: LABELS.into_iter().filter_map(&mut label).collect(),
@@ -156,7 +171,10 @@ impl From<Wire> for NodeClaim {
             obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
             image: status.image_id,
             node: status.node_name,
+            instance: status.provider_id.rsplit_once('/').map(|(_, id)| id.into()),
+            devices: devices.map(|(name, _)| name).collect(),
             has_grace_period: spec.termination_grace_period.is_some(),
+            has_relaxed_min_values: metadata.annotations.get(RELAXED).is_some_and(|value| value == "true"),
             preflight_of,
         }
     }
@@ -164,7 +182,7 @@ impl From<Wire> for NodeClaim {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

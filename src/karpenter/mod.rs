@@ -6,10 +6,12 @@ mod claim;
 mod class;
 mod condition;
 mod crd;
+pub mod device;
 pub mod drift;
 pub mod health;
 mod impact;
 pub mod label;
+pub mod machine;
 mod pool;
 pub mod pool_drift;
 mod pool_hash;
@@ -29,7 +31,7 @@ pub use class::{Class, PackedClass};
 pub use condition::{Condition, Conditions};
 pub use crd::Crd;
 pub use impact::{Prediction, predict};
-pub use pool::NodePool;
+pub use pool::{NodePool, Taint};
 pub use release::Release;
 pub use usage::Usage;
 pub use wire::SCRATCH_INFIX;
@@ -46,11 +48,15 @@ pub fn is_own_key(key: &str) -> bool {
     ["karpenter.sh", GROUP].iter().any(|domain| crate::ownership::tracking::is_under(key, domain))
 }
 
+/// Such as `al2023@latest`.
+pub fn alias(spec: &Value) -> Option<&str> {
+    spec::items(spec, "/amiSelectorTerms").iter().find_map(|term| term.get("alias")?.as_str())
+}
+
 /// The effective AMI family in lower case: `amiFamily`, or else the family of the alias.
 pub fn ami_family(spec: &Value) -> Option<String> {
-    let aliases = spec::items(spec, "/amiSelectorTerms").iter().filter_map(|term| term.get("alias")?.as_str());
-    let mut families = aliases.filter_map(|alias| alias.split('@').next());
-    spec.get("amiFamily").and_then(Value::as_str).or_else(|| families.next()).map(str::to_ascii_lowercase)
+    let of_alias = || alias(spec)?.split('@').next();
+    spec.get("amiFamily").and_then(Value::as_str).or_else(of_alias).map(str::to_ascii_lowercase)
 }
 
 /// The entries of `kubelet.clusterDNS` that reach a node.

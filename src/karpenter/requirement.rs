@@ -1,8 +1,11 @@
 //! Karpenter's scheduling requirements, judged against a node's labels.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+use crate::text;
 
 /// Deprecated keys, and those that Karpenter takes them for.
 const RENAMED: [(&str, &str); 6] = [
@@ -15,17 +18,21 @@ const RENAMED: [(&str, &str); 6] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Requirement {
     pub key: String,
     pub operator: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
+    /// How many values of the key the instance types of one launch must have between them.
+    #[serde(skip_serializing)]
+    pub min_values: Option<usize>,
 }
 
 impl Requirement {
     pub fn one_of(key: &str, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { key: key.into(), operator: "In".into(), values: values.into_iter().map(Into::into).collect() }
+        let values = values.into_iter().map(Into::into).collect();
+        Self { key: key.into(), operator: "In".into(), values, min_values: None }
     }
 
     /// Whether a node whose label `key` is `value` meets it.
@@ -55,13 +62,43 @@ pub fn current_key(key: &str) -> &str {
 #[derive(Debug, Default, PartialEq)]
 pub struct Combined<'a>(Vec<&'a Requirement>);
 
-pub fn by_key(requirements: &[Requirement]) -> BTreeMap<&str, Combined<'_>> {
-    let mut combined = BTreeMap::<_, Combined>::new();
-    requirements.iter().for_each(|it| combined.entry(current_key(&it.key)).or_default().0.push(it));
+pub type ByKey<'a> = BTreeMap<&'a str, Combined<'a>>;
+
+pub fn by_key<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> ByKey<'a> {
+    let mut combined = ByKey::new();
+    requirements.into_iter().for_each(|it| combined.entry(current_key(&it.key)).or_default().0.push(it));
     combined
 }
 
-impl Combined<'_> {
+/// Whether a node may have this value for `key`. With no requirement on it, any will do.
+pub fn admits(wanted: &ByKey, key: &str, value: Option<&str>) -> bool {
+    wanted.get(key).is_none_or(|combined| combined.admits(value))
+}
+
+/// Such as `In m5, c5 and NotIn c5`.
+impl fmt::Display for Combined<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let one = |it: &&Requirement| format!("{} {}", it.operator, text::list(&it.values)).trim_end().to_owned();
+        f.write_str(&text::clip(&self.0.iter().map(one).collect::<Vec<_>>().join(" and "), 160))
+    }
+}
+
+impl<'a> Combined<'a> {
+    /// The values that it admits, if it lists them.
+    pub fn listed(&self) -> Option<Vec<&'a str>> {
+        let listed = self.0.iter().find(|it| it.operator == "In")?;
+        Some(listed.values.iter().map(String::as_str).filter(|value| self.admits(Some(value))).collect())
+    }
+
+    pub fn min_values(&self) -> Option<usize> {
+        self.0.iter().filter_map(|it| it.min_values).max()
+    }
+
+    /// Whether there is any value that it admits.
+    pub fn admits_some(&self) -> bool {
+        samples(&self.0).any(|value| self.admits(Some(&value)))
+    }
+
     /// Whether a node with this value of the label is free of drift.
     ///
     /// A node without the label passes if the intersection reads as `NotIn` or `DoesNotExist`, which is not the same
@@ -87,15 +124,20 @@ impl Combined<'_> {
             || with("NotIn").flat_map(|it| &it.values).any(is_within)
     }
 
-    /// Whether some node that `earlier` admits is not admitted any more. Values that neither names all fare alike,
-    /// apart from those on either side of a bound, so a few stand for them all.
+    /// Whether some node that `earlier` admits is not admitted any more.
     pub fn is_narrower_than(&self, earlier: &Self) -> bool {
-        let named = self.0.iter().chain(&earlier.0).flat_map(|it| it.values.iter().cloned());
-        let numbers = named.clone().filter_map(|value| value.parse::<i64>().ok());
-        let beside = numbers.flat_map(|n| [n.saturating_sub(1), n.saturating_add(1)]).map(|n| n.to_string());
-        let mut values = named.chain(beside).chain(["any other".into()]).map(Some).chain([None]);
+        let mut values = samples(&self.0).chain(samples(&earlier.0)).map(Some).chain([None]);
         values.any(|value| earlier.admits(value.as_deref()) && !self.admits(value.as_deref()))
     }
+}
+
+/// Values that no requirement names all fare alike, apart from those on either side of a bound. So these few stand for
+/// them all.
+fn samples(requirements: &[&Requirement]) -> impl Iterator<Item = String> {
+    let named = requirements.iter().flat_map(|it| it.values.iter().cloned());
+    let numbers = named.clone().filter_map(|value| value.parse::<i64>().ok());
+    let beside = numbers.flat_map(|n| [n.saturating_sub(1), n.saturating_add(1)]).map(|n| n.to_string());
+    named.chain(beside).chain(["any other".into()])
 }
 
 #[cfg(test)]

@@ -23,6 +23,10 @@ impl Usage {
         self.claims().filter(|claim| claim.pool.is_some())
     }
 
+    pub fn claims_of(&self, pool: &NodePool) -> impl Iterator<Item = &NodeClaim> + Clone {
+        self.claims().filter(|claim| claim.pool.as_ref() == Some(&pool.name))
+    }
+
     pub fn pool(&self, name: Option<&str>) -> Option<&NodePool> {
         self.pools.iter().map(Arc::as_ref).find(|pool| Some(&*pool.name) == name)
     }

@@ -118,7 +118,7 @@ fn settle<'a>(
         }
         // A NodeClaim shows its zone and not its subnet.
         "subnetSelectorTerms" => {
-            let dropped = old?.subnets.iter().filter(|subnet| !new.subnets.contains(subnet));
+            let dropped = old?.subnets.iter().filter(|subnet| new.subnets.iter().all(|kept| kept.id != subnet.id));
             let zones: Vec<_> = dropped.map(|subnet| subnet.zone.as_str()).collect();
             let (impact, reason) = match new.subnets.iter().any(|subnet| zones.contains(&subnet.zone.as_str())) {
                 true => (Impact::MayReplace, "their zone loses a subnet, and a NodeClaim does not show which it is in"),
@@ -129,7 +129,8 @@ fn settle<'a>(
             (impact, reason, Box::new(is_in_one))
         }
         "capacityReservationSelectorTerms" => {
-            let loses = !ids(&old?.capacity_reservations).is_subset(&ids(&new.capacity_reservations));
+            let is_kept = |id: &String| new.capacity_reservations.iter().any(|kept| kept.id == *id);
+            let loses = !old?.capacity_reservations.iter().all(|reservation| is_kept(&reservation.id));
             (Impact::MayReplace, "a capacity reservation is no longer selected", Box::new(move |_| loses))
         }
         _ => return None,
