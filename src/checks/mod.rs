@@ -1,11 +1,13 @@
 //! Classes that the API server accepts, and whose nodes cannot work or will not be as declared.
 //!
-//! One table serves `plan`, `doctor` and status. A finding is [`Severity::Unsafe`] only where Karpenter's own code
-//! shows that launches stop. What rests on EC2, an AMI or the kubelet is a warning, however likely it is.
+//! One table serves `plan`, `doctor` and status, and [`fit`] has another for a class with its NodePools.
+//! A finding is [`Severity::Unsafe`] only where Karpenter's own code shows that launches stop. What rests on EC2, an AMI
+//! or the kubelet is a warning, however likely it is.
 
 mod ami;
 mod context;
 mod disks;
+pub mod fit;
 mod ignored;
 mod kubelet;
 #[cfg(all(test, feature = "rig-tests"))]
@@ -157,7 +159,7 @@ fn allowed(allow: &str) -> impl Iterator<Item = &str> {
 
 /// A misspelled reason allows nothing, and its author would wonder why the hold stays.
 fn unknown_reasons(allow: &str) -> Option<Finding> {
-    let reasons = || CHECKS.iter().map(|(reason, _)| *reason);
+    let reasons = || CHECKS.iter().map(|(reason, _)| *reason).chain(fit::reasons());
     let describe = |word: &str| match schema::nearest(word, reasons()) {
         Some(meant) => format!("{:?} (did you mean {meant}?)", text::clip(word, 64)),
         None => format!("{:?}", text::clip(word, 64)),
