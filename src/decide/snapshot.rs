@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Error;
 use super::rollout::Facts;
-use crate::api::DesiredNodeClass;
+use crate::api::{ALLOW, DesiredNodeClass};
 use crate::checks::Subject;
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
 use crate::workloads::Sight;
@@ -99,7 +99,7 @@ impl Snapshot {
     pub fn facts(&self) -> Facts<'_> {
         let facts =
             Facts::of(self.class(), &self.usage, self.release(), self.desired.spec.rollout.join_timeout(), self.now);
-        Facts { pools_are_listed: self.pools_are_listed, sight: &self.sight, ..facts }
+        Facts { pools_are_listed: self.pools_are_listed, sight: &self.sight, allow: self.allow(), ..facts }
     }
 
     pub(super) fn may_have_nodes(&self) -> bool {
@@ -114,7 +114,12 @@ impl Snapshot {
             kubernetes_minor: self.kubernetes_minor,
             pools: &self.usage.pools,
             manual_approval: self.desired.spec.rollout.approval == crate::api::Approval::Manual,
-            allow: self.desired.annotation(crate::api::ALLOW).unwrap_or_default(),
+            allow: self.allow(),
         }
+    }
+
+    /// The reasons of checks that the resource passes over.
+    pub(super) fn allow(&self) -> &str {
+        self.desired.annotation(ALLOW).unwrap_or_default()
     }
 }

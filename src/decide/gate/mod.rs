@@ -9,7 +9,8 @@ pub mod validate;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::{Adoption, Approval, Impact, PreflightCheck};
+use crate::api::{ALLOW, Adoption, Approval, Impact, PreflightCheck, Warning};
+use crate::checks::fit::{self, Offer};
 use crate::decide::backoff::later;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::Record;
@@ -147,14 +148,18 @@ fn adoption(case: &Case) -> Option<Held> {
 }
 
 fn unsafe_template(case: &Case) -> Option<Held> {
-    let found = checks::introduced(&case.seen.subject(&case.proposal.target.spec), case.baseline.spec.as_ref());
-    let mut reasons: Vec<_> = found.iter().map(|finding| finding.reason).collect();
+    let (seen, before, after) = (case.seen, case.baseline.spec.as_ref(), &case.proposal.target.spec);
+    let offer = |spec| Offer::foreseen(spec, seen.class());
+    // Without its class no NodePool launches anything, so creating one strands none.
+    let stranded = before.map(|before| fit::stranded([&offer(before), &offer(after)], &seen.usage, seen.allow()));
+    let found = checks::introduced(&seen.subject(after), before).into_iter().map(Warning::from);
+    let found: Vec<_> = found.chain(stranded.into_iter().flatten().map(Warning::from)).collect();
+    let mut reasons: Vec<_> = found.iter().map(|finding| finding.reason.as_str()).collect();
     reasons.dedup();
     let findings: Vec<_> = found.iter().take(5).map(|it| format!("{}: {}", it.reason, it.message)).collect();
     let message = format!(
-        "{} If you know better, annotate this resource with {}: {}",
+        "{} If you know better, annotate this resource with {ALLOW}: {}",
         findings.join(" "),
-        crate::api::ALLOW,
         reasons.join(",")
     );
     hold(Reason::UnsafeTemplate, message).filter(|_| !found.is_empty())

@@ -6,7 +6,7 @@ use super::evidence::{Evidence, Group};
 use super::workloads::Regression;
 use super::{Facts, Rollout};
 use crate::NAME;
-use crate::karpenter::{NodeClaim, NodePool, Stage, drift};
+use crate::karpenter::{NodeClaim, NodePool, Stage};
 use crate::meta::LastWrite;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +62,11 @@ impl Inquiry<'_> {
     pub fn of_pool(&self, pool: &NodePool) -> Vec<Suspect> {
         let could = self.rollout.last_good.as_ref().is_none_or(|good| good.pools.contains(&pool.template));
         let group = Group { pool: Some(pool.name.clone()), ..Group::default() };
-        self.suspects(&group, could && self.answers_for(&group))
+        let suspects = self.suspects(&group, could && self.answers_for(&group));
+        // An edit that strands a NodePool need not drift a node.
+        let newest_joined = self.newest_joined(|other| other.pool == group.pool);
+        let write = pool.last_write.clone().filter(|write| suspects.is_empty() && Some(write.time) > newest_joined);
+        write.map_or(suspects, |write| vec![Suspect::PoolEdit { pool: pool.name.clone(), write }])
     }
 
     /// For a group whose nodes do not join.
@@ -123,7 +127,7 @@ impl Inquiry<'_> {
     fn pool_edit(&self, group: &Group) -> Option<Suspect> {
         let pool = self.facts.usage.pool(group.pool.as_deref())?;
         let write = pool.last_write.clone()?;
-        let has_drifted = self.claims(group).any(|claim| claim.drift.as_deref().is_some_and(drift::is_from_pool));
+        let has_drifted = self.claims(group).any(NodeClaim::is_drifted_by_pool);
         let class_changed = self.rollout.since.or_else(|| Some(self.facts.class?.last_write()?.time));
         let mut known = self.rollout.last_good.iter().flat_map(|good| &good.pools).peekable();
         let is_another = known.peek().is_some() && known.all(|template| *template != pool.template);

@@ -87,7 +87,7 @@ impl LastGood {
                 amis: class.resolved.amis.iter().map(|ami| digest(&ami.id)).collect(),
             })
         });
-        let can_launch = |pool| facts.class.is_none_or(|class| launch::obstacle(pool, class).is_none());
+        let can_launch = |pool| launch::obstacle(pool, facts).is_none();
         Self {
             fingerprint: revision.fingerprint.clone(),
             revision: Some(revision),

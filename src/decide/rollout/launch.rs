@@ -5,15 +5,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::evidence::Unready;
 use super::lag::READY_LAG;
 use super::{Facts, Rollout};
+use crate::checks::fit::{self, Offer};
 use crate::decide::backoff::later;
-use crate::karpenter::label::{ARCH, OS, ZONE};
-use crate::karpenter::resolved::Ami;
-use crate::karpenter::{Class, Condition, NodePool, Stage, requirement};
-use crate::text;
+use crate::karpenter::{Class, Condition, NodePool, Stage};
 
 /// Some faults, such as an alias version that does not exist, leave a class `Ready=Unknown` for ever.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
-const REST_OF_COMMIT: SignedDuration = SignedDuration::from_secs(30);
+/// How long the other objects of a commit may take to arrive.
+pub const REST_OF_COMMIT: SignedDuration = SignedDuration::from_secs(30);
 
 /// What Karpenter makes of the class as it is now.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,27 +84,15 @@ fn silence() -> Condition {
 /// has any AMI and any subnet at all.
 fn stranded_pools<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<(&'a NodePool, String)> {
     let could = |pool: &NodePool| {
-        facts.usage.claims().any(|claim| claim.pool.as_ref() == Some(&pool.name) && claim.stage > Stage::Pending)
+        facts.usage.claims_of(pool).any(|claim| claim.stage > Stage::Pending)
             || rollout.last_good.as_ref().is_some_and(|good| good.pools.contains(&pool.template))
     };
-    let obstacles = facts.usage.pools.iter().filter_map(|pool| Some((&**pool, obstacle(pool, facts.class?)?)));
+    let obstacles = facts.usage.pools.iter().filter_map(|pool| Some((&**pool, obstacle(pool, facts)?)));
     obstacles.filter(|(pool, _)| could(pool)).collect()
 }
 
-/// Why the NodePool can launch nothing from what the class resolves to, where its requirements make that certain.
-pub(super) fn obstacle(pool: &NodePool, class: &Class) -> Option<String> {
-    let (amis, subnets) = (&class.resolved.amis, &class.resolved.subnets);
-    let wanted = requirement::by_key(&pool.requirements);
-    let admits = |key: &str, value: &str| wanted.get(key).is_none_or(|wanted| wanted.admits(Some(value)));
-    let suits = |ami: &Ami| {
-        let mut fixed = ami.requirements.iter().filter(|it| [ARCH, OS].contains(&&*it.key) && it.operator == "In");
-        fixed.all(|it| it.values.iter().any(|value| admits(&it.key, value)))
-    };
-    if !amis.is_empty() && !amis.iter().any(suits) {
-        let amis = text::list(amis.iter().map(|ami| &ami.id));
-        return Some(format!("it allows the architecture and system of none of the class's AMIs ({amis})"));
-    }
-    let zones = || text::list(subnets.iter().map(|subnet| &subnet.zone));
-    (!subnets.is_empty() && !subnets.iter().any(|subnet| admits(ZONE, &subnet.zone)))
-        .then(|| format!("it allows the zone of none of the class's subnets ({})", zones()))
+/// Why the NodePool can launch nothing from the class, where that is certain.
+pub(super) fn obstacle(pool: &NodePool, facts: Facts) -> Option<String> {
+    let misfit = fit::obstacle(pool, &Offer::of(facts.class?), facts.usage, facts.allow);
+    misfit.map(|misfit| misfit.why).or_else(|| Some(format!("Karpenter calls it invalid: {}", pool.refusal.as_ref()?)))
 }

@@ -43,7 +43,7 @@ pub use blame::Suspect;
 pub use evidence::{Evidence, Launch};
 pub use lag::Lag;
 pub use last_good::{LastGood, NoWayBack};
-pub use launch::Readiness;
+pub use launch::{REST_OF_COMMIT, Readiness};
 pub use leftovers::TakenBack;
 pub use verdict::{Failure, FailureKind, Progress, Verdict, judge};
 pub use waves::Waves;
@@ -110,6 +110,8 @@ pub struct Facts<'a> {
     /// Otherwise a NodePool that `usage` lacks may still exist.
     pub pools_are_listed: bool,
     pub sight: &'a Sight,
+    /// The reasons of checks that are passed over.
+    pub allow: &'a str,
     pub release: &'a Release,
     pub join_timeout: SignedDuration,
     pub now: Timestamp,
@@ -130,6 +132,7 @@ impl<'a> Facts<'a> {
             usage,
             pools_are_listed: true,
             sight: &Sight::Unread,
+            allow: "",
             release,
             join_timeout,
             now,

@@ -1,13 +1,16 @@
 //! Ways in which the class is right, yet it or its nodes will not be.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::api::{PAUSED, Warning};
+use crate::checks::fit::{self, Offer};
 use crate::decide::record::Keeping;
 use crate::decide::record::mark::Mark;
 use crate::decide::rollout::{Rollout, RolloutState};
-use crate::decide::{Snapshot, preflight};
-use crate::karpenter::{budget, warnings};
+use crate::decide::{MAX_LISTED, Snapshot, preflight};
+use crate::karpenter::{NodePool, budget, warnings};
 use crate::ownership::tracking;
 use crate::{checks, text};
 
@@ -18,6 +21,8 @@ pub(super) fn all(seen: &Snapshot, keeping: Option<&Keeping>) -> Vec<Warning> {
     let marked = || Mark::rollout_of(class);
     found.extend(keeping.map(|it| it.rollout.clone()).or_else(marked).and_then(|it| abort_unavailable(&it, seen)));
     found.extend(about_spec(seen, &class.spec));
+    found
+        .extend(fit::run(&Offer::of(class), &seen.usage, seen.allow()).into_iter().take(MAX_LISTED).map(Warning::from));
     found.extend([not_protected(seen), not_rolled_out(seen, keeping), rollout_blocked(seen)].into_iter().flatten());
     found
 }
@@ -83,13 +88,18 @@ fn not_rolled_out(seen: &Snapshot, keeping: Option<&Keeping>) -> Option<Warning>
 }
 
 fn rollout_blocked(seen: &Snapshot) -> Option<Warning> {
-    let drifted = || seen.usage.claims().filter(|claim| claim.drift_reason(seen.class()).is_some());
-    let stuck = seen.usage.pools.iter().filter(|pool| drifted().any(|claim| claim.pool.as_ref() == Some(&pool.name)));
-    let names: Vec<_> = stuck.filter(|pool| budget::never_allow_drift(&pool.budgets)).map(|pool| &pool.name).collect();
-    let message = format!(
-        "The disruption budgets of NodePool {} never let a drifted node go. Raise the budget that allows 0, or give it \
-         a schedule or other reasons.",
-        text::list(&names)
-    );
-    (!names.is_empty()).then(|| Warning::new("RolloutBlocked", message))
+    let has_drift = |pool| seen.usage.claims_of(pool).any(|claim| claim.drift_reason(seen.class()).is_some());
+    let stuck = seen.usage.pools.iter().filter(|pool| has_drift(pool));
+    let (closed, others): (Vec<_>, Vec<_>) = stuck.partition(|pool| budget::never_allow_drift(&pool.budgets));
+    let full: Vec<_> = others.into_iter().filter(|pool| pool.is_static_at_limit).collect();
+    let names = |pools: &[&Arc<NodePool>]| (!pools.is_empty()).then(|| text::list(pools.iter().map(|pool| &pool.name)));
+    let closed = names(&closed).map(|names| {
+        format!(
+            "The disruption budgets of NodePool {names} never let a drifted node go. Raise the budget that allows 0, or \
+             give it a schedule or other reasons."
+        )
+    });
+    let full = names(&full).map(|names| format!("NodePool {names} {}.", NodePool::AT_LIMIT));
+    let sentences: Vec<_> = closed.into_iter().chain(full).collect();
+    (!sentences.is_empty()).then(|| Warning::new("RolloutBlocked", sentences.join(" ")))
 }

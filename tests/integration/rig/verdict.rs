@@ -44,8 +44,8 @@ fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
     // The alias does not exist, and Karpenter never makes up its mind.
     let impatient = merged(self_aborting(), json!({"rollout": {"joinTimeout": "1s"}}));
     fleet.declare("alias", json!({"amiSelectorTerms": [{"alias": "al2023@v20250101"}]}), impatient);
-    // One NodePool is left with no image.
-    fleet.declare("stranded", images(&[&intel]), self_aborting());
+    // One NodePool is left with no image, which nothing shows before the write.
+    fleet.declare("stranded", images(&[&fleet.aws(|aws| aws.add_image("other", "amd64"))]), self_aborting());
     // No running node has the image that changes.
     fleet.aws(|aws| aws.fail(&own_arm, Boot::NeverRegisters));
     fleet.keep("late", images(&[&intel, &own_arm]), self_aborting());
