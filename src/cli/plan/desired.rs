@@ -4,11 +4,10 @@ use serde_json::json;
 
 use super::entry::{Action, Entry, Line};
 use super::settings;
-use crate::api::ALLOW;
-use crate::api::{DesiredNodeClass, Impact, Mode, PAUSED, Warning, Wave};
+use crate::api::{ALLOW, DesiredNodeClass, Impact, Mode, PAUSED, Warning, Wave};
 use crate::cli::input::DESIRED;
 use crate::decide::record::Purpose;
-use crate::decide::{Forecast, Snapshot};
+use crate::decide::{Forecast, Reason, Snapshot};
 use crate::spec::{self, Path};
 
 /// The resource once the manifest is applied. Its uid, its status and the annotations that commands set all stay.
@@ -28,7 +27,9 @@ pub fn entry(
 ) -> Entry {
     let Forecast { purpose, target, hold, hash, needs_approval, preflight, goes_in_waves, reach, warnings } = forecast;
     let settings = settings::changes(earlier, manifest);
-    let mut entry = Entry { hold: hold.map(Into::into), hash, settings, ..Entry::new(DESIRED, manifest.name()) };
+    let is_unsafe = hold.as_ref().is_some_and(|hold| hold.reason == Reason::UnsafeTemplate);
+    let mut entry =
+        Entry { hold: hold.map(Into::into), hash, settings, is_unsafe, ..Entry::new(DESIRED, manifest.name()) };
     let Some(target) = target else { return entry.refused() };
     let differences = match seen.class() {
         Some(class) => target.differences(Some(class)),
@@ -50,7 +51,13 @@ pub fn entry(
         }
     } else {
         let waves = Wave::describe_all(&manifest.spec.rollout.waves).filter(|_| goes_in_waves);
-        entry = Entry { needs_approval, preflight, waves, ..entry.reaching(reach, &seen.usage, seen.now) };
+        entry = Entry {
+            needs_approval,
+            preflight,
+            waves,
+            spec: Some(target.spec),
+            ..entry.reaching(reach, &seen.usage, seen.now)
+        };
     }
     entry.action = match (purpose, seen.class()) {
         (_, None) => Action::Create,

@@ -13,7 +13,7 @@ use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
 use crate::cli::input::{GroupKind, POOL};
 use crate::decide::{Problem, Reach};
 use crate::karpenter::budget::{self, Opening};
-use crate::karpenter::{NodeClaim, Usage};
+use crate::karpenter::{NodeClaim, NodePool, Usage};
 use crate::spec::Difference;
 use crate::spec::redact::REDACTED;
 use crate::text;
@@ -54,6 +54,12 @@ pub struct Entry {
     pub claims: Option<Vec<Arc<NodeClaim>>>,
     #[serde(skip)]
     pub was_dry_run: bool,
+    /// The spec that a class would have.
+    #[serde(skip)]
+    pub spec: Option<Value>,
+    /// It brings something that stops launches.
+    #[serde(skip)]
+    pub is_unsafe: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -124,6 +130,8 @@ impl Entry {
             attention: Vec::new(),
             claims: Some(Vec::new()),
             was_dry_run: false,
+            spec: None,
+            is_unsafe: false,
         }
     }
 
@@ -149,6 +157,9 @@ impl Entry {
         self.node_pools = self.by_node_pool.len();
         self.summary = self.summarize(usage);
         for pool in &usage.pools {
+            if pool.is_static_at_limit && self.by_node_pool.contains_key(&pool.name) {
+                self.alert(Warning::new("RolloutBlocked", format!("NodePool {} {}.", pool.name, NodePool::AT_LIMIT)));
+            }
             let limit = budget::limit(&pool.budgets, 1, now).filter(|_| self.by_node_pool.contains_key(&pool.name));
             let Some(limit) = limit else { continue };
             let (reason, until) = match budget::next_opening(&pool.budgets, now) {
@@ -189,6 +200,11 @@ impl Entry {
     pub fn alert(&mut self, warning: Warning) {
         self.attention.push(warning.reason.clone());
         self.warnings.push(warning);
+    }
+
+    pub fn mark_unsafe(&mut self, reason: &str) {
+        self.is_unsafe = true;
+        self.attention.push(format!("Unsafe ({reason})"));
     }
 
     /// With all that calls for attention, the gravest first.

@@ -1,7 +1,8 @@
 //! `plan`: what applying manifests would change, and which nodes that replaces.
 //!
 //! `declared` is what the files ask for, and `before` what they are compared with. The `planner` has each object judged
-//! by `desired`, `plain` or `removal`, which gives an `entry` of the `report`. `text` and `markdown` show that.
+//! by `desired`, `plain` or `removal`, which gives an `entry` of the `report`, and then each pair by `fit`. `text` and
+//! `markdown` show that.
 
 mod apply;
 mod before;
@@ -9,6 +10,7 @@ mod crds;
 mod declared;
 mod desired;
 mod entry;
+mod fit;
 mod markdown;
 mod object;
 mod plain;
@@ -89,7 +91,7 @@ enum Format {
 enum FailOn {
     /// Any change
     Change,
-    /// Only a change that replaces nodes, or may
+    /// Only a change that replaces nodes, or may, or that stops launches
     Replace,
 }
 
@@ -114,7 +116,7 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     }
     let fails = match options.fail_on {
         FailOn::Change => report.changes,
-        FailOn::Replace => report.replaces_nodes,
+        FailOn::Replace => report.replaces_nodes || report.entries().any(|entry| entry.is_unsafe),
     };
     Ok((fails || !report.not_judged.is_empty()).into())
 }

@@ -10,8 +10,7 @@ use super::declared::Declared;
 use super::entry::{Action, Entry, Line};
 use super::object::Object;
 use super::{apply, settings};
-use crate::api::ALLOW;
-use crate::api::{DesiredNodeClass, Impact, PathImpact, Warning};
+use crate::api::{ALLOW, DesiredNodeClass, Impact, PathImpact, Warning};
 use crate::checks::{self, Subject};
 use crate::cli::input::{CLASS, GroupKind, POOL};
 use crate::decide::{Problem, Reach, Reason};
@@ -67,7 +66,8 @@ pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     let (pools, allow, kubernetes_minor) = (&usage.pools, allowed.unwrap_or_default(), before.kubernetes_minor);
     let subject = Subject { spec: &stored.spec, release, kubernetes_minor, pools, manual_approval: false, allow };
     let introduced = checks::introduced(&subject, live.map(|live| &live.spec));
-    entry.attention.extend(introduced.iter().map(|finding| format!("Unsafe ({})", finding.reason)));
+    introduced.iter().for_each(|finding| entry.mark_unsafe(finding.reason));
+    entry.spec = Some(stored.spec.clone());
     entry.warnings.extend(checks::run(&subject).into_iter().map(Warning::from));
     entry.warnings.extend(live.map(|live| warnings::doubts(live, release, usage)).unwrap_or_default());
     if drifted > 0 {

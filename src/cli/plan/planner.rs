@@ -11,11 +11,11 @@ use super::apply::{self, Applied};
 use super::before::Before;
 use super::crds::Crds;
 use super::declared::Declared;
-use super::desired;
 use super::entry::Entry;
 use super::object::{Object, version_of};
 use super::plain::{self, Edit};
 use super::report::Report;
+use super::{desired, fit};
 use crate::api::DesiredNodeClass;
 use crate::cli::input::{CLASS, POOL};
 use crate::cluster::{Cluster, Error, Kind};
@@ -45,8 +45,8 @@ impl Planner<'_> {
         // NodePools come first, because a class's nodes are replaced under the budgets that this plan leaves.
         let pool_edit = |pool| self.edit(Kind::NODE_POOL, pool, before.pools.get(&pool.name).cloned());
         let pool_edits = all(declared.pools.values().map(pool_edit)).await?;
-        let usage = self.usage(&pool_edits);
-        let usage = |name: &str| usage.get(name).cloned().unwrap_or_else(|| self.unused());
+        let by_class = self.usage(&pool_edits);
+        let usage = |name: &str| by_class.get(name).cloned().unwrap_or_else(|| self.unused());
         entries.extend(pool_edits.iter().map(|edit| plain::pool(edit, declared, before, now)));
 
         entries.extend(all(declared.desired.values().map(|it| self.desired(it, usage(it.name())))).await?);
@@ -56,7 +56,8 @@ impl Planner<'_> {
             let keeper = declared.desired.get(name).or(before.desired.get(name).filter(|_| before.is_cluster));
             entries.push(plain::class(&edit, keeper, before, &usage(name), now));
         }
-        let not_checked = self.not_checked(&pool_edits);
+        let mut not_checked = self.not_checked(&pool_edits);
+        not_checked.extend(fit::judge(&mut entries, &by_class, declared, before));
         Ok(Report::new(cluster, entries, declared.not_judged.clone(), not_checked))
     }
 
