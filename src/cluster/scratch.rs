@@ -1,5 +1,7 @@
 //! The requests of a pre-flight.
 
+use std::collections::BTreeMap;
+
 use http::Method;
 use kube::core::params::ListParams;
 use serde::Deserialize;
@@ -10,7 +12,7 @@ use super::objects::JSON;
 use super::{Cluster, Error, Resource};
 use crate::NAME;
 use crate::api::PREFLIGHT_LABEL;
-use crate::decide::preflight::{NodeReport, ReadyState};
+use crate::decide::preflight::{Isolation, NodeReport, ReadyState, Scheduling};
 use crate::karpenter::{Conditions, NodeClaim};
 use crate::meta::Meta;
 
@@ -27,6 +29,7 @@ const RIGHTS: [(&str, &str, &str); 4] = [
 #[serde(default)]
 struct Member {
     metadata: Meta,
+    spec: Scheduling,
     status: Status,
 }
 
@@ -34,13 +37,19 @@ struct Member {
 #[serde(default)]
 struct Status {
     conditions: Conditions,
+    allocatable: BTreeMap<String, String>,
 }
 
 impl Member {
     fn readiness(&self, what: String) -> ReadyState {
         let (created, conditions) = (self.metadata.creation_timestamp, &self.status.conditions);
         let since = conditions.get("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(created);
-        ReadyState { what, created, is_ready: conditions.is_true("Ready"), since }
+        ReadyState { what, daemon_set: self.daemon_set(), created, is_ready: conditions.is_true("Ready"), since }
+    }
+
+    fn daemon_set(&self) -> Option<String> {
+        let owner = self.metadata.owner_references.iter().find(|owner| owner.kind == "DaemonSet")?;
+        Some(format!("{}/{}", self.metadata.namespace, owner.name))
     }
 }
 
@@ -61,32 +70,44 @@ impl Cluster {
         Ok(all)
     }
 
-    /// Fails with the first right that is missing. Every client may ask this about itself.
-    pub async fn check_preflight_rights(&self) -> Result<(), Error> {
+    /// Every client may ask this about itself.
+    async fn may(&self, (verb, group, resource): (&str, &str, &str)) -> Result<bool, Error> {
         const URL: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        for (verb, group, resource) in RIGHTS {
-            let question =
-                json!({"spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource}}});
-            let answer: Value = self.send(Method::POST, URL, (JSON, question.to_string()), &[]).await?;
-            if answer.pointer("/status/allowed") != Some(&Value::Bool(true)) {
+        let question = json!({"spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource}}});
+        let answer: Value = self.send(Method::POST, URL, (JSON, question.to_string()), &[]).await?;
+        Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
+    }
+
+    /// Fails with the first right that is missing.
+    pub async fn check_preflight_rights(&self) -> Result<(), Error> {
+        for right @ (verb, _, resource) in RIGHTS {
+            if !self.may(right).await? {
                 return Err(Error::Denied(format!("the operator may not {verb} {resource}")));
             }
         }
         Ok(())
     }
 
+    pub async fn isolation(&self) -> Result<Isolation, Error> {
+        Ok(if self.may(("patch", "", "nodes")).await? { Isolation::Cordon } else { Isolation::Taint })
+    }
+
     /// A Node that has gone counts as not ready.
     pub async fn inspect(&self, name: &str) -> Result<NodeReport, Error> {
-        let node: Member = self.get(&format!("{}/{name}", Resource::NODE.url())).await?.unwrap_or_default();
-        let mut all = vec![node.readiness(format!("node {name}"))];
+        let found: Option<Member> = self.get(&format!("{}/{name}", Resource::NODE.url())).await?;
+        let scheduling = found.as_ref().map(|node| (node.metadata.resource_version.clone(), node.spec.clone()));
+        let node = found.unwrap_or_default();
+        let members = vec![node.readiness(format!("node {name}"))];
+        let resources = node.status.allocatable.into_iter().filter(|(_, amount)| amount != "0").map(|(name, _)| name);
+        let mut report = NodeReport { scheduling, members, resources: resources.collect() };
         let take = |pod: Member| {
-            let Meta { name, namespace, deletion_timestamp, owner_references, .. } = &pod.metadata;
+            let Meta { name, namespace, deletion_timestamp, .. } = &pod.metadata;
             // A pod that its DaemonSet is replacing stops being ready through no fault of the node.
-            if deletion_timestamp.is_none() && owner_references.iter().any(|owner| owner.kind == "DaemonSet") {
-                all.push(pod.readiness(format!("pod {namespace}/{name}")));
+            if deletion_timestamp.is_none() && pod.daemon_set().is_some() {
+                report.members.push(pod.readiness(format!("pod {namespace}/{name}")));
             }
         };
         self.for_each(Resource::POD, Self::on_node(name), take).await?;
-        Ok(NodeReport(all))
+        Ok(report)
     }
 }

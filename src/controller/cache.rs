@@ -61,7 +61,7 @@ pub trait Concerns {
 impl Concerns for PackedClass {
     fn resource(&self) -> Option<&str> {
         let class = self.without_spec();
-        Some(class.preflight_of.as_ref().map_or(&class.name, |owner| &owner.name))
+        Some(class.preflight_of.as_ref().unwrap_or(&class.name))
     }
     fn differs(&self, earlier: &Self) -> bool {
         self.without_spec().resource_version != earlier.without_spec().resource_version
@@ -70,7 +70,7 @@ impl Concerns for PackedClass {
 
 impl Concerns for NodeClaim {
     fn resource(&self) -> Option<&str> {
-        self.preflight_of.as_ref().map(|owner| &*owner.name).or(self.class.as_deref())
+        self.preflight_of.as_deref().or(self.class.as_deref())
     }
     fn differs(&self, earlier: &Self) -> bool {
         self != earlier

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::NAME;
-use crate::cluster::{Cluster, Error, Kind, PatchMode};
+use crate::cluster::{Cluster, Error, Kind, PatchMode, Resource};
 use crate::decide::clearing::ClearUp;
 use crate::decide::holds::HoldRequest;
 use crate::decide::machine::{Answer, Call, Lane, Request};
 use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
-use crate::karpenter::{Class, Stage};
+use crate::decide::preflight::{self, Inspected};
+use crate::karpenter::Class;
 
 /// Scratch NodeClaims exist only from Karpenter 1.0 on.
 pub const CLAIM_VERSION: &str = "v1";
@@ -105,15 +107,30 @@ impl<'a> Requests<'a> {
             ScratchRequest::LaunchClaim(claim) => {
                 // The cache may lag, and may not know of an earlier leader's last request. So the server is asked.
                 let _alone = self.launching.lock().await;
-                if cluster.scratch_claims(claims).await?.iter().any(|other| other.stage == Stage::Pending) {
+                if cluster
+                    .scratch_claims(claims)
+                    .await?
+                    .iter()
+                    .any(|other| preflight::awaits_launch(other, Timestamp::now()))
+                {
                     return Ok(Answer::NotYourTurn);
                 }
                 // With the right to create and none to delete, a NodeClaim that cannot launch would be left standing.
                 cluster.check_preflight_rights().await?;
                 cluster.create(claims, claim, quotable).await?;
             }
-            ScratchRequest::Inspect(Inspection::Rights) => cluster.check_preflight_rights().await?,
-            ScratchRequest::Inspect(Inspection::Node(node)) => return cluster.inspect(node).await.map(Answer::Node),
+            ScratchRequest::Inspect(Inspection::Rights) => {
+                cluster.check_preflight_rights().await?;
+                return cluster.isolation().await.map(Answer::Rights);
+            }
+            ScratchRequest::Inspect(Inspection::Node { name, peer }) => {
+                let mut report = Inspected { scratch: cluster.inspect(name).await?, ..Inspected::default() };
+                if let Some(peer) = peer {
+                    report.real = cluster.inspect(peer).await?;
+                }
+                return Ok(Answer::Node(report.into()));
+            }
+            ScratchRequest::PatchNode(name, patch) => cluster.merge(Resource::NODE, name, patch.clone(), NAME).await?,
             ScratchRequest::DeleteClaim(name) => cluster.delete(claims, name).await?,
             ScratchRequest::DeleteClass(name) => cluster.delete(Kind::CLASS.at(version), name).await?,
         }

@@ -5,7 +5,7 @@
 //! | [`record`] | Nothing: it is what status stores, as named states |
 //! | [`lifecycle`] | The moves between those states |
 //! | `gate` | What a new template would do, and whether it may |
-//! | [`preflight`] | Whether a change works on a copy of the class, and on one node |
+//! | [`preflight`] | Whether a change works on a copy of the class, and on one node of each kind |
 //! | [`rollout`] | How a change fares on the real nodes, and where the way back leads |
 //! | [`holds`] | Which nodes to keep Karpenter from, and which to let go |
 //! | [`clearing`] | Which nodes of a change that was taken back to taint and to delete |

@@ -11,8 +11,8 @@ use super::condition::{Condition, Conditions};
 use super::label::{ACCELERATORS, ARCH, GPU_MAKER, GPUS, INSTANCE_TYPE, OS, TENANCY, WINDOWS_BUILD, ZONE};
 use super::requirement::Requirement;
 use super::wire::Reference;
-use super::{Class, HASH, HASH_VERSION, device, drift};
-use crate::meta::{Meta, Owner};
+use super::{Class, HASH, HASH_VERSION, device, drift, scratch};
+use crate::meta::Meta;
 use crate::text;
 
 const RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
@@ -47,7 +47,7 @@ pub struct NodeClaim {
     /// Karpenter launched it although its NodePool's `minValues` could not be met.
     pub has_relaxed_min_values: bool,
     /// The DesiredNodeClass whose pre-flight it is part of.
-    pub preflight_of: Option<Box<Owner>>,
+    pub preflight_of: Option<String>,
     labels: Vec<(&'static str, Box<str>)>,
 }
 
@@ -147,7 +147,7 @@ impl From<Wire> for NodeClaim {
         let says_why = |condition: &&Condition| !["", "AwaitingReconciliation"].contains(&condition.reason.as_str());
         let obstacle =
             |why: &Condition| Obstacle { reason: why.reason.clone(), message: text::clip(&why.message, 512) };
-        let preflight_of = super::wire::preflight_of(&metadata);
+        let preflight_of = scratch::resource_of(&metadata);
         // Until its launch it has no such label, and its requirements are all that tell which AMI it is after.
         if let Some([arch]) =
             spec.requirements.iter().find(|it| it.key == ARCH && it.operator == "In").map(|it| &*it.values)

@@ -4,9 +4,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::condition::{Condition, Conditions};
 use super::resolved::Resolved;
-use super::wire;
+use super::scratch;
 use crate::api::{FROZEN, Metadata};
-use crate::meta::{LastWrite, Meta, Owner};
+use crate::meta::{LastWrite, Meta};
 use crate::ownership::Owners;
 use crate::spec::{self, redact};
 
@@ -29,7 +29,7 @@ pub struct Class {
     pub ready: Option<Condition>,
     pub resolved: Resolved,
     /// The DesiredNodeClass whose pre-flight it is part of.
-    pub preflight_of: Option<Box<Owner>>,
+    pub preflight_of: Option<String>,
     /// The `userData` in the copy that kubectl has left in an annotation, which may be an older one.
     applied_secrets: Value,
     /// As text: parsed, it would be most of the operator's memory.
@@ -122,7 +122,7 @@ impl From<Wire> for PackedClass {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let last_applied = metadata.annotations.get(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
         let without_spec = Class {
-            preflight_of: wire::preflight_of(&metadata),
+            preflight_of: scratch::resource_of(&metadata),
             applied_secrets: last_applied.map(|object| redact::secrets(&object)).unwrap_or_default(),
             name: metadata.name,
             uid: metadata.uid,

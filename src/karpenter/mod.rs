@@ -19,6 +19,7 @@ mod release;
 pub mod requirement;
 pub mod resolved;
 mod schedule;
+pub mod scratch;
 pub mod tag;
 mod usage;
 pub mod warnings;
@@ -34,7 +35,6 @@ pub use impact::{Prediction, predict};
 pub use pool::{NodePool, Taint};
 pub use release::Release;
 pub use usage::Usage;
-pub use wire::SCRATCH_INFIX;
 
 use crate::spec;
 

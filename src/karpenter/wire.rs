@@ -3,8 +3,6 @@
 use serde::Deserialize;
 
 use super::{GROUP, KIND};
-use crate::api::PREFLIGHT_LABEL;
-use crate::meta::{Meta, Owner};
 
 /// A `nodeClassRef`.
 #[derive(Default, Deserialize)]
@@ -30,14 +28,4 @@ impl Reference {
         let group = group.unwrap_or_default();
         !group.is_empty() && !self.kind.is_empty() && (group == GROUP) != (self.kind == KIND)
     }
-}
-
-/// In the name of every scratch object.
-pub const SCRATCH_INFIX: &str = "-preflight-";
-
-/// The resource whose pre-flight an object is part of. The operator deletes such objects, so the label alone will not
-/// do: someone may have copied a scratch class to keep it under a name of their own.
-pub(super) fn preflight_of(meta: &Meta) -> Option<Box<Owner>> {
-    let is_scratch = meta.name.contains(SCRATCH_INFIX) && meta.labels.contains_key(PREFLIGHT_LABEL);
-    meta.owner_references.iter().find(|owner| is_scratch && owner.kind == "DesiredNodeClass").cloned().map(Box::new)
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::api::{DesiredNodeClass, Status};
 use crate::decide::clearing::ClearUp;
 use crate::decide::holds::HoldRequest;
-use crate::decide::preflight::NodeReport;
 use crate::decide::preflight::scratch::ScratchRequest;
+use crate::decide::preflight::{Inspected, Isolation};
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Applying, Record};
 use crate::decide::{Question, Snapshot, Target, Write};
@@ -85,7 +85,9 @@ pub enum Answer {
     Class(Option<Arc<Class>>),
     Resource(Option<Arc<DesiredNodeClass>>),
     Usage(Usage),
-    Node(NodeReport),
+    Node(Box<Inspected>),
+    /// The operator has the rights of a pre-flight, and this way to keep pods off its node.
+    Rights(Isolation),
     /// By node.
     Blocks(BTreeMap<String, BTreeSet<PodBlock>>),
     /// A scratch NodeClaim was not created, because another has yet to launch.

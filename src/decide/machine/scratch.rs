@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Answer, Effect, Request, Step};
 use crate::decide::backoff::later;
+use crate::decide::preflight::Preflight;
 use crate::decide::preflight::scratch::{self, Inspection, ScratchRequest};
 use crate::decide::{Error, Karpenter, lifecycle};
 
@@ -19,6 +20,8 @@ const RIGHTS_PAUSE: Duration = Duration::from_secs(15);
 pub(super) struct ScratchLane {
     is_busy: bool,
     recent: Vec<(ScratchRequest, Timestamp)>,
+    /// The write that the latest reading of the scratch node has called for.
+    patch: Option<ScratchRequest>,
 }
 
 impl Step<'_> {
@@ -41,7 +44,8 @@ impl Step<'_> {
             // its way out, and the attempt would be lost.
             _ => !state.is_busy || !request.is_cleanup() || request.frees_karpenter(seen),
         });
-        let next = requests.find(|request| state.scratch.recent.iter().all(|(recent, _)| recent != request));
+        let is_due = |request: &ScratchRequest| state.scratch.recent.iter().all(|(recent, _)| recent != request);
+        let next = state.scratch.patch.take().filter(|_| preflight.is_some()).or_else(|| requests.find(is_due));
         let times = [preflight.and_then(|it| it.deadline(seen)), state.scratch.recent.iter().map(|(_, at)| *at).min()];
         if let Some(request) = next.filter(|_| !state.scratch.is_busy) {
             state.scratch.is_busy = true;
@@ -55,15 +59,20 @@ impl Step<'_> {
         state.scratch.is_busy = false;
         // The template may have changed while the request was under way, and its answer is then about another.
         let wanted = scratch::requests(state.record.preflight.as_deref(), state.preflight_spec.as_deref(), seen);
-        let preflight =
-            state.record.preflight.as_deref_mut().filter(|_| !request.is_cleanup() && wanted.contains(&request));
-        let pause = if request == ScratchRequest::Inspect(Inspection::Rights) { RIGHTS_PAUSE } else { PAUSE };
+        let is_wanted = |preflight: &Preflight| match &request {
+            ScratchRequest::PatchNode(node, _) => preflight.node(seen) == Some(node),
+            _ => !request.is_cleanup() && wanted.contains(&request),
+        };
+        let preflight = state.record.preflight.as_deref_mut().filter(|preflight| is_wanted(preflight));
+        let lacks_rights = request == ScratchRequest::Inspect(Inspection::Rights) && result.is_err();
+        let pause = if lacks_rights { RIGHTS_PAUSE } else { PAUSE };
         let wait = if let Err(Error::Throttled { wait, .. }) = &result { pause.max(*wait) } else { pause };
         match (result, preflight) {
             (Ok(Answer::Done), Some(preflight)) => preflight.provided(seen.now),
-            (Ok(Answer::Node(report)), Some(preflight)) => preflight.inspected(&report, seen),
+            (Ok(Answer::Rights(isolation)), Some(preflight)) => preflight.permitted(isolation),
+            (Ok(Answer::Node(report)), Some(preflight)) => state.scratch.patch = preflight.inspected(&report, seen),
             (Err(error @ (Error::Denied(_) | Error::Refused(_))), Some(preflight)) => {
-                preflight.hindered(&error, seen.now)
+                preflight.hindered(&request, &error, seen.now)
             }
             // It exists already, or has gone already.
             (Ok(_) | Err(Error::Conflict | Error::NotFound), _) => {}

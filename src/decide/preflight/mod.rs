@@ -1,47 +1,60 @@
-//! Trying a change on a scratch class, and then on one node for each AMI in use, before the real class gets it.
+//! Trying a change on a scratch class, and then on one node of each kind in use, before the real class gets it.
 //!
 //! The gate only asks for a verdict. A [`Preflight`] moves through its phases by what it sees of its scratch objects,
 //! and `scratch` works out which objects its phase needs. Any other is deleted, so none outlives it.
 //!
 //! ```text
-//!   Idle ─► Resolving ─► Queued ─► Joining ─► Soaking ─► Queued for the next AMI, or Idle
-//!           `class`      `claim`   `claim`    `soak`
+//!   Idle ─► Resolving ─► Queued ─► Joining ─► Soaking ─► Queued for the next kind, or Idle
+//!           `class`      `kind`    `claim`    `soak`
 //! ```
 //!
-//! Each of the four may end in `Failed`, which stays, or in `Inconclusive` or `Forbidden`, which lead to a new attempt.
+//! Each of the four may end in `Failed`, which stays, or in `Inconclusive` or `Forbidden`, which lead to another try.
 
 mod claim;
 mod class;
+mod isolation;
+mod kind;
+mod report;
 pub mod scratch;
 mod soak;
 mod status;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use soak::{NodeReport, ReadyState};
+pub use claim::awaits_launch;
+pub use isolation::{Isolation, Scheduling};
+pub use report::{Inspected, NodeReport, ReadyState};
 
-use super::backoff::Backoff;
+use self::scratch::ScratchRequest;
+use super::backoff::{Backoff, later};
 use super::{Error, Problem, Reason, Snapshot};
 use crate::api::{PreflightCheck, PreflightState, PreflightStatus};
 use crate::karpenter::resolved::Resolved;
 use crate::spec;
 
 const AGAIN: Backoff = Backoff::seconds(20, 300);
+/// For this long, a pre-flight may be inconclusive and page nobody.
+const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Stored in status. Every later release must read it: add only optional fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preflight {
     /// What is being tried. A verdict counts for nothing else.
     subject: String,
     /// Each has scratch objects of other names.
     attempt: u32,
+    /// The tries of this attempt that were inconclusive. They share one scratch class: each new one would race its
+    /// instance profile, and add one more class that Karpenter may be unable to delete.
+    #[serde(default)]
+    retries: u32,
     /// The check that the gate has asked for last.
     goal: PreflightCheck,
     /// The last check that has passed.
@@ -51,27 +64,73 @@ pub struct Preflight {
     resolved: Option<Arc<Resolved>>,
     /// The AMIs whose node has passed.
     booted: Vec<String>,
+    /// The kinds of node that have.
+    #[serde(default)]
+    tried: Vec<String>,
+    /// What the verdict says nothing of, in words.
+    #[serde(default)]
+    untried: BTreeSet<String>,
+    /// None until the server has been asked what the operator may do to a Node.
+    #[serde(default)]
+    isolation: Option<Isolation>,
+    #[serde(default)]
+    doubt: Option<Doubt>,
 }
 
+/// Since when it has got no further, and the latest reason.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Doubt {
+    since: Timestamp,
+    why: String,
+}
+
+/// The node that is being tried.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ScratchNode {
+    ami: String,
+    /// The NodePool that it takes after.
+    pool: Option<String>,
+    /// A digest of all that makes its kind.
+    kind: Option<String>,
+    /// Whatever is to run on it can: see [`Isolation`].
+    is_open: bool,
+    /// Each time that the soak has started again, the DaemonSets whose new pods made it.
+    restarts: Vec<String>,
+    /// The DaemonSets that have been seen to fail on a real node too.
+    excused: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Phase {
     /// Nothing runs, as while the change awaits approval.
+    #[default]
     Idle,
     /// Karpenter is to call the scratch class ready.
     Resolving {
         since: Timestamp,
     },
+    /// EC2 has refused Karpenter's dry run of the scratch class. A second one, with the spec in force, shows whether
+    /// that is down to the change.
+    Comparing {
+        why: String,
+        since: Timestamp,
+    },
     /// A NodeClaim is to be created, once no other pre-flight's is unlaunched.
     Queued {
-        ami: String,
+        #[serde(flatten)]
+        node: ScratchNode,
+        since: Option<Timestamp>,
     },
     Joining {
-        ami: String,
+        #[serde(flatten)]
+        node: ScratchNode,
         since: Timestamp,
     },
     /// `ready_at` is by the clocks of the Node and its pods, and `began` by the operator's.
     Soaking {
-        ami: String,
+        #[serde(flatten)]
+        node: ScratchNode,
         ready_at: Timestamp,
         began: Timestamp,
     },
@@ -101,14 +160,17 @@ pub(super) fn problem(preflight: Option<&Preflight>, check: PreflightCheck, seen
         return Some(Problem::new(Reason::Preflight, "The pre-flight is starting."));
     };
     let PreflightStatus { state, message, .. } = preflight.status(seen);
-    let reason = if state == PreflightState::Failed { Reason::PreflightFailed } else { Reason::Preflight };
+    let reason = match state {
+        PreflightState::Failed => Reason::PreflightFailed,
+        _ if preflight.overdue(seen).is_some() => Reason::PreflightInconclusive,
+        _ => Reason::Preflight,
+    };
     (preflight.passed < check).then(|| Problem::new(reason, message))
 }
 
 impl Preflight {
     pub(super) fn new(subject: String) -> Self {
-        let none = PreflightCheck::None;
-        Self { subject, attempt: 0, goal: none, passed: none, phase: Phase::Idle, resolved: None, booted: Vec::new() }
+        Self { subject, ..Self::default() }
     }
 
     /// Starts `check`, unless it is running or has a verdict.
@@ -142,20 +204,49 @@ impl Preflight {
     pub fn failed_attempt(&self) -> Option<String> {
         let has_ended =
             matches!(self.phase, Phase::Failed { .. } | Phase::Inconclusive { .. } | Phase::Forbidden { .. });
-        has_ended.then(|| self.id())
+        (has_ended || self.doubt.is_some()).then(|| self.id())
     }
 
     fn id(&self) -> String {
         spec::digest(json!([self.subject, self.attempt]))
     }
 
+    /// Whatever has been mended may bear on the nodes that had passed, so they are tried again too.
     pub(super) fn again(&mut self) {
-        self.attempt = self.attempt.saturating_add(1);
-        self.phase = Phase::Idle;
+        let Self { subject, attempt, goal, passed, resolved, .. } = std::mem::take(self);
+        *self = Self { subject, attempt: attempt.saturating_add(1), goal, passed, resolved, ..Self::default() };
     }
 
-    fn inconclusive(&self, why: String, now: Timestamp) -> Phase {
-        Phase::Inconclusive { why, until: AGAIN.until(self.attempt, now) }
+    fn pass(&mut self) -> Phase {
+        (self.passed, self.doubt) = (self.goal, None);
+        Phase::Idle
+    }
+
+    fn inconclusive(&mut self, why: String, now: Timestamp) -> Phase {
+        self.doubt(&why, now);
+        Phase::Inconclusive { why, until: AGAIN.until(self.retries, now) }
+    }
+
+    fn doubt(&mut self, why: &str, now: Timestamp) {
+        self.doubt = Some(Doubt { since: self.doubt.as_ref().map_or(now, |doubt| doubt.since), why: why.into() });
+    }
+
+    /// Why it gets no further, once that has lasted so long that a person must look.
+    fn overdue(&self, seen: &Snapshot) -> Option<&str> {
+        let is_soaking = matches!(self.phase, Phase::Soaking { .. }) && self.claim(seen).is_some();
+        let doubt = self.doubt.as_ref().filter(|_| self.is_running() && !is_soaking)?;
+        (seen.now >= later(doubt.since, PATIENCE)).then_some(&doubt.why)
+    }
+
+    fn is_running(&self) -> bool {
+        !matches!(self.phase, Phase::Idle | Phase::Forbidden { .. } | Phase::Failed { .. })
+    }
+
+    fn scratch_node(&self) -> Option<&ScratchNode> {
+        match &self.phase {
+            Phase::Queued { node, .. } | Phase::Joining { node, .. } | Phase::Soaking { node, .. } => Some(node),
+            _ => None,
+        }
     }
 
     /// Makes every move that `seen` allows. None leads back to the phase before it while `seen` stays the same.
@@ -166,57 +257,69 @@ impl Preflight {
     }
 
     fn next_phase(&mut self, seen: &Snapshot) -> Option<Phase> {
-        // Without the NodeClaims, no AMI would seem to be in use and every scratch NodeClaim to have gone.
-        if !seen.is_complete || (self.goal == PreflightCheck::Node && seen.usage.claims.is_none()) {
+        if !seen.is_complete || !self.is_running() {
+            return None;
+        }
+        // Without these, no kind of node would seem to be in use and every scratch NodeClaim to have gone.
+        if self.goal == PreflightCheck::Node && (seen.usage.claims.is_none() || !seen.pools_are_listed) {
+            self.doubt("NodeClaims or NodePools cannot be read.", seen.now);
             return None;
         }
         match self.phase.clone() {
             Phase::Resolving { since } => self.follow_class(since, seen),
-            Phase::Queued { ami } => match self.claim(seen) {
-                Some(claim) => Some(Phase::Joining { ami, since: claim.created }),
-                // Karpenter would delete a NodeClaim of a missing class, which would pass for a lack of capacity.
-                None => self.live_class(seen).is_none().then_some(Phase::Resolving { since: seen.now }),
-            },
+            Phase::Comparing { why, since } => self.follow_control(why, since, seen),
+            Phase::Queued { node, since } => self.follow_queue(node, since, seen),
             Phase::Joining { since, .. } | Phase::Soaking { began: since, .. } => self.follow_claim(since, seen),
             Phase::Inconclusive { until, .. } if until <= seen.now => {
-                self.again();
-                None
+                let has_lost_class = self.class(seen).is_some_and(|class| class.deleted_at.is_some());
+                self.attempt = self.attempt.saturating_add(has_lost_class.into());
+                (self.retries, self.isolation) = (self.retries.saturating_add(1), None);
+                Some(Phase::Resolving { since: seen.now })
             }
             Phase::Idle | Phase::Inconclusive { .. } | Phase::Forbidden { .. } | Phase::Failed { .. } => None,
         }
     }
 
-    /// The object that its phase called for has been created, or the rights that it lacked are there. Time limits run
-    /// from here: the wait for an earlier object to go, or for the operator to come back, is not Karpenter's.
+    /// The object that its phase called for has been created. Time limits run from here: the wait for an earlier object
+    /// to go, or for the operator to come back, is not Karpenter's.
     pub(super) fn provided(&mut self, now: Timestamp) {
-        match &self.phase {
-            Phase::Resolving { .. } => self.phase = Phase::Resolving { since: now },
-            Phase::Queued { ami } => self.phase = Phase::Joining { ami: ami.clone(), since: now },
-            Phase::Forbidden { .. } => self.again(),
+        match &mut self.phase {
+            Phase::Resolving { since } | Phase::Comparing { since, .. } => *since = now,
+            Phase::Queued { node, .. } => self.phase = Phase::Joining { node: node.clone(), since: now },
             _ => {}
         }
     }
 
+    /// The operator has the rights of a pre-flight, and can keep pods off a node in this way.
+    pub(super) fn permitted(&mut self, isolation: Isolation) {
+        match self.phase {
+            Phase::Forbidden { .. } => self.again(),
+            _ => self.isolation = Some(isolation),
+        }
+    }
+
     /// The server has refused what its phase called for.
-    pub(super) fn hindered(&mut self, error: &Error, now: Timestamp) {
-        self.phase = match (&self.phase, error) {
-            (Phase::Forbidden { .. }, _) => return,
-            (Phase::Queued { .. } | Phase::Joining { .. } | Phase::Soaking { .. }, Error::Denied(why)) => {
+    pub(super) fn hindered(&mut self, request: &ScratchRequest, error: &Error, now: Timestamp) {
+        self.phase = match (request, error) {
+            _ if matches!(self.phase, Phase::Forbidden { .. }) => return,
+            (ScratchRequest::LaunchClaim(_) | ScratchRequest::Inspect(_), Error::Denied(why)) => {
                 Phase::Forbidden { why: why.clone(), until: AGAIN.until(self.attempt, now) }
             }
-            // The chart value has no bearing on the scratch class.
-            _ => self.inconclusive(format!("A scratch object was refused: {error}."), now),
+            // The chart value has no bearing on these.
+            _ => self.inconclusive(format!("A write of a scratch object was refused: {error}."), now),
         };
     }
 
     /// When its phase may next end with no event.
     pub(super) fn deadline(&self, seen: &Snapshot) -> Option<Timestamp> {
         let times = match &self.phase {
-            Phase::Resolving { since } => class::deadlines(*since, seen).into(),
+            Phase::Resolving { since } | Phase::Comparing { since, .. } => class::deadlines(*since, seen).into(),
+            Phase::Queued { since, .. } => since.iter().map(|since| later(*since, kind::QUEUE_LIMIT)).collect(),
             Phase::Joining { since, .. } => self.claim_deadlines(*since, seen),
             Phase::Inconclusive { until, .. } | Phase::Forbidden { until, .. } => vec![*until],
-            Phase::Idle | Phase::Queued { .. } | Phase::Soaking { .. } | Phase::Failed { .. } => Vec::new(),
+            Phase::Idle | Phase::Soaking { .. } | Phase::Failed { .. } => Vec::new(),
         };
-        times.into_iter().filter(|time| *time > seen.now).min()
+        let overdue = self.doubt.as_ref().map(|doubt| later(doubt.since, PATIENCE));
+        times.into_iter().chain(overdue).filter(|time| *time > seen.now).min()
     }
 }

@@ -1,18 +1,14 @@
 //! The objects of a pre-flight, and which of them must be created or deleted now.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::claim::running_nodes;
 use super::{Phase, Preflight};
 use crate::api::{DesiredNodeClass, PREFLIGHT_LABEL};
 use crate::decide::Snapshot;
-use crate::karpenter::label::{ACCELERATORS, GPU_MAKER, INSTANCE_TYPE};
-use crate::karpenter::requirement::Requirement;
-use crate::karpenter::{Class, GROUP, KIND, NodeClaim, NodePool, SCRATCH_INFIX, Stage};
+use crate::karpenter::{Class, GROUP, KIND, NodeClaim, Stage, scratch};
 use crate::spec;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +17,8 @@ pub enum ScratchRequest {
     /// Create this NodeClaim, unless one of any pre-flight has yet to launch, or the operator lacks a right.
     LaunchClaim(Value),
     Inspect(Inspection),
+    /// A merge patch for the scratch node of this name.
+    PatchNode(String, Value),
     DeleteClaim(String),
     DeleteClass(String),
 }
@@ -28,9 +26,9 @@ pub enum ScratchRequest {
 /// What no watch shows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Inspection {
-    /// This Node and its DaemonSet pods.
-    Node(String),
-    /// Whether the operator has the rights that it lacked.
+    /// This Node and its DaemonSet pods, and the same of a real node of its kind.
+    Node { name: String, peer: Option<String> },
+    /// Whether the operator has the rights of a pre-flight, and whether it may cordon a Node.
     Rights,
 }
 
@@ -49,9 +47,14 @@ impl ScratchRequest {
 /// What is to be done, the most urgent first. `spec` is the one that is being tried, once the gate has given it.
 pub fn requests(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snapshot) -> Vec<ScratchRequest> {
     let running = preflight.filter(|it| it.is_running());
-    let (class, claim) = (running.map(|it| it.class_name(seen)), running.and_then(|it| it.claim_name(seen)));
+    let (kept, claim) =
+        (running.map(|it| [it.class_name(seen), it.control_name(seen)]), running.and_then(|it| it.claim_name(seen)));
     let claims = seen.scratch.claims.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != claim.as_ref());
-    let classes = seen.scratch.classes.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != class.as_ref());
+    let classes = seen
+        .scratch
+        .classes
+        .iter()
+        .filter(|it| it.deleted_at.is_none() && !kept.iter().flatten().any(|name| *name == it.name));
     let mut requests: Vec<_> = claims.map(|claim| ScratchRequest::DeleteClaim(claim.name.clone())).collect();
     requests.extend(classes.map(|class| ScratchRequest::DeleteClass(class.name.clone())));
     requests.extend(preflight.and_then(|preflight| preflight.scratch_request(spec, seen)));
@@ -60,46 +63,56 @@ pub fn requests(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snap
 
 impl Preflight {
     fn scratch_request(&self, spec: Option<&Value>, seen: &Snapshot) -> Option<ScratchRequest> {
+        let create = |name: String, spec| Some(ScratchRequest::CreateClass(class_object(&name, spec, seen)));
         match &self.phase {
-            Phase::Resolving { .. } if self.class(seen).is_none() => {
-                Some(ScratchRequest::CreateClass(self.class_object(spec?, seen)))
+            Phase::Resolving { .. } if self.class(seen).is_none() => create(self.class_name(seen), spec?),
+            Phase::Comparing { .. } if self.control(seen).is_none() => {
+                create(self.control_name(seen), &seen.class()?.spec)
             }
             // A NodeClaim that cannot be watched could not be deleted at its first launch error. So none is created
             // then, and one that may still be launching goes.
-            Phase::Queued { ami } if seen.usage.claims.is_some() => {
-                self.claim_object(ami, seen).map(ScratchRequest::LaunchClaim)
-            }
+            Phase::Queued { .. } if seen.usage.claims.is_none() => None,
             Phase::Joining { .. } if seen.usage.claims.is_none() => {
                 self.claim_name(seen).map(ScratchRequest::DeleteClaim)
             }
+            Phase::Queued { .. } if self.isolation.is_none() => Some(ScratchRequest::Inspect(Inspection::Rights)),
+            Phase::Queued { .. } => self.claim_object(seen).map(ScratchRequest::LaunchClaim),
             Phase::Forbidden { until, .. } => {
                 (*until <= seen.now).then_some(ScratchRequest::Inspect(Inspection::Rights))
             }
-            _ => self.node(seen).map(|node| ScratchRequest::Inspect(Inspection::Node(node.into()))),
+            _ => {
+                let name = self.node(seen)?.into();
+                let peer = self.peers(seen).first().and_then(|peers| peers.node().map(String::from));
+                Some(ScratchRequest::Inspect(Inspection::Node { name, peer }))
+            }
         }
     }
 
-    fn is_running(&self) -> bool {
-        matches!(
-            self.phase,
-            Phase::Resolving { .. } | Phase::Queued { .. } | Phase::Joining { .. } | Phase::Soaking { .. }
-        )
+    pub(super) fn class_name(&self, seen: &Snapshot) -> String {
+        scratch::name(seen.desired.name(), &self.id())
     }
 
-    pub(super) fn class_name(&self, seen: &Snapshot) -> String {
-        name(seen, &self.id())
+    /// That of the copy of the spec in force.
+    fn control_name(&self, seen: &Snapshot) -> String {
+        scratch::name(seen.desired.name(), &spec::digest(json!([self.id(), "control"])))
     }
 
     fn claim_name(&self, seen: &Snapshot) -> Option<String> {
-        let (Phase::Queued { ami } | Phase::Joining { ami, .. } | Phase::Soaking { ami, .. }) = &self.phase else {
-            return None;
+        let node = self.scratch_node()?;
+        let parts = match &node.kind {
+            Some(kind) => json!([self.id(), kind, self.retries]),
+            // It was launched by a release that knew only of AMIs.
+            None => json!([self.id(), node.ami]),
         };
-        Some(name(seen, &spec::digest(json!([self.id(), ami]))))
+        Some(scratch::name(seen.desired.name(), &spec::digest(parts)))
     }
 
-    fn class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
-        let name = self.class_name(seen);
-        seen.scratch.classes.iter().map(Arc::as_ref).find(|class| class.name == name)
+    pub(super) fn class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        class_named(&self.class_name(seen), seen)
+    }
+
+    pub(super) fn control<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        class_named(&self.control_name(seen), seen)
     }
 
     pub(super) fn live_class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
@@ -111,65 +124,29 @@ impl Preflight {
         seen.scratch.claims.iter().map(Arc::as_ref).find(|claim| claim.name == name)
     }
 
-    fn class_object(&self, spec: &Value, seen: &Snapshot) -> Value {
-        let metadata = metadata(&self.class_name(seen), seen);
-        json!({"apiVersion": seen.api_version(), "kind": KIND, "metadata": metadata, "spec": spec})
-    }
-
-    /// A node like those that will get this AMI, which no pod but a DaemonSet's will land on.
-    fn claim_object(&self, ami: &str, seen: &Snapshot) -> Option<Value> {
-        let resolved = self.resolved.as_ref()?;
-        let peers = running_nodes(seen).filter(|claim| resolved.ami_for(claim).is_some_and(|it| it.id == ami));
-        // One AMI may be listed for several kinds of instance, and one kind is enough.
-        let model = peers.clone().next();
-        let variant = model.and_then(|it| resolved.ami_for(it)).or(resolved.amis.iter().find(|it| it.id == ami))?;
-        let peers =
-            peers.filter(|peer| resolved.ami_for(peer) == Some(variant) && device(peer) == model.and_then(device));
-        let types: BTreeSet<_> = peers.filter_map(|claim| claim.label(INSTANCE_TYPE)).collect();
-
-        let mut requirements = variant.requirements.clone();
-        requirements.push(Requirement::one_of("karpenter.sh/capacity-type", ["on-demand"]));
-        requirements.extend((!types.is_empty()).then(|| Requirement::one_of(INSTANCE_TYPE, types)));
+    fn claim_object(&self, seen: &Snapshot) -> Option<Value> {
         let rollout = &seen.desired.spec.rollout;
         // Karpenter removes it by itself, should the operator never come back.
-        let lifetime = rollout.join_timeout().as_secs() + rollout.preflight.soak().as_secs() + 300;
-        let pool = seen.usage.pools.iter().find(|pool| model.is_some_and(|it| it.pool.as_ref() == Some(&pool.name)));
-        let mut metadata = metadata(&self.claim_name(seen)?, seen);
-        let old_kubelet = pool.and_then(|pool| pool.old_kubelet.as_ref());
-        json_patch::merge(
-            &mut metadata,
-            &json!({"annotations": old_kubelet.map(|it| json!({NodePool::OLD_KUBELET: it}))}),
-        );
-        Some(spec::normalize(json!({
-            "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata,
+        let lifetime = 2 * rollout.join_timeout().as_secs() + rollout.preflight.soak().as_secs() + 300;
+        let ours = json!({
+            "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata(&self.claim_name(seen)?, seen),
             "spec": {
                 "nodeClassRef": {"group": GROUP, "kind": KIND, "name": self.class_name(seen)},
-                "requirements": requirements,
-                // Karpenter waits for a device to be registered only if the NodeClaim asks for it.
-                "resources": model.and_then(device).map(|device| json!({"requests": {device: "1"}})),
-                "taints": [{"key": PREFLIGHT_LABEL, "effect": "NoSchedule"}],
                 "expireAfter": format!("{lifetime}s"),
-                "terminationGracePeriod": "1m",
             },
-        })))
+        });
+        let mut claim = self.peers(seen).first()?.claim();
+        json_patch::merge(&mut claim, &ours);
+        Some(spec::normalize(claim))
     }
 }
 
-fn device(claim: &NodeClaim) -> Option<&'static str> {
-    match claim.label(GPU_MAKER) {
-        Some("nvidia") => Some("nvidia.com/gpu"),
-        Some("amd") => Some("amd.com/gpu"),
-        _ => claim.label(ACCELERATORS).map(|_| "aws.amazon.com/neuron"),
-    }
+fn class_named<'a>(name: &str, seen: &'a Snapshot) -> Option<&'a Class> {
+    seen.scratch.classes.iter().map(Arc::as_ref).find(|class| class.name == name)
 }
 
-/// At most 63 characters, since Karpenter makes a label's value of a class's name.
-fn name(seen: &Snapshot, id: &str) -> String {
-    format!("{}{}{}", prefix(seen.desired.name(), 42), SCRATCH_INFIX, prefix(id, 10))
-}
-
-fn prefix(name: &str, length: usize) -> &str {
-    name.get(..length).unwrap_or(name).trim_end_matches(['.', '-'])
+fn class_object(name: &str, spec: &Value, seen: &Snapshot) -> Value {
+    json!({"apiVersion": seen.api_version(), "kind": KIND, "metadata": metadata(name, seen), "spec": spec})
 }
 
 /// With the owner, the garbage collector removes what the operator is not there to.
@@ -178,5 +155,5 @@ fn metadata(name: &str, seen: &Snapshot) -> Value {
         "apiVersion": DesiredNodeClass::api_version(&()), "kind": DesiredNodeClass::kind(&()),
         "name": seen.desired.name(), "uid": seen.desired.uid(),
     });
-    json!({"name": name, "labels": {PREFLIGHT_LABEL: prefix(seen.desired.name(), 63)}, "ownerReferences": [owner]})
+    json!({"name": name, "labels": {PREFLIGHT_LABEL: scratch::label(seen.desired.name())}, "ownerReferences": [owner]})
 }

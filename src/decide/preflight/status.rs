@@ -1,22 +1,31 @@
 //! How a pre-flight stands, in words.
 
-use super::{Phase, Preflight};
+use super::{Isolation, Phase, Preflight};
 use crate::api::PreflightState::{Failed, Inconclusive, Passed, Running};
 use crate::api::{PreflightCheck, PreflightStatus};
 use crate::decide::Snapshot;
+use crate::text;
 
 impl Preflight {
     pub(in crate::decide) fn status(&self, seen: &Snapshot) -> PreflightStatus {
+        if let Some(why) = self.overdue(seen) {
+            let message = format!(
+                "The pre-flight has had no verdict for an hour. {why} The class is unchanged, and the tries go on."
+            );
+            return PreflightStatus { check: self.goal, state: Inconclusive, message };
+        }
         let (name, soak) = (seen.desired.name(), &seen.desired.spec.rollout.preflight.soak);
+        let node = |predicate: &str| (Running, format!("A scratch node for {} {predicate}.", self.subject_of_node()));
         let (state, message) = match &self.phase {
             Phase::Idle if self.passed < self.goal => (Running, "The pre-flight is starting.".into()),
-            Phase::Idle => (Passed, self.what_passed()),
+            Phase::Idle => (Passed, self.what_passed() + &self.what_was_left_out()),
             Phase::Resolving { .. } => {
                 (Running, format!("Karpenter is resolving the scratch class {}.", self.class_name(seen)))
             }
-            Phase::Queued { ami } => (Running, format!("A scratch node from {ami} waits for its turn to launch.")),
-            Phase::Joining { ami, .. } => (Running, format!("A scratch node from {ami} is joining.")),
-            Phase::Soaking { ami, .. } => (Running, format!("A scratch node from {ami} must stay ready for {soak}.")),
+            Phase::Comparing { why, .. } => (Running, format!("{why} A copy of the spec in force is tried beside it.")),
+            Phase::Queued { .. } => node("waits for its turn to launch"),
+            Phase::Joining { .. } => node("is joining"),
+            Phase::Soaking { .. } => node(&format!("must stay ready for {soak}")),
             Phase::Inconclusive { why, .. } => (
                 Inconclusive,
                 format!("{why} That is no verdict on the change, so the pre-flight will be tried again."),
@@ -35,11 +44,34 @@ impl Preflight {
     }
 
     fn what_passed(&self) -> String {
-        let ready = "Karpenter called a copy of the class ready.";
-        match (self.goal, self.booted.as_slice()) {
-            (PreflightCheck::Node, []) => format!("{ready} The class has no node, so none was booted."),
-            (_, []) => ready.into(),
-            (_, amis) => format!("A node from {} joined and stayed ready.", amis.join(" and from ")),
+        let ready = match self.untried.is_empty() {
+            true => "Karpenter called a copy of the class ready.",
+            false => "Karpenter resolved a copy of the class.",
+        };
+        match (self.goal, self.booted.as_slice(), self.tried.len()) {
+            (PreflightCheck::Node, [], _) => {
+                format!("{ready} The class has no node that could be launched again, so none was booted.")
+            }
+            (_, [], _) => ready.into(),
+            (_, [ami], 0 | 1) => format!("A node from {ami} joined and stayed ready."),
+            (_, amis, kinds) => {
+                format!("{} kinds of node, from {}, joined and stayed ready.", kinds.max(amis.len()), text::list(amis))
+            }
+        }
+    }
+
+    fn what_was_left_out(&self) -> String {
+        let advice = match self.isolation {
+            Some(Isolation::Taint) => {
+                " With the chart value rollouts.enabled=true, a scratch node is more like a real one."
+            }
+            _ => "",
+        };
+        let untried: Vec<_> = self.untried.iter().map(String::as_str).collect();
+        if untried.is_empty() {
+            String::new()
+        } else {
+            format!(" Not tried: {}.{advice}", text::clip(&untried.join("; "), 1500))
         }
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::fleet::Fleet;
 use crate::api::{DesiredNodeClass, FINALIZER};
 use crate::decide::machine::{Answer, Call, Request};
-use crate::decide::preflight::NodeReport;
-use crate::decide::preflight::scratch::ScratchRequest;
+use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
+use crate::decide::preflight::{Inspected, Isolation, NodeReport, ReadyState};
 use crate::decide::{Error, Scratch, Write};
 use crate::karpenter::{self, Class};
 use crate::{NAME, spec};
@@ -194,16 +194,13 @@ impl Server {
             ScratchRequest::DeleteClass(name) | ScratchRequest::DeleteClaim(name) => {
                 self.scratch.retain(|it| it["metadata"]["name"] != *name)
             }
-            ScratchRequest::Inspect(_) => {
-                let epoch = Timestamp::UNIX_EPOCH;
-                let node = crate::decide::preflight::ReadyState {
-                    what: "node".into(),
-                    created: epoch,
-                    is_ready: true,
-                    since: epoch,
-                };
-                return Ok(Answer::Node(NodeReport(vec![node])));
+            ScratchRequest::Inspect(Inspection::Rights) => return Ok(Answer::Rights(Isolation::Taint)),
+            ScratchRequest::Inspect(Inspection::Node { .. }) => {
+                let members = vec![ReadyState { is_ready: true, ..ReadyState::default() }];
+                let scratch = NodeReport { members, ..NodeReport::default() };
+                return Ok(Answer::Node(Inspected { scratch, ..Inspected::default() }.into()));
             }
+            ScratchRequest::PatchNode(..) => return Err(Error::Denied("nodes".into())),
         }
         self.next_version();
         Ok(Answer::Done)

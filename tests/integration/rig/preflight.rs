@@ -16,35 +16,35 @@ on_both!(
 const RIGHTS: &str = "deploy/preflight/rbac.yaml";
 
 /// The options for a node check, with `rollout` merged in.
-fn tried(rollout: Value) -> Value {
+pub fn tried(rollout: Value) -> Value {
     json!({"rollout": merged(json!({"preflight": {"check": "Node", "soak": "1s"}}), rollout)})
 }
 
-fn soak(time: &str) -> Value {
+pub fn soak(time: &str) -> Value {
     json!({"preflight": {"soak": time}})
 }
 
 /// Grants the rights, and starts the operator once the server knows of them.
-fn operator_with_rights(fleet: &Fleet) -> Operator {
+pub fn operator_with_rights(fleet: &Fleet) -> Operator {
     fleet.apply_file(RIGHTS);
     let api = fleet.api_as(&fleet.operator_token);
     until(|| api.try_get("/api/v1/pods"), Result::is_ok).unwrap();
     fleet.operator()
 }
 
-fn generation(fleet: &Fleet, class: &str) -> Value {
+pub fn generation(fleet: &Fleet, class: &str) -> Value {
     fleet.class(class)["metadata"]["generation"].take()
 }
 
 /// Waits until the message of the pre-flight has `words`, and returns the change.
 #[track_caller]
-fn says(fleet: &Fleet, class: &str, words: &str) -> Value {
+pub fn says(fleet: &Fleet, class: &str, words: &str) -> Value {
     let has_words = |change: &Value| change["preflight"]["message"].as_str().is_some_and(|it| it.contains(words));
     until(|| fleet.dnc(class)["status"]["change"].take(), has_words)
 }
 
 #[track_caller]
-fn leaves_nothing(fleet: &Fleet, classes: &[&str]) {
+pub fn leaves_nothing(fleet: &Fleet, classes: &[&str]) {
     classes.iter().for_each(|class| drop(until(|| fleet.scratch(class), Vec::is_empty)));
 }
 
