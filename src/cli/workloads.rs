@@ -1,4 +1,4 @@
-//! What `status` and `doctor` read of Pods and Nodes. Each list that fails is named, and the rest is still used.
+//! What `status` and `doctor` read of Pods, Nodes and Events. Each list that fails is named, and the rest is still used.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,13 +7,18 @@ use jiff::Timestamp;
 
 use crate::cluster::{Cluster, Error, Resource};
 use crate::explain::inventory::Workloads;
+use crate::explain::objects::Event;
+use crate::explain::pools::NO_INSTANCE_TYPES;
 use crate::explain::report::NotRead;
 use crate::text;
 use crate::workloads::eviction::DisruptionBudgets;
 use crate::workloads::{Census, Node, Pod, Roll, SandboxEvent, Sight, Sighting};
 
-/// Of the nodes that are `managed`. What only holds up drifted nodes is read if there `is_drift`.
-pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_drift: bool) -> Workloads {
+const EVENTS_LACK: &str = "Lack of capacity or instance types, interruptions, pods that fit nowhere else and failing \
+                           sandboxes are not named";
+
+/// Of the nodes that are `managed`. What only explains a node that is to go is read if one `is_moving`.
+pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -> Workloads {
     let (mut found, mut census) = (Workloads::default(), Census::default());
     let (mut budgets, mut roll, mut has_trouble) = (DisruptionBudgets::default(), Roll::default(), false);
     let now = Timestamp::now();
@@ -35,13 +40,7 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_drift: bool) ->
     };
     let keep = |node: Node| drop(census.nodes.insert(node.name.clone(), node));
     let nodes = cluster.for_each(Resource::NODE, Cluster::pages().limit(100).labels("karpenter.sh/nodepool"), keep);
-    let events = async {
-        for reason in ["DisruptionBlocked", "InsufficientCapacityError"].into_iter().filter(|_| is_drift) {
-            let about_claims = Cluster::pages().fields(&format!("involvedObject.kind=NodeClaim,reason={reason}"));
-            cluster.for_each(Resource::EVENT, about_claims, |event| found.events.push(event)).await?;
-        }
-        Ok(())
-    };
+    let events = read_events(cluster, is_moving, &mut found.events);
     let ((budgets, pods), nodes, mut events) = tokio::join!(budgets_and_pods, nodes, events);
     let mut deployments = Ok(());
     if has_trouble {
@@ -55,12 +54,32 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_drift: bool) ->
         (Resource::POD, pods, "Pods may fail on new nodes, or block old ones, unseen"),
         (Resource::DISRUPTION_BUDGET, budgets, "They may block nodes unseen"),
         (Resource::NODE, nodes, "Workloads are not judged, and do-not-disrupt and NotReady nodes may block unseen"),
-        (Resource::EVENT, events, "Lack of capacity, pods that fit nowhere else and failing sandboxes are not named"),
+        (Resource::EVENT, events, EVENTS_LACK),
         (Resource::DEPLOYMENT, deployments, "Once no old node is left, a failing workload may go unseen"),
     ] {
         found.not_read.extend(result.err().map(|error| missing(resource, &error, lack)));
     }
     found
+}
+
+/// For NodePools that have no node.
+pub async fn read_without_nodes(cluster: &Cluster) -> Workloads {
+    let mut found = Workloads::default();
+    let failure = read_events(cluster, false, &mut found.events).await.err();
+    found.not_read.extend(failure.map(|error| missing(Resource::EVENT, &error, EVENTS_LACK)));
+    found
+}
+
+async fn read_events(cluster: &Cluster, is_moving: bool, events: &mut Vec<Event>) -> Result<(), Error> {
+    let about = |kind, selector| Cluster::pages().fields(&format!("involvedObject.kind={kind},{selector}"));
+    let no_types = format!("reason={NO_INSTANCE_TYPES}");
+    cluster.for_each(Resource::EVENT, about("NodePool", no_types.as_str()), |event| events.push(event)).await?;
+    // Lack of capacity may be why a NodePool has no instance type.
+    let wanted = [("type=Warning", is_moving || !events.is_empty()), ("reason=DisruptionBlocked", is_moving)];
+    for (selector, _) in wanted.into_iter().filter(|(_, is_wanted)| *is_wanted) {
+        cluster.for_each(Resource::EVENT, about("NodeClaim", selector), |event| events.push(event)).await?;
+    }
+    Ok(())
 }
 
 pub fn missing(resource: Resource, error: &Error, lack: &str) -> NotRead {

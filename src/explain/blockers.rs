@@ -1,26 +1,25 @@
-//! What keeps Karpenter from replacing each drifted node.
+//! What keeps Karpenter from replacing each drifted node, or from draining one that leaves for another cause.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::few;
 use super::inventory::{ClassView, Inventory};
 use super::objects::{Claim, Event, Pool};
+use super::pools::NO_CAPACITY;
 use super::report::{Blocker, BlockerReason as Reason};
+use super::{few, unschedulable};
 use crate::decide::holds::HoldReason;
-use crate::karpenter::Stage;
 use crate::karpenter::budget::{self, Limit, Opening};
+use crate::karpenter::{NodePool, Stage};
 use crate::text;
 use crate::workloads::eviction::{PodBlock, Shortage};
 use crate::workloads::{Holder, Node};
 
 /// A launch takes a few seconds.
 const SLOW_LAUNCH: SignedDuration = SignedDuration::from_secs(30);
-const SLOW_TERMINATION: SignedDuration = SignedDuration::from_mins(15);
-/// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
-const EVENTS_LAST: SignedDuration = SignedDuration::from_mins(8);
+pub const SLOW_TERMINATION: SignedDuration = SignedDuration::from_mins(15);
 
 /// One thing that holds one node. Blocks that differ only in their objects are told together.
 #[derive(Clone)]
@@ -42,7 +41,9 @@ pub struct Blocked {
     /// Those that hold the most nodes first.
     pub blockers: Vec<Blocker>,
     /// How many drifted nodes have at least one.
-    pub nodes: usize,
+    pub drifted: usize,
+    /// And how many others.
+    pub leaving: usize,
 }
 
 pub fn blocked(view: &ClassView) -> Blocked {
@@ -50,14 +51,16 @@ pub fn blocked(view: &ClassView) -> Blocked {
     let cluster_block = unlaunched(inventory);
     let mut pool_blocks = BTreeMap::new();
     let mut groups = BTreeMap::<_, (BTreeSet<&str>, BTreeSet<String>)>::new();
-    for claim in view.drifted() {
+    let stuck: Vec<_> =
+        view.claims.iter().copied().filter(|it| it.drift.is_none() && is_stuck_draining(it, view)).collect();
+    for claim in view.drifted().chain(stuck.iter().copied()) {
         let mut blocks = own_blocks(claim, view);
         if !is_leaving(claim, inventory) {
             let pool = claim.pool.as_deref().unwrap_or_default();
             blocks.extend(cluster_block.clone());
             blocks.extend(pool_blocks.entry(pool).or_insert_with(|| pool_block(pool, view)).clone());
             if blocks.is_empty() {
-                blocks.extend(unschedulable(claim, inventory));
+                blocks.extend(unschedulable(claim, view));
             }
         }
         for Block { reason, phrase, objects, until } in blocks {
@@ -75,7 +78,17 @@ pub fn blocked(view: &ClassView) -> Blocked {
     // Failing pods come first: they are the cause, and the budgets that they use up only look like it.
     let is_spent = |blocker: &Blocker| blocker.objects.iter().any(|name| view.stuck.spent_budgets.contains_key(name));
     blockers.sort_by_key(|blocker| Reverse((is_spent(blocker), blocker.count)));
-    Blocked { blockers, nodes }
+    Blocked { blockers, drifted: nodes.saturating_sub(stuck.len()), leaving: stuck.len() }
+}
+
+/// In any drain a PodDisruptionBudget waits for the pods that have just been evicted. That alone is not being stuck.
+fn is_stuck_draining(claim: &Claim, view: &ClassView) -> bool {
+    let is_passing =
+        |block: &PodBlock| matches!(block, PodBlock::Budget { shortage: Shortage::OtherPods | Shortage::ThisPod, .. });
+    let mut pods = view.inventory.workloads.pod_blocks.get(node_name(claim)).into_iter().flatten();
+    claim
+        .deleted_at
+        .is_some_and(|deleted| view.inventory.now.duration_since(deleted) > SLOW_TERMINATION || !pods.all(is_passing))
 }
 
 /// Whether Karpenter is launching its replacement, or draining it.
@@ -114,7 +127,8 @@ fn pool_block(name: &str, view: &ClassView) -> Option<Block> {
     let Some(pool) = view.inventory.pools.get(name) else {
         return Some(Block::new(Reason::NodePoolMissing, "NodePool", name, " does not exist"));
     };
-    budget_block(pool, view).or_else(|| no_capacity(pool, view))
+    let at_limit = || Block::new(Reason::NodePoolAtLimit, "NodePool", name, format!(" {}", NodePool::AT_LIMIT));
+    budget_block(pool, view).or_else(|| pool.is_static_at_limit.then(at_limit)).or_else(|| no_capacity(pool, view))
 }
 
 fn budget_block(pool: &Pool, view: &ClassView) -> Option<Block> {
@@ -145,7 +159,8 @@ fn budget_block(pool: &Pool, view: &ClassView) -> Option<Block> {
 fn no_capacity(pool: &Pool, view: &ClassView) -> Option<Block> {
     let inventory = view.inventory;
     let is_ours = |event: &&Event| event.involved_object.name.rsplit_once('-').is_some_and(|(of, _)| of == pool.name);
-    let event = recent(inventory, "InsufficientCapacityError").filter(is_ours).max_by_key(|e| e.last_timestamp)?;
+    let event =
+        inventory.workloads.recent(NO_CAPACITY, inventory.now).filter(is_ours).max_by_key(|it| it.last_timestamp)?;
     let mut own = inventory.claims.iter().filter(|claim| claim.pool.as_ref() == Some(&pool.name));
     if own.any(|claim| claim.stage >= Stage::Launched && Some(claim.created) >= event.last_timestamp) {
         return None;
@@ -160,25 +175,15 @@ fn no_capacity(pool: &Pool, view: &ClassView) -> Option<Block> {
     ))
 }
 
-/// Only Karpenter's own simulation can tell, and it says so in an Event.
-fn unschedulable(claim: &Claim, inventory: &Inventory) -> Option<Block> {
-    let events = recent(inventory, "DisruptionBlocked").filter(|event| event.involved_object.name == claim.name);
-    let (_, pods) = events.max_by_key(|event| event.last_timestamp)?.message.split_once("all pods would schedule, ")?;
-    let (pod, errors) = pods.split_once(" => ")?;
-    // There is an error for each NodePool, and most only say that the pod was never meant for that one.
-    let is_telling = |error: &&str| !error.contains("incompatible requirements") && !error.contains("did not tolerate");
-    let why = errors.split("; ").find(is_telling).unwrap_or(errors);
-    Some(Block::new(
-        Reason::PodsUnschedulable,
-        "no other node could take pod",
-        pod,
-        format!(": {}", text::clip(why.trim(), 160)),
-    ))
-}
-
-fn recent<'a>(inventory: &'a Inventory, reason: &'a str) -> impl Iterator<Item = &'a Event> {
-    let is_recent = |time| inventory.now.duration_since(time) < EVENTS_LAST;
-    inventory.workloads.events.iter().filter(move |e| e.reason == reason && e.last_timestamp.is_some_and(is_recent))
+fn unschedulable(claim: &Claim, view: &ClassView) -> Option<Block> {
+    let events = view.inventory.workloads.recent("DisruptionBlocked", view.inventory.now);
+    let event = events.filter(|event| event.involved_object.name == claim.name).max_by_key(|it| it.last_timestamp)?;
+    let name = claim.pool.as_deref()?;
+    let (pod, why) = unschedulable::read(&event.message, view.inventory.pools.get(name).map(|pool| &pool.base))?;
+    let why =
+        why.map_or("compare what it asks for with that NodePool's requirements".into(), |why| text::clip(why, 160));
+    let after = format!(", nor could a new one of NodePool {name}: {why}");
+    Some(Block::new(Reason::PodsUnschedulable, "no other node could take pod", pod, after))
 }
 
 /// What is wrong with the node itself, or runs on it.
@@ -189,7 +194,7 @@ fn own_blocks(claim: &Claim, view: &ClassView) -> Vec<Block> {
     match claim.deleted_at {
         // A drain waits for its pods until the grace period, if there is one, has passed.
         Some(deleted) => {
-            let forced = grace.and_then(|grace| deleted.checked_add(grace).ok());
+            let forced = claim.drain_ends();
             let pods = pods.map(|Block { reason, phrase: (before, after), objects, until }| {
                 let phrase = (format!("draining, but {before}"), after);
                 Block { reason, phrase, objects, until: until.into_iter().chain(forced).min() }

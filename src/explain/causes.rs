@@ -1,42 +1,33 @@
 //! Why nodes are drifted, with the particulars that Karpenter's reason leaves out.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::few;
 use super::inventory::ClassView;
 use super::objects::Claim;
 use super::report::Tally;
+use super::{few, tally};
 use crate::karpenter::drift;
-use crate::karpenter::label::{INSTANCE_TYPE, ZONE};
-use crate::karpenter::requirement::Requirement;
+use crate::karpenter::label::{INSTANCE_TYPE, RESERVATION, ZONE};
 
 /// The reasons that come from what selector terms resolve to, which AWS can change by itself.
 const RESOLVED: [&str; 5] =
     ["AMIDrift", "SecurityGroupDrift", "SubnetDrift", "CapacityReservationDrift", "PlacementGroupDrift"];
-const RESERVATION: &str = "karpenter.k8s.aws/capacity-reservation-id";
 const PLACEMENT_GROUP: &str = "karpenter.k8s.aws/placement-group-id";
 
 /// The commonest first.
 pub fn causes(view: &ClassView) -> Vec<Tally> {
-    let mut by_reason = BTreeMap::<&str, Vec<&Claim>>::new();
-    for claim in view.drifted() {
-        by_reason.entry(claim.drift.as_deref().unwrap_or_default()).or_default().push(claim);
-    }
-    let group = |(reason, claims): (&str, Vec<&Claim>)| {
+    let drifted = view.drifted().map(|claim| (claim.drift.as_deref().unwrap_or_default(), claim));
+    tally(drifted, |reason, claims| {
         let mut message = drift::in_words(reason).to_owned();
-        if RESOLVED.contains(&reason) && is_unchanged_since_launch(view, &claims) {
+        if RESOLVED.contains(&reason) && is_unchanged_since_launch(view, claims) {
             message += ", though its spec has not changed";
         }
         let particulars: BTreeSet<_> = claims.iter().flat_map(|claim| particulars(view, claim, reason)).collect();
         if !particulars.is_empty() {
             message += &format!(": {}", few(particulars));
         }
-        Tally { reason: reason.into(), count: claims.len(), message }
-    };
-    let mut groups: Vec<_> = by_reason.into_iter().map(group).collect();
-    groups.sort_by_key(|group| Reverse(group.count));
-    groups
+        message
+    })
 }
 
 /// Whether one of these was launched from the very spec that the class has now, so that no edit can be the cause.
@@ -71,10 +62,11 @@ fn particulars(view: &ClassView, claim: &Claim, reason: &str) -> Vec<String> {
         "InstanceTypeNotFound" => label(INSTANCE_TYPE).map(String::from).into_iter().collect(),
         "NodePoolDrifted" => claim.pool.iter().cloned().collect(),
         "RequirementsDrifted" => pool.map_or_else(Vec::new, |pool| {
-            let phrases = claim.unmet_requirements(pool).map(|(Requirement { key, operator, values, .. }, _)| {
-                format!("{} wants {key} {operator} {}", pool.name, few(values)).trim_end().to_owned()
-            });
-            phrases.collect()
+            let phrase = |(key, wanted, value): (_, _, Option<_>)| match value {
+                Some(value) => format!("{} wants {key} {wanted}, and they have {value}", pool.name),
+                None => format!("{} wants {key} {wanted}, and they lack that label", pool.name),
+            };
+            claim.unmet_requirements(pool).map(phrase).collect()
         }),
         // A reason from a newer Karpenter has no words of ours.
         _ if drift::in_words(reason) == drift::in_words("") => vec![reason.into()],

@@ -1,23 +1,23 @@
 //! The report on one class.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::inventory::ClassView;
 use super::objects::Claim;
-use super::report::{Change, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
-use super::{Query, advice, blockers, causes, holds, state};
+use super::pools::Pools;
+use super::report::{ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
+use super::{Query, advice, blockers, causes, changes, holds, leaving, state, tally};
 use crate::api::{PAUSED, WaveState};
 use crate::decide::rollout::Failure;
+use crate::karpenter::Class;
 use crate::karpenter::health::{self, Standing};
-use crate::karpenter::{self, Class, drift};
-use crate::meta::LastWrite;
 use crate::{NAME, text};
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let nodes = count(view, view.claims.iter().copied());
     let blocked = blockers::blocked(view);
-    let (state, message) = state::state(view, nodes, blocked.nodes);
+    let node_pools = pools(view);
+    let (state, message) = state::state(view, nodes, &node_pools, &blocked);
     let (claims, arguments) = (view.claims.iter().map(|it| &it.base), format!("{}{}", view.name, query.cluster_flags));
 
     ClassReport {
@@ -25,17 +25,18 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         state,
         message,
         nodes,
-        node_pools: pools(view),
+        node_pools,
         failing: view.verdict.failures.iter().map(failing).collect(),
         failures: failures(view),
         causes: causes::causes(view),
+        leaving: leaving::causes(view),
         blockers: blocked.blockers,
         remove_command: view.stuck.command(&query.cluster_flags),
         never_initialized: view.stuck.never_initialized.clone(),
         held_by_failure: view.stuck.held_by_failure.clone(),
         not_compared: super::not_compared(&view.verdict, view.changed(), view.inventory.now),
         held: held(view),
-        changes: changes(view),
+        changes: changes::changes(view),
         rollout: rollout(view),
         wave: view.waves().cloned(),
         holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.sight, &arguments),
@@ -66,6 +67,7 @@ fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Count
         counts.total += 1;
         *match standing(view, claim) {
             _ if claim.drift.is_some() => &mut counts.drifted,
+            Standing::Joined if blockers::is_leaving(claim, view.inventory) => &mut counts.leaving,
             Standing::Joined => &mut counts.current,
             Standing::Failed => &mut counts.failed,
             Standing::Joining(_) | Standing::Deleted(_) => &mut counts.joining,
@@ -84,6 +86,9 @@ fn pools(view: &ClassView) -> Vec<PoolReport> {
     for claim in &view.claims {
         by_pool.entry(claim.pool.as_deref().unwrap_or_default()).or_default().push(*claim);
     }
+    let allow = &view.allow;
+    let own =
+        Pools { class: view.class, usage: &view.usage, allow, workloads: &inventory.workloads, now: inventory.now };
     let pool_report = |(name, claims): (&str, Vec<&Claim>)| {
         let limit = inventory.pools.get(name).and_then(|pool| blockers::limit(pool, inventory));
         let replacing = claims.iter().filter(|claim| claim.drift.is_some() && blockers::is_leaving(claim, inventory));
@@ -93,6 +98,7 @@ fn pools(view: &ClassView) -> Vec<PoolReport> {
             nodes: count(view, claims.into_iter()),
             budget: limit.as_ref().map(|limit| limit.budget.to_string()),
             budget_allows: limit.map(|limit| limit.nodes),
+            launching: view.usage.pool(Some(name)).map(|pool| own.launching(pool)).unwrap_or_default(),
         }
     };
     by_pool.into_iter().map(pool_report).collect()
@@ -105,18 +111,10 @@ fn failures(view: &ClassView) -> Vec<Tally> {
     let remembered = view.verdict.nodes.iter().flat_map(|nodes| &nodes.failures);
     let gone = remembered.filter(|failure| present.iter().all(|claim| claim.name != failure.name));
     let reasons = present.iter().map(|claim| health::why_not_joined(claim));
-    let mut groups = BTreeMap::<&str, Tally>::new();
-    for (reason, message) in reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))) {
-        let first = || {
-            let message = view.scrub(message);
-            let message = format!("{} ({reason})", text::clip(&message, 300)).trim_start().to_owned();
-            Tally { reason: reason.into(), count: 0, message }
-        };
-        groups.entry(reason).or_insert_with(first).count += 1;
-    }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|group| Reverse(group.count));
-    groups
+    tally(reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))), |reason, messages| {
+        let message = view.scrub(messages.first().copied().unwrap_or_default());
+        format!("{} ({reason})", text::clip(&message, 300)).trim_start().to_owned()
+    })
 }
 
 fn held(view: &ClassView) -> Option<Held> {
@@ -125,41 +123,6 @@ fn held(view: &ClassView) -> Option<Held> {
     let is_applied = |hash: &String| view.history().first().is_some_and(|last| last.hash == *hash);
     let hash = change.map(|change| change.hash.clone()).filter(|hash| !is_applied(hash));
     Some(Held { reason: synced.reason.clone(), message: synced.message.clone(), hash })
-}
-
-/// Those of the class, and the latest of each NodePool whose edit has drifted nodes.
-fn changes(view: &ClassView) -> Vec<Change> {
-    let written = |kind, name: &str, write: &LastWrite| Change {
-        time: write.time,
-        kind,
-        name: name.into(),
-        manager: write.manager.clone(),
-        paths: Vec::new(),
-        values: Vec::new(),
-        hash: None,
-        impact: None,
-        outcome: None,
-    };
-    let recorded = view.history().iter().map(|past| Change {
-        time: past.time.0,
-        kind: karpenter::KIND,
-        name: view.name.into(),
-        manager: past.manager.clone(),
-        paths: past.paths.clone(),
-        values: past.values.clone(),
-        hash: Some(past.hash.clone()),
-        impact: Some(past.impact),
-        outcome: Some(past.outcome),
-    });
-    let mut changes: Vec<_> = recorded.collect();
-    changes.extend(view.unrecorded_change().map(|write| written(karpenter::KIND, view.name, &write)));
-    let by_pool_edit = |claim: &&Claim| claim.drift.as_deref().is_some_and(drift::is_from_pool);
-    let edited: BTreeSet<_> = view.drifted().filter(by_pool_edit).flat_map(|claim| &claim.pool).collect();
-    for pool in view.pools.iter().filter(|pool| edited.contains(&pool.name)) {
-        changes.extend(pool.last_change().map(|write| written("NodePool", &pool.name, write)));
-    }
-    changes.sort_by_key(|change| Reverse(change.time));
-    changes
 }
 
 fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> {
@@ -180,6 +143,7 @@ fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> 
             }
         }
         (.., Some("Aborted" | "PreflightFailed")) => format!("correct the template, or {}", command("retry")),
+        (.., Some("PreflightInconclusive")) => "mend what it names, and the pre-flight goes on by itself".into(),
         (.., Some("AwaitingApproval")) => format!("{} shows the change and lets it through", command("approve")),
         _ => match view.waves()?.state {
             WaveState::AwaitingApproval => format!("{} lets the wave start", command("approve")),

@@ -6,8 +6,11 @@ use serde::Serialize;
 use super::advice;
 use super::holds::Holds;
 use super::inventory::Workloads;
+use super::pools::Pools;
 use super::removal::Stuck;
+use super::report::Launching;
 use crate::api::{Approval, DesiredNodeClass, RolloutSpec, WaveState};
+use crate::checks::fit::{self, Misfit, Offer};
 use crate::checks::{self, Severity, Subject};
 use crate::decide::holds::HoldReason;
 use crate::decide::rollout::{Facts, Failure, Progress, Readiness, Verdict};
@@ -61,7 +64,8 @@ impl Examined<'_> {
         let (name, declared) = (&self.class.name, self.desired.map(|desired| &desired.spec.rollout));
         let join_timeout = declared.unwrap_or(&RolloutSpec::default()).join_timeout();
         let facts = Facts::of(Some(self.class), self.usage, self.release(), join_timeout, now);
-        let facts = Facts { sight: &self.workloads.sight, ..facts };
+        let allow = &super::allow(Some(self.class), self.desired);
+        let facts = Facts { sight: &self.workloads.sight, allow, ..facts };
         let (rollout, verdict) = super::judge(self.desired, facts);
 
         let finding = |reason: &str, message| Finding::new(karpenter::KIND, name, reason, message);
@@ -72,7 +76,8 @@ impl Examined<'_> {
             let advice = advice::for_failure(failure, &rollout, &api_version, &format!("{name}{}", self.cluster_flags));
             finding(failure.kind.reason(), format!("{} {} Next: {advice}.", failure.sentence(), failure.cause()))
         };
-        let mut findings: Vec<_> = self.checks(kubernetes_minor).into_iter().map(of_check).collect();
+        let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
+        findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(verdict.failures.iter().map(of_failure));
         let halt =
@@ -129,17 +134,32 @@ impl Examined<'_> {
         Release::of(Some(self.class), self.storage_version)
     }
 
-    fn checks(&self, kubernetes_minor: Option<u32>) -> Vec<checks::Finding> {
-        let declared = self.desired.and_then(|desired| desired.metadata.annotations.as_ref()?.get(crate::api::ALLOW));
-        let allow = [self.class.metadata.annotation(crate::api::ALLOW), declared.map(String::as_str)];
+    fn checks(&self, kubernetes_minor: Option<u32>, allow: &str) -> Vec<checks::Finding> {
         checks::run(&Subject {
             spec: &self.class.spec,
             release: self.release(),
             kubernetes_minor,
             pools: &self.usage.pools,
             manual_approval: self.desired.is_some_and(|desired| desired.spec.rollout.approval == Approval::Manual),
-            allow: &allow.map(Option::unwrap_or_default).join(","),
+            allow,
         })
+    }
+
+    /// What the checks find of each pair, and what Karpenter says of each NodePool.
+    fn about_pools(&self, allow: &str, now: Timestamp) -> Vec<Finding> {
+        let Self { class, usage, .. } = *self;
+        let misfits = fit::run(&Offer::of(class), usage, allow);
+        let of_misfit = |misfit: &Misfit| {
+            let (kind, name) = misfit.pool.as_ref().map_or((karpenter::KIND, &class.name), |pool| (NODE_POOL, pool));
+            Finding { severity: Some(misfit.severity), ..Finding::new(kind, name, misfit.reason, misfit.message()) }
+        };
+        let pools = Pools { class: Some(class), usage, allow, workloads: self.workloads, now };
+        let relayed = usage.pools.iter().filter_map(|pool| {
+            let Launching { cannot_launch, karpenter_says } = pools.launching(pool);
+            let message = format!("It launches no node. Karpenter says: {}.", cannot_launch.and(karpenter_says)?);
+            Some(Finding::new(NODE_POOL, &pool.name, "NodePoolNotReady", message))
+        });
+        misfits.iter().map(of_misfit).chain(relayed).collect()
     }
 
     fn terminating(&self) -> Option<String> {

@@ -21,6 +21,9 @@ use crate::spec::redact;
 use crate::workloads::eviction::PodBlock;
 use crate::workloads::{Node, Sight};
 
+/// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
+const EVENTS_LAST: SignedDuration = SignedDuration::from_mins(8);
+
 /// The cluster at one moment.
 #[derive(Default)]
 pub struct Inventory {
@@ -58,6 +61,12 @@ impl Default for Workloads {
 impl Workloads {
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
         self.sight.node(claim)
+    }
+
+    /// The Events with this reason that are still news.
+    pub fn recent<'a>(&'a self, reason: &'a str, now: Timestamp) -> impl Iterator<Item = &'a Event> {
+        let is_recent = move |time| now.duration_since(time) < EVENTS_LAST;
+        self.events.iter().filter(move |event| event.reason == reason && event.last_timestamp.is_some_and(is_recent))
     }
 }
 
@@ -103,6 +112,10 @@ pub struct ClassView<'a> {
     pub claims: Vec<&'a Claim>,
     /// Those that use it now, and those that still have NodeClaims from when they did.
     pub pools: Vec<&'a Pool>,
+    /// As the operator would have it.
+    pub usage: Usage,
+    /// The reasons of checks that are passed over.
+    pub allow: String,
     pub join_timeout: SignedDuration,
     pub rollout: Rollout,
     pub verdict: Verdict,
@@ -128,16 +141,17 @@ impl<'a> ClassView<'a> {
         let declared = desired.map(|desired| desired.spec.rollout.join_timeout());
         let join_timeout = query.join_timeout.or(declared).unwrap_or_else(|| RolloutSpec::default().join_timeout());
         let own_pools = pools.iter().filter(|pool| pool.class.as_deref() == Some(name));
-        let usage = &Usage {
+        let usage = Usage {
             claims: Some(claims.iter().map(|claim| Arc::new(claim.base.clone())).collect()),
             pools: own_pools.map(|pool| Arc::new(pool.base.clone())).collect(),
         };
         let release = Release::of(class, &inventory.class_version);
         let sight = &inventory.workloads.sight;
-        let facts = Facts { sight, ..Facts::of(class, usage, release, join_timeout, inventory.now) };
+        let allow = super::allow(class, desired);
+        let facts = Facts { sight, allow: &allow, ..Facts::of(class, &usage, release, join_timeout, inventory.now) };
         let (rollout, verdict) = super::judge(desired, facts);
         let stuck = Stuck::find(&rollout, &verdict, &inventory.workloads, facts);
-        Self { name, class, desired, claims, pools, join_timeout, rollout, verdict, stuck, inventory }
+        Self { name, class, desired, claims, pools, usage, allow, join_timeout, rollout, verdict, stuck, inventory }
     }
 
     pub fn status(&self) -> Option<&'a Status> {

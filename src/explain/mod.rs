@@ -6,28 +6,35 @@
 mod advice;
 mod blockers;
 mod causes;
+mod changes;
 mod class;
 pub mod findings;
 pub mod holds;
 pub mod inventory;
+mod leaving;
 pub mod objects;
 pub mod operator;
+pub mod pools;
 mod removal;
 pub mod report;
+pub mod scratch;
 mod state;
 #[cfg(test)]
 pub mod tests;
+mod unschedulable;
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp};
 
 use self::inventory::{ClassView, Inventory};
-use self::report::Report;
-use crate::api::DesiredNodeClass;
+use self::report::{Report, Tally};
+use crate::api::{ALLOW, DesiredNodeClass};
 use crate::decide::record::Record;
 use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict, Watch};
+use crate::karpenter::Class;
 use crate::{NAME, karpenter, text};
 
 /// With no record of a rollout, a pod that starts this soon after a change is taken to have moved for it.
@@ -66,11 +73,17 @@ pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
     let mut classes: Vec<_> = views.map(|view| class::report(&view, query)).collect();
     classes.sort_by_key(|class| class.state);
     let desired = inventory.desired.values().filter(|desired| query.includes(desired.name()));
+    let were_listed = inventory.not_read.iter().all(|it| it.resource != "desirednodeclasses");
+    let has_gone = |name: &str| were_listed && !inventory.desired.contains_key(name);
+    let claims = inventory.claims.iter().map(|claim| &claim.base);
+    let mut left_behind = scratch::left_behind(inventory.classes.values(), claims, has_gone, inventory.now);
+    left_behind.retain(|object| query.includes(&object.class));
     Ok(Report {
         cluster: inventory.cluster.clone(),
         time: inventory.now,
         classes,
         operator: operator::absence(desired, inventory.leases.as_deref(), inventory.now),
+        left_behind,
         not_read: [&inventory.not_read[..], &inventory.workloads.not_read].concat(),
     })
 }
@@ -94,6 +107,12 @@ fn judge(desired: Option<&DesiredNodeClass>, facts: Facts) -> (Rollout, Verdict)
     (rollout, verdict)
 }
 
+/// The reasons of checks that a class or its resource passes over.
+fn allow(class: Option<&Class>, desired: Option<&DesiredNodeClass>) -> String {
+    let both = [class.and_then(|it| it.metadata.annotation(ALLOW)), desired.and_then(|it| it.annotation(ALLOW))];
+    both.map(Option::unwrap_or_default).join(",")
+}
+
 /// The workloads that fail for all that anyone knows because of a change of the last day. Most such pods always have, so
 /// this is no failure.
 fn not_compared(verdict: &Verdict, changed: Option<Timestamp>, now: Timestamp) -> Vec<String> {
@@ -109,4 +128,18 @@ pub fn few(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// One for each reason, the commonest first. `message` gets the items of that reason, in their order.
+fn tally<'a, T>(items: impl Iterator<Item = (&'a str, T)>, message: impl Fn(&str, &[T]) -> String) -> Vec<Tally> {
+    let mut by_reason = BTreeMap::<_, Vec<T>>::new();
+    items.for_each(|(reason, item)| by_reason.entry(reason).or_default().push(item));
+    let one = |(reason, items): (&str, Vec<T>)| Tally {
+        reason: reason.into(),
+        count: items.len(),
+        message: message(reason, &items),
+    };
+    let mut tallies: Vec<_> = by_reason.into_iter().map(one).collect();
+    tallies.sort_by_key(|tally| Reverse(tally.count));
+    tallies
 }

@@ -7,10 +7,12 @@ use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::karpenter::requirement::Requirement;
+use crate::karpenter::requirement::{self, Combined};
 use crate::karpenter::{self, Class, Conditions, pool_drift};
 use crate::meta::{LastWrite, Meta};
 use crate::spec::duration;
+
+const DRAIN_ENDS: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 
 pub type Claim = Extended<karpenter::NodeClaim, ClaimSpec>;
 pub type Pool = Extended<karpenter::NodePool, IgnoredAny>;
@@ -57,6 +59,7 @@ pub struct WithConditions {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
     termination_grace_period: Option<String>,
+    expire_after: Option<String>,
 }
 
 impl Claim {
@@ -68,12 +71,40 @@ impl Claim {
         duration::parse(self.more.spec.termination_grace_period.as_deref()?)
     }
 
+    /// When Karpenter stops waiting for its pods.
+    pub fn drain_ends(&self) -> Option<Timestamp> {
+        let by_grace = || self.deleted_at?.checked_add(self.termination_grace_period()?).ok();
+        self.more.metadata.annotation(DRAIN_ENDS).and_then(|time| time.parse().ok()).or_else(by_grace)
+    }
+
+    /// Node repair alone ends the drain before it has begun.
+    pub fn is_under_repair(&self) -> bool {
+        let has_no_grace = self.termination_grace_period().is_some_and(|grace| grace.is_zero());
+        !has_no_grace && self.drain_ends().zip(self.deleted_at).is_some_and(|(ends, deleted)| ends <= deleted)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        let lifetime = self.more.spec.expire_after.as_deref().and_then(duration::parse);
+        let age = self.deleted_at.map(|deleted| deleted.duration_since(self.created));
+        self.is("Expired") || lifetime.zip(age).is_some_and(|(lifetime, age)| age >= lifetime)
+    }
+
+    /// What Karpenter has chosen it for. Older releases do not say.
+    pub fn disruption_reason(&self) -> Option<&str> {
+        self.more.status.conditions.get("DisruptionReason").filter(|it| it.is_true()).map(|it| it.reason.as_str())
+    }
+
+    /// When Karpenter marked it as drifted.
+    pub fn drifted_at(&self) -> Option<Timestamp> {
+        self.more.status.conditions.get("Drifted").filter(|it| it.is_true())?.last_transition_time
+    }
+
     /// Karpenter's reason for calling it drifted, or else the one that Karpenter is certain to find. Without that,
     /// a rollout would look done between a change and Karpenter's next look at each NodeClaim.
     pub fn foreseen_drift(&self, class: Option<&Class>, pool: Option<&Pool>) -> Option<String> {
         self.pool.as_ref()?;
-        // A label that is missing may be there under a deprecated name.
-        let is_unfit = |pool| self.unmet_requirements(pool).any(|(_, value)| value.is_some());
+        // Until its launch it lacks most labels.
+        let is_unfit = |pool| self.unmet_requirements(pool).any(|(.., value)| value.is_some());
         let of_pool = [
             (pool.is_some_and(|pool| self.has_other_pool_hash(pool)), "NodePoolDrifted"),
             (pool.is_some_and(is_unfit), "RequirementsDrifted"),
@@ -82,14 +113,14 @@ impl Claim {
         self.drift.as_deref().or(of_pool).or(self.drift_reason(class)).map(String::from)
     }
 
-    /// The NodePool's requirements that it fails, each with its own value of that label.
+    /// The keys on which it fails its NodePool's requirements, each with those and with its own value.
     pub fn unmet_requirements<'a>(
         &'a self,
         pool: &'a Pool,
-    ) -> impl Iterator<Item = (&'a Requirement, Option<&'a str>)> {
-        let label = |key| self.more.metadata.label(key);
-        let requirements = pool.requirements.iter();
-        requirements.map(move |needed| (needed, label(&needed.key))).filter(|(needed, value)| !needed.admits(*value))
+    ) -> impl Iterator<Item = (&'a str, Combined<'a>, Option<&'a str>)> {
+        let all = requirement::by_key(&pool.requirements).into_iter();
+        let all = all.map(|(key, wanted)| (key, wanted, self.more.metadata.label(key)));
+        all.filter(|(_, wanted, value)| !wanted.admits(*value))
     }
 
     /// Whether it was launched from a template that Karpenter tells from the NodePool's.
@@ -113,7 +144,7 @@ impl Pool {
     }
 }
 
-/// An Event about a NodeClaim.
+/// An Event about a NodeClaim or a NodePool.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Event {

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::holds::Holds;
 use super::operator::Absence;
+use super::scratch::LeftBehind;
 use crate::api::{ChangedValue, Impact, Outcome, WaveStatus};
 
 #[derive(Debug, Serialize)]
@@ -17,6 +18,9 @@ pub struct Report {
     /// If there are DesiredNodeClasses, and no operator is known to run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<Absence>,
+    /// By pre-flights.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<LeftBehind>,
     pub not_read: Vec<NotRead>,
 }
 
@@ -49,7 +53,7 @@ pub enum State {
     Aborted,
     /// The operator will not apply the template, and approval would not help.
     Stalled,
-    /// Nodes are drifted, and none of them can go.
+    /// Nodes are drifted and none of them can go, or the drain of a node is stuck.
     Blocked,
     /// A change waits for approval, a pre-flight or a thaw, or a wave for approval.
     Held,
@@ -79,6 +83,9 @@ pub struct ClassReport {
     /// Why NodeClaims of the current spec have failed, also those that have gone since.
     pub failures: Vec<Tally>,
     pub causes: Vec<Tally>,
+    /// Why nodes are on their way out, where it is not for drift.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<Tally>,
     pub blockers: Vec<Blocker>,
     /// NodeClaims of any spec that are past the join timeout, oldest first.
     pub never_initialized: Vec<String>,
@@ -126,7 +133,7 @@ pub struct RolloutReport {
     pub message: String,
 }
 
-/// Each NodeClaim is in exactly one of the last four.
+/// Each NodeClaim is in exactly one of the last five.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Counts {
     pub total: u32,
@@ -134,6 +141,7 @@ pub struct Counts {
     pub joining: u32,
     pub failed: u32,
     pub drifted: u32,
+    pub leaving: u32,
 }
 
 #[derive(Debug, Serialize)]
@@ -150,6 +158,20 @@ pub struct PoolReport {
     /// How many nodes that budget lets be disrupted at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_allows: Option<u32>,
+    #[serde(flatten)]
+    pub launching: Launching,
+}
+
+/// Whether a NodePool can launch a node.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launching {
+    /// Why not, as sentences that name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cannot_launch: Option<String>,
+    /// From its conditions or an Event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub karpenter_says: Option<String>,
 }
 
 /// NodeClaims that have one reason in common.
@@ -165,7 +187,7 @@ pub struct Tally {
 #[serde(rename_all = "camelCase")]
 pub struct Blocker {
     pub reason: BlockerReason,
-    /// How many drifted nodes it holds. One node can have several blockers.
+    /// How many drifted or leaving nodes it holds. One node can have several blockers.
     pub count: usize,
     /// What to look at, such as `namespace/name` of a pod.
     pub objects: Vec<String>,
@@ -185,6 +207,7 @@ pub enum BlockerReason {
     BudgetInvalid,
     Budget,
     BudgetUsedUp,
+    NodePoolAtLimit,
     InsufficientCapacity,
     PodDisruptionBudget,
     OverlappingPodDisruptionBudgets,
@@ -205,6 +228,7 @@ pub struct Held {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Change {
     pub time: Timestamp,
     /// `EC2NodeClass` or `NodePool`.
@@ -222,4 +246,7 @@ pub struct Change {
     pub impact: Option<Impact>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// Nodes are drifted, and this cannot be why.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unrelated: bool,
 }

@@ -3,9 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+use super::blockers::Blocked;
 use super::inventory::ClassView;
 use super::objects::Pool;
-use super::report::{Counts, State};
+use super::report::{Counts, PoolReport, State};
 use crate::api::WaveState;
 use crate::decide::rollout::{FailureKind, Progress, Readiness};
 use crate::{karpenter, text};
@@ -18,19 +19,19 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 /// A state, and the same in words.
 type Said = (State, String);
 
-/// `blocked` is how many drifted nodes something holds.
-pub fn state(view: &ClassView, nodes: Counts, blocked: usize) -> Said {
+pub fn state(view: &ClassView, nodes: Counts, pools: &[PoolReport], blocked: &Blocked) -> Said {
     let unseen = unseen_change(view).map(|message| (State::Pending, message));
     // A fix that was applied a moment ago must not be reported with the failure that it mends.
     if let Some(unseen) = unseen.clone().filter(|_| was_just_written(view)) {
         return unseen;
     }
     let all = [
-        failure(view),
         not_ready(view),
+        pools.iter().find_map(|pool| Some((State::NotReady, pool.launching.cannot_launch.clone()?))),
+        failure(view),
         operator(view),
         unseen,
-        waves(view).or_else(|| progress(view, nodes, blocked)),
+        waves(view).or_else(|| progress(view, nodes, blocked.drifted)).or_else(|| stuck_draining(blocked)),
     ];
     let gravest = all.into_iter().flatten().min_by_key(|(state, _)| *state);
     gravest.or_else(|| pool_just_changed(view)).unwrap_or((State::Done, "No node is left to replace.".into()))
@@ -106,6 +107,7 @@ fn waves(view: &ClassView) -> Option<Said> {
     Some((state, wave.to_string()))
 }
 
+/// `blocked` is how many drifted nodes something holds.
 fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
     let of_all = format!("{} of {}", nodes.drifted, text::count(nodes.total as usize, "node"));
     Some(match &view.verdict.progress {
@@ -129,6 +131,11 @@ fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
         }
         Progress::NodesDrifted => (State::RollingOut, format!("{of_all} to replace.")),
     })
+}
+
+fn stuck_draining(blocked: &Blocked) -> Option<Said> {
+    let message = format!("No node is drifted, but the drain of {} is stuck.", text::count(blocked.leaving, "node"));
+    (blocked.leaving > 0).then_some((State::Blocked, message))
 }
 
 /// Whoever may not read pods must still not be told that a rollout is done while the operator waits for some.

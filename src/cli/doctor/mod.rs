@@ -18,6 +18,7 @@ use crate::explain::findings::{self, Examined, Finding, NotChecked};
 use crate::explain::holds::{self, Keeper};
 use crate::explain::inventory::Workloads;
 use crate::explain::operator::{self, Absence};
+use crate::explain::scratch;
 use crate::karpenter::{self, Class, Crd, NodePool, Usage};
 
 /// Find what loses fields, stops launches or misleads in EC2NodeClasses and NodePools
@@ -109,6 +110,8 @@ impl Examination<'_> {
         }
 
         let mut classes: Vec<Class> = self.cluster.list(Kind::CLASS.at(version)).await?;
+        let has_gone = |name: &str| were_listed && declared.iter().all(|desired| desired.name() != name);
+        self.scratch(&classes, &usage, has_gone);
         // A pre-flight's copy is there to fail. Its DesiredNodeClass reports on it.
         classes.retain(|class| class.preflight_of.is_none());
         let usages: Vec<_> = classes.iter().map(|class| usage(&class.name)).collect();
@@ -131,12 +134,23 @@ impl Examination<'_> {
         Ok(classes)
     }
 
+    /// Karpenter keeps a class for as long as it has a NodeClaim, so the classes lead to them all.
+    fn scratch(&mut self, classes: &[Class], usage: impl Fn(&str) -> Usage, has_gone: impl Fn(&str) -> bool) {
+        let usages: Vec<_> = classes.iter().filter(|it| it.preflight_of.is_some()).map(|it| usage(&it.name)).collect();
+        let left =
+            scratch::left_behind(classes.iter(), usages.iter().flat_map(Usage::claims), has_gone, Timestamp::now());
+        self.report
+            .findings
+            .extend(left.into_iter().map(|it| Finding::new(it.kind, &it.name, "ScratchObjectLeft", it.message)));
+    }
+
     async fn workloads(&mut self, usages: &[Usage]) -> Workloads {
         let managed: HashSet<_> = usages.iter().flat_map(Usage::claims).filter_map(|it| it.node.as_deref()).collect();
-        if managed.is_empty() {
-            return Workloads::default();
-        }
-        let found = workloads::read(self.cluster, &managed, false).await;
+        let found = match (managed.is_empty(), usages.iter().all(|usage| usage.pools.is_empty())) {
+            (true, true) => Workloads::default(),
+            (true, false) => workloads::read_without_nodes(self.cluster).await,
+            (false, _) => workloads::read(self.cluster, &managed, false).await,
+        };
         let lacking = found.not_read.iter().map(|it| NotChecked { what: it.resource, message: it.message.clone() });
         self.report.not_checked.extend(lacking);
         found

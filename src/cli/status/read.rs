@@ -73,13 +73,16 @@ impl<'a> Reader<'a> {
                 Some(fresh) => fresh,
                 None => {
                     let managed = inventory.claims.iter().filter_map(|claim| claim.node.as_deref()).collect();
-                    let (start, is_drift) = (Instant::now(), asked_for.clone().any(|claim| claim.drift.is_some()));
-                    let workloads = workloads::read(self.cluster, &managed, is_drift).await;
+                    let is_moving = asked_for.clone().any(|claim| claim.drift.is_some() || claim.deleted_at.is_some());
+                    let start = Instant::now();
+                    let workloads = workloads::read(self.cluster, &managed, is_moving).await;
                     (Instant::now() + (10 * start.elapsed()).min(WORKLOADS_LAST), Rc::new(workloads))
                 }
             };
             inventory.workloads = Rc::clone(&workloads);
             self.workloads = Some((until, workloads));
+        } else if inventory.pools.values().any(|pool| pool.class.as_ref().is_some_and(|class| query.includes(class))) {
+            inventory.workloads = Rc::new(workloads::read_without_nodes(self.cluster).await);
         }
         Ok(inventory)
     }

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 
 use crate::api::WaveState;
 use crate::explain::few;
-use crate::explain::report::{Change, ClassReport, Counts, Report, State};
+use crate::explain::report::{Change, ClassReport, Counts, PoolReport, Report, State};
+use crate::explain::scratch::LeftBehind;
 use crate::{karpenter, text};
 
 const BOLD: Style = Style::new().bold();
@@ -37,7 +38,8 @@ pub fn render(report: &Report, detail: Detail) -> String {
         let has_notes = class.remove_command.is_some()
             || class.advice.is_some()
             || !class.not_compared.is_empty()
-            || !class.holds.is_empty();
+            || !class.holds.is_empty()
+            || !class.leaving.is_empty();
         let needs_nobody = class.state == State::Done && !has_notes;
         if detail == Detail::Full || !needs_nobody {
             out += &section(class, report.time, detail);
@@ -47,6 +49,13 @@ pub fn render(report: &Report, detail: Detail) -> String {
     let yellow = AnsiColor::Yellow.on_default();
     if let Some(absence) = &report.operator {
         let _ = writeln!(out, "{yellow}Operator{yellow:#}: {}", text::one_line(&absence.message));
+    }
+    for LeftBehind { kind, name, message, .. } in &report.left_behind {
+        let _ = writeln!(
+            out,
+            "{yellow}Left by a pre-flight{yellow:#}: {}",
+            text::one_line(&format!("{kind} {name}. {message}"))
+        );
     }
     for missing in &report.not_read {
         let _ = writeln!(out, "{yellow}Not read{yellow:#}: {}", text::one_line(&missing.message));
@@ -66,19 +75,21 @@ pub fn colour(state: State) -> Style {
 fn table(report: &Report, detail: Detail) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.set_header(["CLASS", "STATE", "NODEPOOL", "NODES", "CURRENT", "JOINING", "FAILED", "DRIFTED"]);
+    let header = ["CLASS", "STATE", "NODEPOOL", "NODES", "CURRENT", "JOINING", "FAILED", "DRIFTED", "LEAVING"];
+    let columns = header.len() - usize::from(report.classes.iter().all(|class| class.nodes.leaving == 0));
+    table.set_header(header.into_iter().take(columns));
     let mut styles = vec![BOLD];
     for class in &report.classes {
-        for (index, (pool, Counts { total, current, joining, failed, drifted })) in pool_rows(class, detail).enumerate()
-        {
+        for (index, (pool, counts)) in pool_rows(class, detail).enumerate() {
+            let Counts { total, current, joining, failed, drifted, leaving } = counts;
             let (name, state) = match index {
                 0 => (class.name.clone(), format!("{:?}", class.state)),
                 _ => Default::default(),
             };
             // Zeros would hide the numbers that matter.
-            let numbers =
-                [total, current, joining, failed, drifted].map(|n| if n == 0 { "-".into() } else { n.to_string() });
-            table.add_row([name, state, pool].iter().chain(&numbers).map(|cell| text::one_line(cell)));
+            let numbers = [total, current, joining, failed, drifted, leaving]
+                .map(|n| if n == 0 { "-".into() } else { n.to_string() });
+            table.add_row([name, state, pool].iter().chain(&numbers).take(columns).map(|cell| text::one_line(cell)));
             styles.push(colour(class.state));
         }
     }
@@ -123,12 +134,14 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Failed", class.failures.iter().map(|group| counted(group.count, &group.message)).collect(), 1);
     let workloads = class.failing.iter().filter(|it| it.reason == "WorkloadsFailing" && it.message != class.message);
     add("Failing", workloads.map(|it| it.message.clone()).collect(), 1);
+    add("Launch", launching(class), 2);
     let mut causes: Vec<_> = class.failing.iter().map(|it| format!("{}: {}", it.place, it.cause)).collect();
     causes.dedup();
     add("Cause", causes, 1);
     let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on older nodes");
     add("Unsure", class.not_compared.iter().map(unsure).collect(), 1);
     add("Drifted", class.causes.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
+    add("Leaving", class.leaving.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
     let blockers = class.blockers.iter().map(|blocker| {
         let until = blocker.until.map(|time| {
             format!(" until {} (in {})", time.strftime("%a %-d %b %H:%M UTC"), span(time.duration_since(now).as_secs()))
@@ -143,13 +156,26 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Holds", class.holds.iter().map(|holds| holds.message.clone()).collect(), 3);
     add("Pace", pace(class), 2);
     add("Held", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
-    let changes = class.changes.iter().take(detail.at_most(2));
-    add("Changed", changes.flat_map(|one| change(one, now, detail)).collect(), 4);
+    let (unrelated, changes): (Vec<_>, Vec<_>) = class.changes.iter().partition(|change| change.is_unrelated);
+    let lines = |all: &[&Change], most| all.iter().take(most).flat_map(|one| change(one, now, detail)).collect();
+    add("Changed", lines(&changes, detail.at_most(2)), 4);
+    add("Earlier", lines(&unrelated, detail.at_most(0)), 0);
     let rollout = class.rollout.iter().filter(|it| detail == Detail::Full || it.state != "Done");
     add("Rollout", rollout.map(|it| it.message.clone()).collect(), 1);
     add("Next", class.advice.iter().cloned().collect(), 1);
     add("Remove", removal(class, detail), 2);
     out
+}
+
+/// What the class's own message leaves out.
+fn launching(class: &ClassReport) -> Vec<String> {
+    let lines = class.node_pools.iter().flat_map(|PoolReport { name, launching, .. }| {
+        let is_news = |words: &&String| launching.cannot_launch.as_ref().is_none_or(|why| !why.contains(*words));
+        let said =
+            launching.karpenter_says.as_ref().filter(is_news).map(|words| format!("Karpenter says of {name}: {words}"));
+        launching.cannot_launch.clone().filter(|why| *why != class.message).into_iter().chain(said)
+    });
+    lines.collect()
 }
 
 /// Unless the class's own message says it. A failure has been told above, and its halt would repeat it.
@@ -193,8 +219,12 @@ fn change(change: &Change, now: Timestamp, detail: Detail) -> Vec<String> {
         (_, paths) => few(paths),
     };
     let outcome = change.outcome.as_ref().map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
-    let head =
-        format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager);
+    let aside = if change.is_unrelated { ", which is not why nodes are drifted" } else { "" };
+    let head = format!(
+        "{} ago by {}: {what}{outcome}{aside}",
+        span(now.duration_since(change.time).as_secs()),
+        change.manager
+    );
     let values = change.values.iter().take(detail.at_most(1)).map(|value| format!("  {value}"));
     std::iter::once(head).chain(values).collect()
 }

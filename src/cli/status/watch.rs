@@ -129,8 +129,9 @@ impl Progress {
 }
 
 fn gist(class: &ClassReport) -> String {
-    let Counts { joining, failed, drifted, .. } = class.nodes;
-    let counts = [(joining, "joining"), (failed, "failed"), (drifted, "drifted")].into_iter().filter(|(n, _)| *n > 0);
+    let Counts { joining, failed, drifted, leaving, .. } = class.nodes;
+    let counts = [(joining, "joining"), (failed, "failed"), (drifted, "drifted"), (leaving, "leaving")];
+    let counts = counts.into_iter().filter(|(n, _)| *n > 0);
     let counts: String = counts.map(|(count, word)| format!(", {count} {word}")).collect();
     let why = match (class.state, class.blockers.first()) {
         (State::Done | State::RollingOut, _) if class.wave.is_none() => String::new(),

@@ -5,6 +5,7 @@ use serde_json::json;
 use self::fixture::*;
 use super::report::{BlockerReason, State};
 use crate::karpenter::HASH;
+use crate::workloads::eviction::{PodBlock, Shortage};
 
 #[test]
 fn the_json_keeps_its_names() {
@@ -173,4 +174,73 @@ fn an_abort_is_a_change_of_the_class_and_outlasts_a_passing_error() {
         (report.state, report.causes[0].message.as_str()),
         (State::Aborted, "the class resolves to another AMI")
     );
+}
+
+fn event(reason: &str, about: &str, seconds_ago: i64) -> super::objects::Event {
+    let event = json!({"involvedObject": {"name": about}, "reason": reason, "lastTimestamp": ago(seconds_ago)});
+    serde_json::from_value(event).unwrap()
+}
+
+#[test]
+fn karpenters_word_that_a_node_pool_has_no_instance_type_counts_unless_it_is_old_or_for_capacity() {
+    let state = |pool: &[_], others: &[&str], claims| {
+        let mut cluster = one(&[], pool).claims(claims, &[created(30)]);
+        cluster.workloads.events.push(event("NoCompatibleInstanceTypes", "p", MINUTE));
+        cluster.workloads.events.extend(others.iter().map(|reason| event(reason, "q-x7k2q", 8 * MINUTE + 30)));
+        let report = cluster.first();
+        (report.state, report.node_pools[0].launching.karpenter_says.is_some())
+    };
+    assert_eq!(state(&[], &[], 0), (State::NotReady, true));
+    assert_eq!(state(&[], &["InsufficientCapacityError"], 0), (State::Done, true));
+    assert_eq!(state(&[changed("git", 30)], &[], 0), (State::Done, false));
+    assert_eq!(state(&[], &[], 1), (State::Done, false));
+}
+
+#[test]
+fn a_node_that_leaves_is_not_current_and_says_why() {
+    let chosen = |reason| with(&["Initialized=True", &format!("DisruptionReason=True:{reason}")]);
+    let expiring = |after| json!({"spec": {"expireAfter": after}});
+    let annotation = "karpenter.sh/nodeclaim-termination-timestamp";
+    let ends = |seconds_ago| json!({"metadata": {"annotations": {annotation: ago(seconds_ago)}}});
+    for (edits, interruption, expected) in [
+        (vec![chosen("Underutilized")], None, Some("Underutilized")),
+        (vec![chosen("Unhealthy")], None, Some("Unhealthy")),
+        (vec![deleted(MINUTE), expiring("23h")], None, Some("Expired")),
+        (vec![deleted(MINUTE), expiring("23h"), drifted("AMIDrift")], None, Some("Expired")),
+        (vec![deleted(MINUTE), expiring("720h"), ends(-DAY)], None, Some("Deleted")),
+        (vec![deleted(MINUTE), ends(MINUTE)], None, Some("Unhealthy")),
+        (vec![deleted(MINUTE)], Some("SpotInterrupted"), Some("SpotInterrupted")),
+        (vec![deleted(MINUTE)], Some("InstanceTerminating"), Some("InstanceTerminating")),
+        (vec![deleted(2 * MINUTE), drifted("AMIDrift")], Some("InstanceTerminating"), None),
+    ] {
+        let mut cluster = one(&[], &[]).claims(1, &edits);
+        cluster.workloads.events.extend(interruption.map(|reason| event(reason, "p-00000", MINUTE)));
+        let report = cluster.first();
+        assert_eq!((report.leaving.first().map(|it| &*it.reason), report.nodes.current), (expected, 0), "{edits:?}");
+    }
+}
+
+#[test]
+fn a_drain_is_stuck_if_its_budget_has_no_slack_or_it_has_lasted() {
+    let state = |seconds_ago, shortage| {
+        let block = PodBlock::Budget { name: "shop/db".into(), healthy: 2, required: 2, shortage };
+        one(&[], &[]).claims(1, &[deleted(seconds_ago)]).pod(1, &block).first().state
+    };
+    assert_eq!(state(MINUTE, Shortage::NoSlack), State::Blocked);
+    assert_eq!(state(MINUTE, Shortage::OtherPods), State::Done);
+    assert_eq!(state(DAY, Shortage::OtherPods), State::Blocked);
+}
+
+#[test]
+fn an_edit_is_the_cause_only_of_nodes_that_are_older_and_drifted_soon_after() {
+    let is_unrelated = |changed_ago, reason, marked_ago| {
+        let mut claim = drifted(reason);
+        claim["status"]["conditions"][1]["lastTransitionTime"] = json!(ago(marked_ago));
+        one(&[changed("git", changed_ago)], &[]).claims(1, &[claim]).first().changes[0].is_unrelated
+    };
+    assert!(!is_unrelated(10 * MINUTE, "AMIDrift", 9 * MINUTE));
+    assert!(!is_unrelated(10 * MINUTE, "AMIDrift", 60 * MINUTE));
+    assert!(is_unrelated(60 * MINUTE, "AMIDrift", MINUTE));
+    assert!(is_unrelated(2 * DAY, "AMIDrift", 2 * DAY));
+    assert!(is_unrelated(10 * MINUTE, "NodePoolDrifted", 9 * MINUTE));
 }

@@ -156,7 +156,7 @@ fn the_printed_command_removes_only_what_never_initialized(world: &World) {
     run(&mut shell, "").ok();
     assert_eq!(
         look(world, &args).1["nodes"],
-        json!({"total": 1, "current": 1, "joining": 0, "failed": 0, "drifted": 0})
+        json!({"total": 1, "current": 1, "joining": 0, "failed": 0, "drifted": 0, "leaving": 0})
     );
 }
 
