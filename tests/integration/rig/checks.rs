@@ -29,8 +29,8 @@ fn user_data_on(family: &str, text: impl Into<String>) -> Value {
     edit
 }
 
-/// What `doctor` finds in the spec of each class, as `name reason severity`.
-fn verdicts(world: &World) -> BTreeSet<String> {
+/// What `doctor` finds in the spec of each class and NodePool, as `name reason severity`.
+pub fn verdicts(world: &World) -> BTreeSet<String> {
     let report = run(world.command(Operator::binary()).args(["doctor", "-o", "json"]), "").json();
     let checks = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"].is_string());
     checks
@@ -168,13 +168,21 @@ fn karpenters_examples_are_not_held_on_a_version_that_they_support() {
     for file in
         std::fs::read_dir(Path::new(folder.trim()).join("examples/v1")).unwrap().map(|file| file.unwrap().path())
     {
-        for mut class in read_yaml(&file).into_iter().filter(|object| object["kind"] == "EC2NodeClass") {
-            class["metadata"]["name"] = file.file_stem().unwrap().to_str().into();
-            world.api.apply("git", &class).unwrap();
+        let stem = file.file_stem().unwrap().to_str().unwrap();
+        for (n, mut object) in read_yaml(&file).into_iter().enumerate() {
+            if object["kind"] == "NodePool" {
+                object["metadata"]["name"] = format!("{stem}-{n}").into();
+                // One of them has a group that the CRD refuses.
+                object["spec"]["template"]["spec"]["nodeClassRef"] =
+                    json!({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": stem});
+            } else {
+                object["metadata"]["name"] = stem.into();
+            }
+            world.api.apply("git", &object).unwrap();
             stored += 1;
         }
     }
-    assert!(stored >= 20, "{stored}");
+    assert!(stored >= 40, "{stored}");
     // This one gives a shell script to Bottlerocket, to show that an alias and amiFamily may differ.
     let mut expected = BTreeSet::from(["custom-family-with-alias UserDataWrongFormat Warning".to_owned()]);
     expected.extend((world.minor_version() < 35).then(|| "windows-2025 AMIVersionUnsupported Unsafe".into()));

@@ -7,6 +7,8 @@
 mod checks;
 #[cfg(feature = "rig-tests")]
 mod clearing;
+#[cfg(feature = "rig-tests")]
+mod fit;
 mod freeze;
 mod lifecycle;
 #[cfg(feature = "rig-tests")]
@@ -15,6 +17,8 @@ mod preflight;
 mod protection;
 mod replacement;
 mod status;
+#[cfg(feature = "rig-tests")]
+mod status_of_pools;
 mod verdict;
 #[cfg(feature = "rig-tests")]
 mod waves;

@@ -12,13 +12,13 @@ const POOL: &str = "karpenter.sh/nodepool";
 /// Karpenter writes one `DisruptionBlocked` about an object in two minutes, and every new NodeClaim gets one.
 const NEXT_EVENT: Duration = Duration::from_secs(240);
 
-fn status(fleet: &Fleet, args: &[&str]) -> Ran {
+pub fn status(fleet: &Fleet, args: &[&str]) -> Ran {
     run(fleet.command(Operator::binary()).args(["status", "a"]).args(args), "")
 }
 
 /// Waits until the report on the class passes `test`, and returns it. `--nocapture` shows its text.
 #[track_caller]
-fn reports(fleet: &Fleet, args: &[&str], test: impl Fn(&Value) -> bool) -> Value {
+pub fn reports(fleet: &Fleet, args: &[&str], test: impl Fn(&Value) -> bool) -> Value {
     let class = within(NEXT_EVENT, || {
         let class = status(fleet, &[&["-o", "json"], args].concat()).json()["classes"][0].take();
         if test(&class) { Ok(class) } else { Err(format!("{class:#}")) }
@@ -27,27 +27,27 @@ fn reports(fleet: &Fleet, args: &[&str], test: impl Fn(&Value) -> bool) -> Value
     class
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 
-fn blocker<'a>(class: &'a Value, reason: &str) -> Option<&'a Value> {
+pub fn blocker<'a>(class: &'a Value, reason: &str) -> Option<&'a Value> {
     items(&class["blockers"]).iter().find(|blocker| blocker["reason"] == reason)
 }
 
-fn set_class(fleet: &Fleet, edit: Value) {
+pub fn set_class(fleet: &Fleet, edit: Value) {
     fleet.api.apply("terraform", &fleet.manifest("a", edit)).unwrap();
 }
 
-fn budgets(list: Value) -> Value {
+pub fn budgets(list: Value) -> Value {
     json!({"disruption": {"budgets": list}})
 }
 
-fn claims_of(fleet: &Fleet, pool: &str) -> Vec<Value> {
+pub fn claims_of(fleet: &Fleet, pool: &str) -> Vec<Value> {
     fleet.claims().into_iter().filter(|claim| claim["metadata"]["labels"][POOL] == pool).collect()
 }
 
