@@ -14,6 +14,10 @@ mod lifecycle;
 #[cfg(feature = "rig-tests")]
 mod plan;
 mod preflight;
+#[cfg(feature = "rig-tests")]
+mod preflight_ends;
+#[cfg(feature = "rig-tests")]
+mod preflight_kinds;
 mod protection;
 mod replacement;
 mod status;
