@@ -59,8 +59,13 @@ impl NodePool {
         "has limits.nodes no higher than its replicas, so no replacement can launch. Raise the limit";
 
     /// All that it asks of a node.
+    pub fn all_requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.requirements.iter().chain(&self.labels)
+    }
+
+    /// The same, by key.
     pub fn wants(&self) -> ByKey<'_> {
-        requirement::by_key(self.requirements.iter().chain(&self.labels))
+        requirement::by_key(self.all_requirements())
     }
 
     /// Whether it allows neither on-demand nor spot.

@@ -89,7 +89,7 @@ impl Values {
 /// What Karpenter validates after the write, and the CRD does not before it.
 pub fn invalid(pair: &Pair) -> Option<Fault> {
     let pool = pair.pool;
-    let mut values = pool.requirements.iter().chain(&pool.labels).flat_map(|it| it.values.iter().map(|v| (&it.key, v)));
+    let mut values = pool.all_requirements().flat_map(|it| it.values.iter().map(|v| (&it.key, v)));
     if let Some((key, value)) = values.find(|(_, value)| !is_label_value(value)) {
         let why = format!("{:?} under {} is not a label value", text::clip(value, 80), text::clip(key, 80));
         return Some(Fault::certain(why, "Write one value to an entry, with no space, comma or wildcard"));

@@ -173,8 +173,7 @@ impl Peers<'_> {
     }
 
     fn requirements(&self) -> Vec<Requirement> {
-        let of_pool = self.pool.requirements.iter().chain(&self.pool.labels);
-        let of_pool = of_pool.filter(|it| label::is_well_known(current_key(&it.key)));
+        let of_pool = self.pool.all_requirements().filter(|it| label::is_well_known(current_key(&it.key)));
         let mut all: Vec<_> = self.ami.requirements.iter().chain(of_pool).cloned().collect();
         // An interruption would leave the try inconclusive.
         if requirement::admits(&self.pool.wants(), CAPACITY_TYPE, Some("on-demand")) {
