@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Isolation, Phase, Preflight, ScratchNode};
@@ -28,7 +29,16 @@ pub(super) struct Peers<'a> {
     ami: &'a Ami,
     /// Those that the NodePool would launch again. There are none just after an edit of its requirements.
     claims: Vec<&'a NodeClaim>,
+    /// That of the `claims`, if there are any.
+    hardware: Option<Hardware<'a>>,
     isolation: Isolation,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Hardware<'a> {
+    gpu_maker: Option<&'a str>,
+    has_accelerator: bool,
+    is_dedicated: bool,
 }
 
 impl Preflight {
@@ -103,8 +113,9 @@ impl Preflight {
                 let type_ = type_.unwrap_or("of unknown type");
                 let ami =
                     ami.ok_or_else(|| format!("No AMI of the new spec suits a node like {} ({type_}).", claim.name))?;
-                let peers = all.entry((&ami.id, &pool.name, is_typical.then(|| hardware(claim))));
-                let peers = peers.or_insert_with(|| Peers { pool, ami, claims: Vec::new(), isolation });
+                let hardware = is_typical.then(|| Hardware::of(claim));
+                let peers = all.entry((&ami.id, &pool.name, hardware));
+                let peers = peers.or_insert_with(|| Peers { pool, ami, claims: Vec::new(), hardware, isolation });
                 peers.claims.extend(is_typical.then_some(claim));
             }
         }
@@ -119,15 +130,19 @@ fn successors_ami<'a>(claim: &NodeClaim, pool: &NodePool, resolved: &'a Resolved
     machines.iter().find_map(|machine| resolved.amis.iter().find(|ami| ami.suits(machine)))
 }
 
-/// Its GPU's maker, whether it has an accelerator, and whether it is on dedicated hardware.
-fn hardware(claim: &NodeClaim) -> (Option<&str>, bool, bool) {
-    (claim.label(GPU_MAKER), claim.label(ACCELERATORS).is_some(), claim.label(TENANCY) == Some("dedicated"))
+impl<'a> Hardware<'a> {
+    fn of(claim: &'a NodeClaim) -> Self {
+        Self {
+            gpu_maker: claim.label(GPU_MAKER),
+            has_accelerator: claim.label(ACCELERATORS).is_some(),
+            is_dedicated: claim.label(TENANCY) == Some("dedicated"),
+        }
+    }
 }
 
 impl Peers<'_> {
     fn kind(&self) -> String {
-        let hardware = self.claims.first().map(|claim| hardware(claim));
-        spec::digest(json!([self.ami.id, hardware, self.template()]))
+        spec::digest(json!([self.ami.id, self.hardware, self.template()]))
     }
 
     /// The parts of a NodeClaim that make it like them.
@@ -137,7 +152,7 @@ impl Peers<'_> {
         // type, and after an edit of the NodePool those of its nodes may be ruled out.
         let current = self.claims.iter().filter(|claim| !claim.is_drifted_by_pool());
         let types: BTreeSet<_> = current.filter_map(|claim| claim.label(INSTANCE_TYPE)).collect();
-        let maker = self.claims.first().and_then(|claim| claim.label(GPU_MAKER));
+        let maker = self.hardware.and_then(|it| it.gpu_maker);
         requirements.extend(match types.is_empty() || self.pool.needs_reservation() {
             true => maker.map(|maker| Requirement::one_of(GPU_MAKER, [maker])),
             false => Some(Requirement::one_of(INSTANCE_TYPE, types)),
@@ -179,7 +194,7 @@ impl Peers<'_> {
         if requirement::admits(&self.pool.wants(), CAPACITY_TYPE, Some("on-demand")) {
             all.push(Requirement { operator: "NotIn".into(), ..Requirement::one_of(CAPACITY_TYPE, ["spot"]) });
         }
-        let is_dedicated = self.claims.first().is_some_and(|claim| claim.label(TENANCY) == Some("dedicated"));
+        let is_dedicated = self.hardware.is_some_and(|it| it.is_dedicated);
         all.extend(is_dedicated.then(|| Requirement::one_of(TENANCY, ["dedicated"])));
         all
     }
