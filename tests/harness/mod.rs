@@ -79,3 +79,9 @@ pub fn until<T: std::fmt::Debug>(mut read: impl FnMut() -> T, test: impl Fn(&T) 
         if test(&value) { Ok(value) } else { Err(format!("{value:?}")) }
     })
 }
+
+/// Waits until the second that `time` is in is over. The API server's times are whole seconds.
+#[track_caller]
+pub fn past_the_second_of(time: jiff::Timestamp) {
+    until(jiff::Timestamp::now, |now| now.as_second() > time.as_second());
+}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::objects::{NODES, is_deleted, is_true, name};
 use super::{Ailment, Boot, Fleet, Instance};
-use crate::harness::{Api, until, within};
+use crate::harness::{Api, past_the_second_of, until, within};
 
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
 pub const HOLD: &str = "nodeclass-keeper.dev/hold";
@@ -35,8 +35,7 @@ impl Fleet {
     #[track_caller]
     pub fn established(&self, count: usize) {
         self.steady(count);
-        let newest = self.claims().iter().map(created).max().unwrap_or_default();
-        until(Timestamp::now, |now| now.as_second() > newest.as_second());
+        past_the_second_of(self.claims().iter().map(created).max().unwrap_or_default());
     }
 
     /// Publishes a release of AL2023 whose amd64 machines go wrong so, and returns the edit that selects it.

@@ -2,7 +2,7 @@
 //! unsafe, and a node for its nearest good neighbour.
 
 use super::checks::verdicts;
-use super::way_back::command;
+use super::status::claims_of;
 use crate::support::*;
 
 const NO_TYPES: &str = "NoCompatibleInstanceTypes";
@@ -37,7 +37,7 @@ fn pool_manifest(name: &str, class: &str, edit: Value) -> Value {
     json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec})
 }
 
-fn plan(fleet: &Fleet, manifests: &[Value], args: &[&str]) -> Ran {
+pub fn plan(fleet: &Fleet, manifests: &[Value], args: &[&str]) -> Ran {
     let documents: Vec<_> = manifests.iter().map(Value::to_string).collect();
     run(fleet.command(Operator::binary()).args(["plan", "-f", "-"]).args(args), documents.join("\n---\n"))
 }
@@ -45,8 +45,7 @@ fn plan(fleet: &Fleet, manifests: &[Value], args: &[&str]) -> Ran {
 /// All that Karpenter has said of the NodePool and its NodeClaims.
 fn said_of(fleet: &Fleet, pool: &str) -> String {
     let events = fleet.api.list(&format!("/api/v1/events?fieldSelector=involvedObject.name%3D{pool}"));
-    let claims =
-        fleet.claims().into_iter().filter(|claim| claim["metadata"]["labels"]["karpenter.sh/nodepool"] == pool);
+    let claims = claims_of(fleet, pool).into_iter();
     let own = fleet.api.get(&format!("{}/{pool}", fleet.nodes("nodepools")));
     events.into_iter().chain(claims.chain([own]).map(|mut it| it["status"].take())).collect::<Value>().to_string()
 }
@@ -145,7 +144,6 @@ fn karpenter_launches_no_node_for_what_is_unsafe_and_one_for_its_neighbour() {
         .enumerate()
         .map(|(n, (_, [(class, edit), _], _))| pool_manifest(&format!("bad-{n}"), class, edit.clone()));
     let bad: Vec<_> = bad.collect();
-    println!("{}", plan(fleet, &bad, &[]).out);
     let planned = plan(fleet, &bad, &["-o", "json", "--fail-on", "replace"]);
     assert_eq!(planned.code, 1, "{planned:?}");
     for (n, (reason, _, words)) in cases.iter().enumerate() {
@@ -216,5 +214,4 @@ fn what_is_only_likely_to_go_wrong_is_a_warning() {
     fleet.steady(3);
     let expected = ["gpu AcceleratorDriverMissing", "idle ReservationUnused", "typo RequirementValueUnknown"];
     assert_eq!(verdicts(fleet), expected.map(|it| format!("{it} Warning")).into());
-    println!("{}", command(fleet, &["doctor"]).out);
 }

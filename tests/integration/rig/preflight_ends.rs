@@ -32,7 +32,7 @@ fn a_daemon_set_that_keeps_losing_its_pod_fails_the_change() {
         let pod =
             until(|| fleet.pods_of("agent").into_iter().find(|pod| pod["spec"]["nodeName"] == node), Option::is_some)
                 .unwrap();
-        until(jiff::Timestamp::now, |now| now.as_second() > created(&pod).as_second() + 2);
+        past_the_second_of(created(&pod) + jiff::SignedDuration::from_secs(2));
         let name = pod["metadata"]["name"].as_str().unwrap();
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
         fleet.api.post(&format!("/api/v1/namespaces/default/pods/{name}/eviction"), &eviction).unwrap();

@@ -1,6 +1,6 @@
 //! What `status` says where the cause lies with a NodePool, or is not drift at all.
 
-use super::fit::{ask_for_node, requiring};
+use super::fit::{ask_for_node, plan, requiring};
 use super::status::{blocker, budgets, claims_of, items, reports, set_class, status, text};
 use super::way_back::command;
 use crate::support::*;
@@ -27,7 +27,7 @@ fn a_node_pool_that_can_launch_nothing_is_never_done() {
     // Only Karpenter knows that there is no such instance type.
     let written = created(&fleet.node_pool("unknown", "a", requiring("family In m99")));
     fleet.node_pool("typo", "a", requiring("karpenter.sh/capacity-type In ondemand"));
-    until(jiff::Timestamp::now, |now| now.as_second() > written.as_second());
+    past_the_second_of(written);
     ask_for_node(fleet, "unknown");
     let says = |class: &Value, pool| of_pool(class, pool)["karpenterSays"].as_str().map(String::from);
     let report = reports(fleet, &[], |class| says(class, "unknown").and(says(class, "typo")).is_some());
@@ -59,8 +59,7 @@ fn each_node_is_blocked_by_what_its_own_node_pool_does() {
     let taints = json!([{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}]);
     fleet.node_pool("limit", "a", json!({"limits": {"cpu": "1"}}));
     fleet.node_pool("newtaint", "a", json!({"template": {"spec": {"taints": taints}}}));
-    let planned =
-        run(fleet.command(Operator::binary()).args(["plan", "-f", "-"]), fleet.manifest("a", disk("60Gi")).to_string());
+    let planned = plan(fleet, &[fleet.manifest("a", disk("60Gi"))], &[]);
     assert_has(&planned.out, &["RolloutBlocked", "NodePool static has limits.nodes"]);
     set_class(fleet, disk("60Gi"));
 
@@ -132,8 +131,7 @@ fn drift_is_put_down_to_a_missing_label_or_to_aws_and_not_to_an_earlier_edit() {
     let closed = budgets(json!([{"nodes": "0"}]));
     set_class(fleet, none());
     set_class(fleet, latest);
-    let edited = jiff::Timestamp::now();
-    until(jiff::Timestamp::now, |now| now.as_second() > edited.as_second());
+    past_the_second_of(jiff::Timestamp::now());
     fleet.node_pool("general", "a", closed.clone());
     ask_for_node(fleet, "general");
     fleet.steady(1);

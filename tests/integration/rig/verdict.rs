@@ -114,8 +114,7 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
 
     // From now on no machine joins.
     fleet.aws(|aws| aws.next_faults.extend([Boot::NeverRegisters; 20]));
-    let newest = fleet.claims().iter().map(created).max().unwrap();
-    until(jiff::Timestamp::now, |now| now.as_second() > newest.as_second());
+    past_the_second_of(fleet.claims().iter().map(created).max().unwrap());
     fleet.scale("proven", "amd64", fleet.current("proven").len() + 3);
     fleet.node_pool("edited", "edited", json!({"template": {"metadata": {"labels": {"team": "ml"}}}}));
     for class in &changed {

@@ -157,8 +157,6 @@ fn the_first_wave_gets_past_nodes_that_are_blocked_empty_or_needless() {
     let options = merged(canary(), json!({"rollout": {"joinTimeout": "30s"}}));
     web(fleet, options.clone(), 5, "100%");
     // The sixth comes later. Once it has taken a pod it is like the others, and of those the oldest goes first.
-    let latest = fleet.claims().iter().map(created).max().unwrap();
-    until(jiff::Timestamp::now, |now| now.as_second() > latest.as_second());
     fleet.scale("web", "amd64", 6);
     fleet.established(6);
     let old = fleet.instances();
