@@ -27,6 +27,8 @@ const LISTED: usize = 10;
 /// Creation times are whole seconds, so a NodeClaim from the moment of a change may be of the spec before it. After
 /// this long Karpenter has stamped the class, and has tried a refused launch again.
 const DOUBT: SignedDuration = SignedDuration::from_secs(5);
+/// A NodeClaim is seen to have gone only at the next look, and by then its replacement may have been created.
+const LAG: SignedDuration = SignedDuration::from_secs(2);
 
 pub(super) struct Joining {
     /// None while NodeClaims cannot be read.
@@ -141,7 +143,7 @@ fn gone<'a>(remembered: &'a [Launch], facts: Facts<'a>) -> impl Iterator<Item = 
     let present: HashSet<_> = facts.usage.claims().map(|claim| &claim.name).collect();
     remembered.iter().filter(move |launch| !present.contains(&launch.name)).cloned().map(move |launch| {
         match (launch.fate.clone(), &facts.usage.claims) {
-            (Fate::Joining(Some(why)), Some(_)) => Launch { fate: Fate::Lost(why, facts.now), ..launch },
+            (Fate::Joining(Some(why)), Some(_)) => Launch { fate: Fate::Lost(why, later(facts.now, -LAG)), ..launch },
             _ => launch,
         }
     })

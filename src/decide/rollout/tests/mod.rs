@@ -93,6 +93,13 @@ fn a_node_claim_that_goes_between_two_looks_is_lost_too() {
 }
 
 #[test]
+fn a_replacement_that_is_there_before_the_loss_is_seen_was_not_lost_with_it() {
+    let mut trial = Trial::new();
+    let states = ["b", "-b", "--b", "-"].into_iter().zip(1..).map(|(fleet, n)| trial.at(60 * n + 1).look(fleet).state);
+    assert_eq!(states.collect::<Vec<_>>(), [Unproven, Unproven, Unproven, Failed]);
+}
+
+#[test]
 fn only_a_failure_where_the_change_is_unproven_is_its_own() {
     for (fleets, state, fails) in [
         ("DDD", Unproven, false),
