@@ -54,6 +54,17 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
+/// `value` and every value inside it.
+pub fn values(value: &Value) -> impl Iterator<Item = &Value> {
+    let mut rest = vec![value];
+    std::iter::from_fn(move || {
+        let next = rest.pop()?;
+        rest.extend(next.as_array().into_iter().flatten());
+        rest.extend(next.as_object().into_iter().flat_map(|map| map.values()));
+        Some(next)
+    })
+}
+
 /// The items of the list at `pointer`; none if there is no list.
 pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
     value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)

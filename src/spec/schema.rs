@@ -3,25 +3,31 @@
 use std::fmt;
 
 use regex_lite::Regex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Path;
 
 #[derive(Debug, PartialEq)]
-pub struct Misfit {
+pub struct Misfit<'a> {
     pub path: Path,
-    pub fault: Fault,
+    pub fault: Fault<'a>,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Fault {
-    Unknown { nearest: Option<String> },
+pub enum Fault<'a> {
+    /// The nearest of the known keys is slow to find, so that waits until the fault is shown.
+    Unknown {
+        known: &'a Map<String, Value>,
+    },
     Missing,
-    Type { expected: String, found: &'static str },
+    Type {
+        expected: String,
+        found: &'static str,
+    },
     Choice(Vec<String>),
 }
 
-pub fn misfits(schema: &Value, value: &Value, path: &Path) -> Vec<Misfit> {
+pub fn misfits<'a>(schema: &'a Value, value: &Value, path: &Path) -> Vec<Misfit<'a>> {
     let here = |fault| vec![Misfit { path: path.clone(), fault }];
     let found = type_of(value);
     let either = schema.get("x-kubernetes-int-or-string").is_some() && ["integer", "string"].contains(&found);
@@ -46,10 +52,7 @@ pub fn misfits(schema: &Value, value: &Value, path: &Path) -> Vec<Misfit> {
     for (key, value) in value.as_object().into_iter().flatten() {
         match (known.and_then(|known| known.get(key)).or(schema.get("additionalProperties")), known) {
             (Some(schema), _) => all.extend(misfits(schema, value, &path.key(key))),
-            (None, Some(known)) if !open => {
-                let nearest = nearest(key, known.keys().map(String::as_str)).map(String::from);
-                all.push(Misfit { path: path.key(key), fault: Fault::Unknown { nearest } });
-            }
+            (None, Some(known)) if !open => all.push(Misfit { path: path.key(key), fault: Fault::Unknown { known } }),
             (None, _) => {}
         }
     }
@@ -131,12 +134,16 @@ fn type_of(value: &Value) -> &'static str {
     }
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for Misfit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.path)?;
         match &self.fault {
-            Fault::Unknown { nearest: Some(nearest) } => write!(f, "unknown key; did you mean {nearest}?"),
-            Fault::Unknown { nearest: None } => write!(f, "unknown key; check its spelling and indentation"),
+            Fault::Unknown { known } => {
+                match self.path.keys().last().and_then(|key| nearest(key, known.keys().map(String::as_str))) {
+                    Some(nearest) => write!(f, "unknown key; did you mean {nearest}?"),
+                    None => write!(f, "unknown key; check its spelling and indentation"),
+                }
+            }
             Fault::Missing => write!(f, "is required"),
             Fault::Type { expected, found } => write!(f, "must be of type {expected}, not {found}"),
             Fault::Choice(choices) => write!(f, "must be one of {}", choices.join(", ")),

@@ -10,12 +10,15 @@ use crate::api::{self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_I
 use crate::spec::{self, Path, Pointer, schema};
 use crate::text;
 
+/// How many of one manifest's mistakes are shown.
+const LISTED: usize = 20;
+
 /// Each one with its manifest, or its mistakes, one to a line.
 pub fn desired_classes(input: &Input) -> impl Iterator<Item = (&Manifest, Result<DesiredNodeClass, Failure>)> {
     let schema = schema();
     input.of(DESIRED).map(move |manifest| {
         let lines = |found: Vec<String>| {
-            found.iter().take(20).map(|why| format!("{}: {why}", manifest.origin)).collect::<Vec<_>>().join("\n")
+            found.iter().take(LISTED).map(|why| format!("{}: {why}", manifest.origin)).collect::<Vec<_>>().join("\n")
         };
         (manifest, read(&schema, manifest).map_err(lines))
     })
@@ -35,7 +38,7 @@ fn read(schema: &Value, manifest: &Manifest) -> Result<DesiredNodeClass, Vec<Str
     let mut object = manifest.object.clone();
     json_patch::merge(&mut object, &json!({"status": null}));
     let mut mistakes: Vec<_> =
-        schema::misfits(schema, &object, &Path::new([])).iter().map(ToString::to_string).collect();
+        schema::misfits(schema, &object, &Path::new([])).iter().take(LISTED).map(ToString::to_string).collect();
 
     let pointers = spec::items(&object, "/spec/ignore");
     if pointers.len() > MAX_IGNORED {

@@ -19,6 +19,8 @@ use crate::karpenter;
 use crate::spec::{self, schema};
 
 const MAX_FILE_MIB: u64 = 16;
+/// In one object that is asked for. The largest of Karpenter's CRDs has about a thousand.
+const MAX_VALUES: usize = 20_000;
 
 /// An API group and a kind.
 pub type GroupKind = (&'static str, &'static str);
@@ -60,8 +62,8 @@ impl Manifest {
         let fields =
             json!({"apiVersion": {}, "kind": {}, "metadata": metadata, "spec": {"type": "object"}, "status": {}});
         // A key beside `spec` is one that belongs inside it, and would be left out without a word.
-        let misfits =
-            schema::misfits(&json!({"properties": fields, "required": ["spec"]}), &self.object, &spec::Path::new([]));
+        let schema = json!({"properties": fields, "required": ["spec"]});
+        let misfits = schema::misfits(&schema, &self.object, &spec::Path::new([]));
         misfits.first().map_or(Ok(()), |misfit| Err(format!("{}: {misfit}", self.origin)))
     }
 }
@@ -91,6 +93,11 @@ impl Input {
     fn add(&mut self, origin: String, object: Value, kinds: &[GroupKind]) -> Result<(), String> {
         for &(group, kind) in kinds {
             if is_wanted(&object, (group, kind))? {
+                if spec::values(&object).nth(MAX_VALUES).is_some() {
+                    return Err(format!(
+                        "this {kind} has more than the limit of {MAX_VALUES} values. Is it the right file?"
+                    ));
+                }
                 let name = name(&object).map_err(|why| format!("metadata.name: {why}"))?;
                 return match self.wanted.insert((kind, name.clone()), Manifest { origin, name, object }) {
                     Some(Manifest { name, origin, .. }) => {

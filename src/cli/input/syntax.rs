@@ -21,6 +21,9 @@ pub fn parse(text: &str) -> Result<Vec<(u64, Value)>, String> {
 /// One JSON object after another; none if the text is not that.
 fn json(text: &str) -> Option<Result<Vec<(u64, Value)>, String>> {
     text.trim_start().strip_prefix('{')?;
+    if json_nodes(text) > MAX_NODES {
+        return Some(Err(format!("has more than the limit of {MAX_NODES} values. Split it, or leave out other kinds")));
+    }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Node>();
     let (mut documents, mut line, mut start) = (Vec::new(), 1, 0);
     while let Some(document) = stream.next() {
@@ -34,6 +37,17 @@ fn json(text: &str) -> Option<Result<Vec<(u64, Value)>, String>> {
         (line, start) = (line + lines(source), stream.byte_offset());
     }
     Some(Ok(documents))
+}
+
+/// About how many keys and values a JSON text has, without building any: each follows one of four signs.
+fn json_nodes(text: &str) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let is_sign = |byte: &u8| {
+        is_quoted ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !is_quoted && b"{[,:".contains(byte)
+    };
+    text.bytes().filter(is_sign).count()
 }
 
 fn yaml(text: &str) -> Result<Vec<(u64, Value)>, String> {

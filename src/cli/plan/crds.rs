@@ -1,5 +1,6 @@
 //! Karpenter's CRDs, as far as they can stand in for the API server.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -87,9 +88,12 @@ impl Crds {
         let spec = self.with_defaults(kind, spec);
         let Some(Stored { schema, .. }) = self.of(kind) else { return Ok(spec) };
         let misfits = schema::misfits(schema, &spec, &Path::spec());
-        let mut faults: Vec<_> = misfits.iter().map(ToString::to_string).collect();
-        faults.extend(schema::breaches(schema, &spec, &Path::spec()));
-        if faults.is_empty() { Ok(spec) } else { Err(format!("It does not fit the CRD: {}", text::list(faults))) }
+        let breaches = schema::breaches(schema, &spec, &Path::spec());
+        let faults = misfits.iter().map(|it| it as &dyn Display).chain(breaches.iter().map(|it| it as &dyn Display));
+        match text::list(faults) {
+            faults if faults.is_empty() => Ok(spec),
+            faults => Err(format!("It does not fit the CRD: {faults}")),
+        }
     }
 }
 
