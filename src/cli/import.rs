@@ -119,6 +119,7 @@ fn template(api_version: &str, class: &Class) -> Template {
     for map in [&mut labels, &mut annotations] {
         map.retain(|key, _| !(key.starts_with(PREFIX) || karpenter::is_own_key(key) || tracking::is_tool_key(key)));
     }
+    annotations.retain(|key, value| !tracking::is_copy(key, value));
     let mut spec = class.spec.clone();
     tag::write(&mut spec, None);
     Template { api_version: api_version.into(), metadata: Metadata { labels, annotations }, spec }

@@ -10,8 +10,6 @@ use crate::meta::{LastWrite, Meta};
 use crate::ownership::Owners;
 use crate::spec::{self, redact};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
 /// What is kept of an `EC2NodeClass`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "PackedClass")]
@@ -30,7 +28,7 @@ pub struct Class {
     pub resolved: Resolved,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<String>,
-    /// The `userData` in the copy that kubectl has left in an annotation, which may be an older one.
+    /// The `userData` in the copies that tools have left in annotations, which may be an older one.
     applied_secrets: Value,
     /// As text: parsed, it would be most of the operator's memory.
     managed_fields: Option<Box<RawValue>>,
@@ -120,10 +118,10 @@ struct Wire {
 
 impl From<Wire> for PackedClass {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
-        let last_applied = metadata.annotations.get(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
+        let copies = metadata.annotations.values().filter_map(|json| serde_json::from_str::<Value>(json).ok());
         let without_spec = Class {
             preflight_of: scratch::resource_of(&metadata),
-            applied_secrets: last_applied.map(|object| redact::secrets(&object)).unwrap_or_default(),
+            applied_secrets: redact::secrets(&copies.collect()),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,

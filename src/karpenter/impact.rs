@@ -218,7 +218,7 @@ fn is_zero(value: &Value) -> bool {
 }
 
 /// Whether some release is known to have this top-level field.
-pub(super) fn is_known_field(field: &str) -> bool {
+pub fn is_known_field(field: &str) -> bool {
     is_hashed(&["spec", field]) || spec::is_unordered(field) || field == "ipPrefixCount"
 }
 

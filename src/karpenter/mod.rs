@@ -31,7 +31,7 @@ pub use claim::{NodeClaim, Stage};
 pub use class::{Class, PackedClass};
 pub use condition::{Condition, Conditions};
 pub use crd::Crd;
-pub use impact::{Prediction, predict};
+pub use impact::{Prediction, is_known_field, predict};
 pub use pool::{NodePool, Taint};
 pub use release::Release;
 pub use usage::Usage;

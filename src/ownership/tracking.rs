@@ -1,5 +1,7 @@
 //! The marks by which other tools find what is theirs, and so what they delete once it leaves their manifests.
 
+use serde_json::Value;
+
 use super::Owners;
 use crate::api::{Metadata, Warning};
 
@@ -17,6 +19,14 @@ const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub fn is_tool_key(key: &str) -> bool {
     let tools = ["argocd.argoproj.io", "fluxcd.io", "helm.sh", "kubectl.kubernetes.io", "config.kubernetes.io"];
     [INSTANCE, MANAGED_BY].contains(&key) || tools.iter().any(|tool| is_under(key, tool))
+}
+
+/// Whether this annotation is a tool's copy of the manifest, as kubectl, kapp, Rancher and Pulumi keep.
+pub fn is_copy(key: &str, value: &str) -> bool {
+    let has_spec = || serde_json::from_str::<Value>(value).is_ok_and(|json| json.get("spec").is_some());
+    ["kapp.k14s.io/original", "objectset.rio.cattle.io/applied"].iter().any(|prefix| key.starts_with(prefix))
+        || key.contains("last-applied")
+        || has_spec()
 }
 
 /// Whether the prefix of `key` is `domain` or a subdomain of it.

@@ -15,10 +15,29 @@ pub const REDACTED: &str = "[redacted]";
 const RUN: usize = 12;
 /// So is a whole line of at least this many.
 const SHORTEST_LINE: usize = 5;
+/// An annotation that is longer may be a packed copy of the manifest.
+const LONGEST_ANNOTATION: usize = 200;
 
 /// A misspelled or misplaced `userData` is just as secret, and is the likeliest to be quoted in an error.
 fn is_secret(key: &str) -> bool {
     key.replace(['_', '-'], "").eq_ignore_ascii_case("userData")
+}
+
+/// Whether `key` could be the name of a field, which a line of a script hardly ever could.
+pub fn is_field_like(key: &str) -> bool {
+    key.len() <= 40
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        && key.contains(|c: char| c.is_ascii_lowercase())
+        && key.chars().filter(char::is_ascii_digit).count() <= 2
+}
+
+/// The keys, with their values, that are lines of `userData` with too little indentation: those that stand beside it
+/// or above it, and are not like fields. `object` is a manifest or a spec.
+pub fn strays(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let levels = std::iter::successors(Some(object), |level| level.get("spec").or(level.get("template")));
+    let entries = levels.filter_map(Value::as_object).flatten();
+    let has_secret = entries.clone().any(|(key, _)| is_secret(key));
+    entries.filter(move |(key, _)| has_secret && !is_field_like(key))
 }
 
 /// The value at `path`, with every secret in it hidden.
@@ -29,10 +48,18 @@ pub fn value(path: &Path, value: &Value) -> Value {
                 map.iter().map(|(key, v)| (key, if is_secret(key) { REDACTED.into() } else { hide(v) })).collect()
             }
             Value::Array(items) => items.iter().map(hide).collect(),
+            Value::String(text) if quotes_a_manifest(text) => REDACTED.into(),
             other => other.clone(),
         }
     }
-    if path.keys().into_iter().any(is_secret) { REDACTED.into() } else { hide(value) }
+    let keys = path.keys();
+    let is_packed = keys.contains(&"annotations") && value.as_str().is_some_and(|it| it.len() > LONGEST_ANNOTATION);
+    if is_packed || keys.into_iter().any(is_secret) { REDACTED.into() } else { hide(value) }
+}
+
+/// Whether `text` has `userData` as a key, in YAML, HCL or JSON, however often that has been escaped.
+fn quotes_a_manifest(text: &str) -> bool {
+    text.split("userData").skip(1).any(|after| after.trim_start_matches(['\\', '"', '\'', ' ']).starts_with([':', '=']))
 }
 
 /// Only the secrets in `object`, in a form that [`message`] knows them by.
@@ -48,7 +75,13 @@ pub fn secrets(object: &Value) -> Value {
 /// compared, which read the same in each of those forms.
 pub fn message(text: &str, specs: &[&Value]) -> String {
     let mut secrets = Vec::new();
-    specs.iter().for_each(|spec| collect(spec, false, &mut secrets));
+    for spec in specs {
+        collect(spec, false, &mut secrets);
+        for (key, value) in strays(spec) {
+            secrets.push(key);
+            collect(value, true, &mut secrets);
+        }
+    }
     let encoded: Vec<_> = secrets.iter().map(|secret| BASE64_STANDARD.encode(secret)).collect();
     secrets.extend(encoded.iter().map(String::as_str));
     let text = &without_base64(text);
@@ -148,6 +181,30 @@ mod tests {
         let list = json!([{"user_data": "x", "a": 1}]);
         assert_eq!(value(&Path::spec(), &list), json!([{"user_data": REDACTED, "a": 1}]));
         assert_eq!(value(&Path::spec().key("userdata").key("a"), &json!("x")), REDACTED);
+    }
+
+    #[test]
+    fn so_is_a_line_that_lost_its_indentation() {
+        let spec = json!({"userData": "#!/bin/sh", "export PW=hunter2 #": "to do", "ec2Options": {}});
+        assert_eq!(strays(&spec).map(|(key, _)| key).collect::<Vec<_>>(), ["export PW=hunter2 #"]);
+        assert_eq!(message("unknown field spec.export PW=hunter2 #", &[&spec]), "unknown field spec.[redacted] #");
+        assert_eq!(strays(&json!({"spec": {"template": {"spec": {"userData": null}}, "PW": "x"}})).count(), 1);
+        assert_eq!(strays(&json!({"a/b": 1, "tags": {"user-data": "x", "c/d": "y"}})).count(), 0);
+    }
+
+    #[test]
+    fn and_a_copy_of_the_manifest_in_any_form() {
+        let annotation = Path::new(["metadata", "annotations", "example.com/applied"]);
+        let copy = json!({"spec": {"userData": "x"}}).to_string();
+        for (text, is_hidden) in [
+            (format!("{copy:?}"), true),
+            (copy, true),
+            ("spec:\n  userData: x".into(), true),
+            ("H4sI".repeat(51), true),
+            ("the userData is generated".into(), false),
+        ] {
+            assert_eq!(value(&annotation, &text.as_str().into()) == REDACTED, is_hidden, "{text}");
+        }
     }
 
     proptest! {

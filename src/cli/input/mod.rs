@@ -16,7 +16,7 @@ pub(super) use syntax::parse;
 
 use super::Failure;
 use crate::karpenter;
-use crate::spec::{self, schema};
+use crate::spec::{self, redact, schema};
 
 const MAX_FILE_MIB: u64 = 16;
 /// In one object that is asked for. The largest of Karpenter's CRDs has about a thousand.
@@ -81,7 +81,9 @@ impl Input {
             let before = input.wanted.len();
             for (origin, object) in documents.into_iter().flat_map(|(line, doc)| unlist(format!("{shown}:{line}"), doc))
             {
-                input.add(origin.clone(), object, kinds).map_err(|why| format!("{origin}: {why}"))?;
+                let added = check_indentation(&object, kinds, &text)
+                    .and_then(|()| input.add(origin.clone(), spec::normalize(object), kinds));
+                added.map_err(|why| format!("{origin}: {why}"))?;
             }
             if input.wanted.len() > before && text.matches('#').count() > in_values {
                 input.commented.push(shown);
@@ -182,8 +184,17 @@ fn unlist(origin: String, mut object: Value) -> Vec<(String, Value)> {
         Some(Value::Array(items)) => {
             items.into_iter().enumerate().flat_map(|(i, item)| unlist(format!("{origin} items[{i}]"), item)).collect()
         }
-        _ => vec![(origin, spec::normalize(object))],
+        _ => vec![(origin, object)],
     }
+}
+
+/// Every later message would name such a key, and it is a line of `userData`. `text` is the object's file.
+fn check_indentation(object: &Value, kinds: &[GroupKind], text: &str) -> Result<(), String> {
+    let is_asked_for = kinds.iter().any(|(_, kind)| text_at(object, "/kind") == *kind);
+    let Some((key, _)) = redact::strays(object).next().filter(|_| is_asked_for) else { return Ok(()) };
+    let line = text.lines().position(|line| line.trim_start().trim_start_matches(['"', '\'']).starts_with(key));
+    let place = line.map_or("a key beside userData".into(), |index| format!("the key on line {}", index + 1));
+    Err(format!("{place} is no field. If it is part of userData, indent it like the rest of that"))
 }
 
 /// Half a match is a mistake, and passing over it would make a broken file look like one with no changes.

@@ -7,6 +7,8 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, Spanned, UserMessageFormatter, alias_limits, budget, options};
 
+use crate::spec::redact;
+
 const MAX_DEPTH: usize = 100;
 /// Keys, values, maps and lists in one file, with aliases expanded.
 const MAX_NODES: usize = 500_000;
@@ -31,7 +33,7 @@ fn json(text: &str) -> Option<Result<Vec<(u64, Value)>, String>> {
         let lines = |text: &str| text.matches('\n').count() as u64;
         match document {
             Ok(Node(value)) => documents.push((line + lines(source) - lines(source.trim_start()), value)),
-            Err(error) if error.is_data() => return Some(Err(error.to_string())),
+            Err(error) if error.is_data() => return Some(Err(without_quotations(&error.to_string(), text))),
             Err(_) => return None,
         }
         (line, start) = (line + lines(source), stream.byte_offset());
@@ -75,7 +77,7 @@ fn yaml(text: &str) -> Result<Vec<(u64, Value)>, String> {
 }
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> String {
-    let cause = error.render_with_formatter(&UserMessageFormatter).replace('\n', " ");
+    let cause = without_quotations(&error.render_with_formatter(&UserMessageFormatter).replace('\n', " "), text);
     if ["too large", "too complex", "limit"].iter().any(|phrase| cause.contains(phrase)) {
         return format!(
             "{cause}. A file may nest {MAX_DEPTH} levels deep and, with its aliases expanded, hold {MAX_NODES} values \
@@ -87,6 +89,16 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> String {
     match text.lines().position(unseen) {
         Some(index) => format!("{cause}. Line {} has a non-breaking space; type a plain one", index + 1),
         None => cause,
+    }
+}
+
+/// A parser quotes the key or the word that it stumbles over, which may be a line of `userData`.
+fn without_quotations(message: &str, text: &str) -> String {
+    let quotation = message.find(['`', '"']).zip(message.rfind(['`', '"']));
+    let quoted = quotation.and_then(|(start, end)| message.get(start + 1..end));
+    match quoted.filter(|it| it.len() > 3 && !redact::is_field_like(it) && text.contains("userData")) {
+        Some(quoted) => message.replace(quoted, redact::REDACTED),
+        None => message.into(),
     }
 }
 

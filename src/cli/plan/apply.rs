@@ -54,8 +54,9 @@ pub fn apply(live: &Object, manifest: &Object, manager: Option<&str>) -> Applied
     for (now, before) in
         [(&mut metadata.labels, &live.metadata.labels), (&mut metadata.annotations, &live.metadata.annotations)]
     {
-        for (key, value) in
-            before.iter().filter(|(key, _)| is_bookkeeping(key) || (tracking::is_tool_key(key) && !entries.is_empty()))
+        for (key, value) in before
+            .iter()
+            .filter(|(key, value)| is_bookkeeping(key, value) || (tracking::is_tool_key(key) && !entries.is_empty()))
         {
             now.entry(key.clone()).or_insert_with(|| value.clone());
         }
@@ -64,17 +65,21 @@ pub fn apply(live: &Object, manifest: &Object, manager: Option<&str>) -> Applied
     Applied { object, manager: manager.map(String::from), is_server_side }
 }
 
-/// The labels and annotations that are anyone's business. kubectl's copy of the object must never be shown: it has
+/// The labels and annotations that are anyone's business. A tool's copy of the object is not, and has
 /// `userData` in it.
 pub fn shown(metadata: &Metadata) -> Value {
     let without_bookkeeping = |map: &BTreeMap<String, String>| -> Value {
-        map.iter().filter(|(key, _)| !is_bookkeeping(key)).map(|(key, value)| (key, value.as_str())).collect()
+        map.iter()
+            .filter(|(key, value)| !is_bookkeeping(key, value))
+            .map(|(key, value)| (key, value.as_str()))
+            .collect()
     };
     json!({"labels": without_bookkeeping(&metadata.labels), "annotations": without_bookkeeping(&metadata.annotations)})
 }
 
-fn is_bookkeeping(key: &str) -> bool {
-    [LAST_APPLIED, karpenter::HASH, pool_drift::HASH].iter().any(|prefix| key.starts_with(prefix))
+fn is_bookkeeping(key: &str, value: &str) -> bool {
+    tracking::is_copy(key, value)
+        || [karpenter::HASH, pool_drift::HASH].iter().any(|prefix| key.starts_with(prefix))
         || (key.starts_with(PREFIX) && key != crate::api::ALLOW)
 }
 

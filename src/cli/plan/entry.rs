@@ -13,7 +13,7 @@ use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
 use crate::cli::input::{GroupKind, POOL};
 use crate::decide::{Problem, Reach};
 use crate::karpenter::budget::{self, Opening};
-use crate::karpenter::{NodeClaim, NodePool, Usage};
+use crate::karpenter::{self, NodeClaim, NodePool, Usage};
 use crate::spec::Difference;
 use crate::spec::redact::REDACTED;
 use crate::text;
@@ -193,6 +193,16 @@ impl Entry {
                 )
             }
             (_, None) => format!("{verb} its nodes"),
+        }
+    }
+
+    /// Where no CRD vouches for a class's unknown field, it may be a line of `userData` with too little indentation.
+    pub fn hide_unknown_fields(&mut self) {
+        for line in &mut self.differences {
+            let field = line.path.strip_prefix("spec.").and_then(|rest| rest.split(['.', '[']).next());
+            if field.is_some_and(|field| !karpenter::is_known_field(field)) {
+                [&mut line.before, &mut line.after].into_iter().flatten().for_each(|value| *value = REDACTED.into());
+            }
         }
     }
 

@@ -56,6 +56,9 @@ impl Planner<'_> {
             let keeper = declared.desired.get(name).or(before.desired.get(name).filter(|_| before.is_cluster));
             entries.push(plain::class(&edit, keeper, before, &usage(name), now));
         }
+        if self.crds.class.is_none() {
+            entries.iter_mut().filter(|entry| entry.kind != POOL.1).for_each(Entry::hide_unknown_fields);
+        }
         let mut not_checked = self.not_checked(&pool_edits);
         not_checked.extend(fit::judge(&mut entries, &by_class, declared, before));
         Ok(Report::new(cluster, entries, declared.not_judged.clone(), not_checked))

@@ -97,6 +97,8 @@ fn a_mistake_is_reported_with_its_place_and_cause() {
         ("other kinds", "apiVersion: v1\nkind: ConfigMap\n---\napiVersion: example.com/v1\nkind: NodePool\n".into()),
         ("a NodePool in the wrong group", "apiVersion: karpenter.k8s.aws/v1\nkind: NodePool\n".into()),
         ("a key beside spec", format!("{CLASS}  role: a\nkubelet: {{}}\n")),
+        ("userData out of its block", format!("{CLASS}  userData: |\n    #!/bin/sh\n  echo \"key: {SECRET}\"\n")),
+        ("the same twice", format!("{CLASS}  userData:\n  echo {SECRET}: a\n  echo {SECRET}: b\n")),
         ("too deep", "[".repeat(5000)),
         ("too deep in JSON", "{\"a\":".repeat(5000)),
         ("alias bomb", format!("a0: &a0 [x]\n{bomb}")),

@@ -181,3 +181,17 @@ fn a_change_that_only_some_releases_miss_may_replace_the_nodes_of_a_plain_class(
         assert_eq!(plan(&[base], &[new], &["-o", "json"]).json()["classes"][0]["impact"], impact);
     }
 }
+
+#[test]
+fn user_data_shows_neither_as_an_unknown_field_nor_in_a_copy_of_the_manifest() {
+    let old = class("a", json!({"userData": "#cloud-config"}));
+    let copy = class("a", json!({"userData": user_data()}));
+    for (new, says) in [
+        (merged(old.clone(), json!({"spec": {"password": SECRET}})), "+ spec.password: [redacted]"),
+        (annotated(old.clone(), "kapp.k14s.io/original", &copy.to_string()), "no change"),
+        (annotated(old.clone(), "example.com/source", &format!("spec:\n  userData: {SECRET}")), "[redacted]"),
+    ] {
+        let ran = plan(std::slice::from_ref(&old), &[new], &[]);
+        assert!(ran.out.contains(says) && !ran.out.contains(SECRET), "{ran:?}");
+    }
+}
