@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::crds::Crds;
 use super::declared::Declared;
-use super::object::Object;
+use super::object::{Object, version_of};
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Cluster, Error, Kind};
 use crate::decide;
@@ -61,16 +61,22 @@ impl Before {
     }
 
     pub fn in_files(base: &Declared, crds: &Crds) -> Self {
-        let plain = |it: &Object| Class::of(&it.name, it.metadata.clone(), crds.with_defaults(Kind::CLASS, &it.spec));
+        let plain = |it: &Object| {
+            Class::of(&it.name, it.metadata.clone(), crds.with_defaults(Kind::CLASS, it.version(), &it.spec))
+        };
         let mut classes: BTreeMap<_, _> =
             base.classes.iter().map(|(name, class)| (name.clone(), plain(class))).collect();
         for (name, desired) in &base.desired {
             if !(desired.is_paused() && classes.contains_key(name)) {
-                let stored = crds.with_defaults(Kind::CLASS, &desired.spec.template.spec);
+                let template = &desired.spec.template;
+                let stored = crds.with_defaults(Kind::CLASS, version_of(&template.api_version), &template.spec);
                 classes.insert(name.clone(), decide::as_kept(desired, stored));
             }
         }
-        let stored = |pool: &Object| Object { spec: crds.with_defaults(Kind::NODE_POOL, &pool.spec), ..pool.clone() };
+        let stored = |pool: &Object| Object {
+            spec: crds.with_defaults(Kind::NODE_POOL, pool.version(), &pool.spec),
+            ..pool.clone()
+        };
         let pools = base.pools.iter().map(|(name, pool)| (name.clone(), stored(pool))).collect();
         let unknown = "how many nodes there are, and which Karpenter runs: without a cluster, v1 is judged as for v1.12 \
                        to v1.14 and v1beta1 as for v0.32 to v0.35";

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::defaults;
 use crate::cli::input::Input;
 use crate::cli::{Failure, failure};
 use crate::cluster::{Cluster, Kind};
@@ -77,15 +78,19 @@ impl Crds {
         Crd::deserialize(json!({"spec": {"versions": [{"name": version, "storage": true}]}})).unwrap_or_default().into()
     }
 
-    pub fn with_defaults(&self, kind: Kind, spec: &Value) -> Value {
+    /// `version` is the one that `spec` is written for.
+    pub fn with_defaults(&self, kind: Kind, version: &str, spec: &Value) -> Value {
         let mut spec = spec.clone();
-        self.of(kind).iter().for_each(|stored| schema::apply_defaults(&stored.schema, &mut spec));
+        match self.of(kind) {
+            Some(stored) => schema::apply_defaults(&stored.schema, &mut spec),
+            None => schema::apply_defaults(&defaults::assumed(kind, version), &mut spec),
+        }
         spec
     }
 
     /// The spec that the server would store, or why it would not.
-    pub fn dry_run(&self, kind: Kind, spec: &Value) -> Result<Value, String> {
-        let spec = self.with_defaults(kind, spec);
+    pub fn dry_run(&self, kind: Kind, version: &str, spec: &Value) -> Result<Value, String> {
+        let spec = self.with_defaults(kind, version, spec);
         let Some(Stored { schema, .. }) = self.of(kind) else { return Ok(spec) };
         let misfits = schema::misfits(schema, &spec, &Path::spec());
         let breaches = schema::breaches(schema, &spec, &Path::spec());

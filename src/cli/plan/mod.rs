@@ -8,6 +8,7 @@ mod apply;
 mod before;
 mod crds;
 mod declared;
+mod defaults;
 mod desired;
 mod entry;
 mod fit;

@@ -81,7 +81,7 @@ impl Planner<'_> {
             [(Kind::CLASS, has_classes, CLASS), (Kind::NODE_POOL, !pool_edits.is_empty(), POOL)]
         {
             if is_used && self.crds.of(kind).is_none() {
-                gaps.push(format!("unknown keys and defaults of {name}, so a default that is spelled out counts as a change: pass --crd"));
+                gaps.push(format!("unknown keys and wrong values of {name}: pass --crd"));
             }
         }
         gaps
@@ -131,8 +131,10 @@ impl Planner<'_> {
             };
             let Some(cluster) = self.server else {
                 let target = &question.target;
-                let stored =
-                    self.crds.dry_run(Kind::CLASS, &target.spec).map(|it| Class::of(name, target.metadata.clone(), it));
+                let stored = self
+                    .crds
+                    .dry_run(Kind::CLASS, seen.storage_version(), &target.spec)
+                    .map(|it| Class::of(name, target.metadata.clone(), it));
                 dry_runs.answer(&question, stored.as_ref().map_err(|why| Problem::new(Reason::InvalidTemplate, why)));
                 continue;
             };
@@ -156,7 +158,7 @@ impl Planner<'_> {
             Some(live) => apply::apply(live, manifest, self.manager),
             None => Applied { object: manifest.clone(), manager: None, is_server_side: false },
         };
-        let spec = self.crds.with_defaults(kind, &object.spec);
+        let spec = self.crds.with_defaults(kind, manifest.version(), &object.spec);
         let is_same = live.as_ref().is_some_and(|live| live.spec == spec && live.metadata == object.metadata);
         let answer = match self.server.filter(|_| !is_same) {
             Some(cluster) => Some(self.ask(cluster, kind, &object, live.is_some()).await),
@@ -170,9 +172,9 @@ impl Planner<'_> {
             Some(Err(Error::Refused(why))) => Err(format!("The API server refuses it: {why}")),
             Some(Err(error)) => return Err(error),
             None if is_same && self.before.is_cluster => Ok(spec),
-            None => self.crds.dry_run(kind, &spec),
+            None => self.crds.dry_run(kind, manifest.version(), &spec),
         };
-        let declared = self.crds.with_defaults(kind, &manifest.spec);
+        let declared = self.crds.with_defaults(kind, manifest.version(), &manifest.spec);
         let stored = spec.map(|spec| Object { spec, ..object });
         Ok(Edit { manifest, declared, live, stored, manager, is_server_side, was_dry_run, was_denied })
     }

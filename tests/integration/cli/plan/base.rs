@@ -195,3 +195,13 @@ fn user_data_shows_neither_as_an_unknown_field_nor_in_a_copy_of_the_manifest() {
         assert!(ran.out.contains(says) && !ran.out.contains(SECRET), "{ran:?}");
     }
 }
+
+#[test]
+fn a_hand_over_of_an_imported_class_changes_nothing_although_it_spells_out_the_defaults() {
+    let options = json!({
+        "httpEndpoint": "enabled", "httpProtocolIPv6": "disabled", "httpPutResponseHopLimit": 1, "httpTokens": "required",
+    });
+    let base = annotated(class("a", none()), "kustomize.toolkit.fluxcd.io/prune", "disabled");
+    let ran = plan(&[base], &[kept(json!({"metadataOptions": options}), none())], &["--fail-on=replace"]);
+    assert_has(&ran.ok(), &["a: adopt, with no change", "Replaces no nodes."]);
+}
