@@ -19,7 +19,7 @@ const SHORTEST_LINE: usize = 5;
 const LONGEST_ANNOTATION: usize = 200;
 
 /// A misspelled or misplaced `userData` is just as secret, and is the likeliest to be quoted in an error.
-fn is_secret(key: &str) -> bool {
+pub fn is_secret(key: &str) -> bool {
     key.replace(['_', '-'], "").eq_ignore_ascii_case("userData")
 }
 

@@ -1,24 +1,23 @@
 //! Manifests as people have them: files, folders and standard input, with other kinds mixed in.
 
 mod desired;
+mod file;
 mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use walkdir::{DirEntry, WalkDir};
 
 pub use desired::desired_classes;
+pub use file::File;
+pub use syntax::Unreadable;
 pub(super) use syntax::parse;
 
 use super::Failure;
 use crate::karpenter;
 use crate::spec::{self, redact, schema};
 
-const MAX_FILE_MIB: u64 = 16;
 /// In one object that is asked for. The largest of Karpenter's CRDs has about a thousand.
 const MAX_VALUES: usize = 20_000;
 
@@ -47,6 +46,10 @@ pub struct Input {
 }
 
 impl Manifest {
+    pub fn new(origin: String, object: Value) -> Self {
+        Self { origin, name: text_at(&object, "/metadata/name").into(), object: spec::normalize(object) }
+    }
+
     pub fn kind(&self) -> &str {
         text_at(&self.object, "/kind")
     }
@@ -72,51 +75,54 @@ impl Input {
     /// Reads everything under `paths`.
     pub fn read(paths: &[PathBuf], kinds: &[GroupKind]) -> Result<Self, Failure> {
         let mut input = Self::default();
-        for path in files(paths)? {
-            let shown = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-            let text = read(&path).map_err(|why| format!("{shown}: {why}"))?;
-            let documents = parse(&text).map_err(|why| format!("{shown}: {why}"))?;
+        for file in File::find(paths)?.into_iter().filter(File::is_manifest) {
+            let text = file.text()?;
+            let manifests = manifests(&file.to_string(), &text, kinds)?;
             // A `#` that is in the text and in no key or value is part of a comment.
-            let in_values: usize = documents.iter().map(|(_, it)| it.to_string().matches('#').count()).sum();
+            let in_values: usize = manifests.iter().map(|it| it.object.to_string().matches('#').count()).sum();
             let before = input.wanted.len();
-            for (origin, object) in documents.into_iter().flat_map(|(line, doc)| unlist(format!("{shown}:{line}"), doc))
-            {
-                let added = check_indentation(&object, kinds, &text)
-                    .and_then(|()| input.add(origin.clone(), spec::normalize(object), kinds));
-                added.map_err(|why| format!("{origin}: {why}"))?;
-            }
+            manifests.into_iter().try_for_each(|manifest| input.add(manifest, kinds))?;
             if input.wanted.len() > before && text.matches('#').count() > in_values {
-                input.commented.push(shown);
+                input.commented.push(file.to_string());
             }
         }
         Ok(input)
     }
 
-    fn add(&mut self, origin: String, object: Value, kinds: &[GroupKind]) -> Result<(), String> {
+    pub fn add(&mut self, manifest: Manifest, kinds: &[GroupKind]) -> Result<(), Failure> {
+        let origin = manifest.origin.clone();
+        self.try_add(manifest, kinds).map_err(|why| format!("{origin}: {why}"))
+    }
+
+    fn try_add(&mut self, manifest: Manifest, kinds: &[GroupKind]) -> Result<(), String> {
         for &(group, kind) in kinds {
-            if is_wanted(&object, (group, kind))? {
-                if spec::values(&object).nth(MAX_VALUES).is_some() {
+            if is_wanted(&manifest.object, (group, kind))? {
+                if spec::values(&manifest.object).nth(MAX_VALUES).is_some() {
                     return Err(format!(
                         "this {kind} has more than the limit of {MAX_VALUES} values. Is it the right file?"
                     ));
                 }
-                let name = name(&object).map_err(|why| format!("metadata.name: {why}"))?;
-                return match self.wanted.insert((kind, name.clone()), Manifest { origin, name, object }) {
-                    Some(Manifest { name, origin, .. }) => {
-                        Err(format!("a second {kind} named {name}; the first is at {origin}. Keep one"))
-                    }
+                let name = name(&manifest.object).map_err(|why| format!("metadata.name: {why}"))?;
+                return match self.wanted.insert((kind, name), manifest) {
+                    Some(Manifest { name, origin, .. }) => Err(format!(
+                        "a second {kind} named {name}; the first is at {origin}. If one is a patch or an overlay, give \
+                         the output of `kustomize build`. If not, remove one"
+                    )),
                     None => Ok(()),
                 };
             }
         }
-        let other = Manifest { origin, name: text_at(&object, "/metadata/name").into(), object };
-        self.others.extend((!other.kind().is_empty() || !other.api_version().is_empty()).then_some(other));
+        self.others.extend((!manifest.kind().is_empty() || !manifest.api_version().is_empty()).then_some(manifest));
         Ok(())
     }
 
     /// In order of name.
     pub fn of(&self, (_, kind): GroupKind) -> impl Iterator<Item = &Manifest> {
         self.wanted.values().filter(move |manifest| manifest.kind() == kind)
+    }
+
+    pub fn has(&self, (_, kind): GroupKind, name: &str) -> bool {
+        self.wanted.contains_key(&(kind, name.into()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -139,42 +145,15 @@ fn text_at<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
-/// Folders are searched all the way down for .yaml, .yml and .json files, passing over hidden ones.
-fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
-    let visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
-    let is_manifest = |path: &Path| {
-        path.extension().is_some_and(|e| ["yaml", "yml", "json"].iter().any(|m| e.eq_ignore_ascii_case(m)))
+/// Each document of `text`, and each item of its `List`s. `shown` is what messages call the text.
+pub fn manifests(shown: &str, text: &str, kinds: &[GroupKind]) -> Result<Vec<Manifest>, Unreadable> {
+    let documents = parse(text).map_err(|it| Unreadable { why: format!("{shown}: {}", it.why), ..it })?;
+    let objects = documents.into_iter().flat_map(|(line, document)| unlist(format!("{shown}:{line}"), document));
+    let manifest = |(origin, object): (String, Value)| {
+        check_indentation(&object, kinds, text).map_err(|why| format!("{origin}: {why}"))?;
+        Ok(Manifest::new(origin, object))
     };
-    let mut files = Vec::new();
-    for path in paths {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible) {
-            let entry = entry.map_err(|error| error.to_string())?;
-            if entry.file_type().is_file() && is_manifest(entry.path()) {
-                files.push(entry.into_path());
-            }
-        }
-    }
-    Ok(files)
-}
-
-fn read(path: &Path) -> Result<String, String> {
-    let source: Box<dyn Read> = match path == Path::new("-") {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(File::open(path).map_err(|error| error.to_string())?),
-    };
-    let mut bytes = Vec::new();
-    source.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MAX_FILE_MIB << 20 {
-        return Err(format!("larger than the limit of {MAX_FILE_MIB} MiB. Split it, or leave out other kinds"));
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (_, _, true) => Err("not valid UTF-8. Save it as UTF-8".into()),
-    }
+    objects.map(manifest).collect()
 }
 
 /// The object, or the items of a `List`.

@@ -15,9 +15,28 @@ const MAX_NODES: usize = 500_000;
 /// Text in one file, with aliases expanded.
 const MAX_EXPANDED_MIB: usize = 64;
 
+#[derive(Debug)]
+pub struct Unreadable {
+    pub why: String,
+    /// What is wrong is that some tool has yet to render it.
+    pub is_template: bool,
+}
+
+impl From<String> for Unreadable {
+    fn from(why: String) -> Self {
+        Self { why, is_template: false }
+    }
+}
+
+impl From<Unreadable> for String {
+    fn from(unreadable: Unreadable) -> Self {
+        unreadable.why
+    }
+}
+
 /// Each document that is not empty, with its first line.
-pub fn parse(text: &str) -> Result<Vec<(u64, Value)>, String> {
-    json(text).unwrap_or_else(|| yaml(text))
+pub fn parse(text: &str) -> Result<Vec<(u64, Value)>, Unreadable> {
+    json(text).map_or_else(|| yaml(text), |documents| Ok(documents?))
 }
 
 /// One JSON object after another; none if the text is not that.
@@ -52,7 +71,7 @@ fn json_nodes(text: &str) -> usize {
     text.bytes().filter(is_sign).count()
 }
 
-fn yaml(text: &str) -> Result<Vec<(u64, Value)>, String> {
+fn yaml(text: &str) -> Result<Vec<(u64, Value)>, Unreadable> {
     let options = options! {
         budget: budget! {
             max_depth: MAX_DEPTH,
@@ -76,20 +95,34 @@ fn yaml(text: &str) -> Result<Vec<(u64, Value)>, String> {
     }
 }
 
-fn explain(error: &serde_saphyr::Error, text: &str) -> String {
+fn explain(error: &serde_saphyr::Error, text: &str) -> Unreadable {
     let cause = without_quotations(&error.render_with_formatter(&UserMessageFormatter).replace('\n', " "), text);
     if ["too large", "too complex", "limit"].iter().any(|phrase| cause.contains(phrase)) {
         return format!(
             "{cause}. A file may nest {MAX_DEPTH} levels deep and, with its aliases expanded, hold {MAX_NODES} values \
              and {MAX_EXPANDED_MIB} MiB"
-        );
+        )
+        .into();
+    }
+    if is_template(text, error.location().map_or(0, |at| at.line())) {
+        let why =
+            format!("{cause}. Is this a template that has not been rendered? Then give what its tool makes of it");
+        return Unreadable { why, is_template: true };
     }
     // Text copied from a web page has these, and they look just like the space that YAML needs.
     let unseen = |line: &str| line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}');
     match text.lines().position(unseen) {
-        Some(index) => format!("{cause}. Line {} has a non-breaking space; type a plain one", index + 1),
-        None => cause,
+        Some(index) => format!("{cause}. Line {} has a non-breaking space; type a plain one", index + 1).into(),
+        None => cause.into(),
     }
+}
+
+/// Whether a template's signs stand outside every block, or on the line at which the parser has stopped or the one before.
+fn is_template(text: &str, stop: u64) -> bool {
+    text.lines().zip(1..).any(|(line, number)| {
+        let is_near = (number..=number + 1).contains(&stop);
+        ["{{", "{%", "%{", "${"].iter().any(|sign| line.starts_with(sign) || (is_near && line.contains(sign)))
+    })
 }
 
 /// A parser quotes the key or the word that it stumbles over, which may be a line of `userData`.
@@ -144,7 +177,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
                 _ => {
-                    return Err(A::Error::custom("a key must be text; is this a template that has not been rendered?"));
+                    return Err(A::Error::custom("a key must be text"));
                 }
             };
             if !written.insert(key.clone()) {

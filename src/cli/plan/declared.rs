@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::crds::Crds;
 use super::object::{Object, version_of};
+use super::report::NotJudged;
 use super::settings;
+use super::sources::{self, KINDS, Sources};
 use crate::api::DesiredNodeClass;
 use crate::cli::Failure;
 use crate::cli::input::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
@@ -22,24 +23,7 @@ pub struct Declared {
     /// The kind and name of each manifest that cannot be read, and why.
     mistakes: Vec<(GroupKind, String, Failure)>,
     input: Input,
-}
-
-#[derive(Clone, Serialize)]
-pub struct NotJudged {
-    pub kind: String,
-    pub name: String,
-    pub reason: String,
-}
-
-impl NotJudged {
-    fn new(kind: &str, name: &str, reason: &str) -> Self {
-        Self { kind: kind.into(), name: name.into(), reason: reason.into() }
-    }
-
-    fn of_other_kind(manifest: &Manifest) -> Self {
-        let reason = format!("only DesiredNodeClasses, EC2NodeClasses and NodePools are judged ({})", manifest.origin);
-        Self::new(manifest.kind(), &manifest.name, &reason)
-    }
+    sources: Sources,
 }
 
 impl Declared {
@@ -51,7 +35,7 @@ impl Declared {
 
     /// A mistake in one of these manifests is no failure, or it would fail the pull request that corrects it.
     pub fn read_base(paths: &[PathBuf]) -> Result<Self, Failure> {
-        let (input, mut all) = (Input::read(paths, &[DESIRED, CLASS, POOL])?, Self::default());
+        let ((input, sources), mut all) = (sources::read(paths)?, Self::default());
         for (Manifest { name, .. }, desired) in input::desired_classes(&input) {
             match desired {
                 Ok(desired) => drop(all.desired.insert(name.clone(), desired)),
@@ -71,13 +55,13 @@ impl Declared {
                 }
             }
         }
-        all.input = input;
-        all.not_judged = all.other_kinds().map(NotJudged::of_other_kind).chain(all.overlays()).collect();
+        (all.input, all.sources) = (input, sources);
+        all.not_judged = all.other_kinds().map(of_other_kind).chain(all.sources.not_judged()).collect();
         Ok(all)
     }
 
     pub fn require_any(&self) -> Result<(), Failure> {
-        match self.input.is_empty() && self.not_judged.is_empty() {
+        match self.not_judged.is_empty() && !self.sources.has_involved() {
             true => Err(self.input.nothing_to_do("DesiredNodeClass, EC2NodeClass or NodePool")),
             false => Ok(()),
         }
@@ -91,21 +75,9 @@ impl Declared {
         })
     }
 
-    /// The Kustomizations, of kustomize or Flux, whose patches make Karpenter's objects other than the files have them.
-    fn overlays(&self) -> impl Iterator<Item = NotJudged> {
-        let patches_ours = |manifest: &&Manifest| {
-            let settings = manifest.object.get("spec").unwrap_or(&manifest.object);
-            let fields = ["patches", "patchesJson6902", "patchesStrategicMerge", "replacements"];
-            let mut patches = fields.into_iter().filter_map(|field| settings.get(field)).map(Value::to_string);
-            patches.any(|text| [DESIRED, CLASS, POOL].iter().any(|(_, kind)| text.contains(kind)))
-        };
-        self.input.others.iter().filter(|other| other.api_version().starts_with("kustomize.")).filter(patches_ours).map(
-            |it| {
-                let reason =
-                    format!("its patches are not applied ({}). Plan the output of `kustomize build`", it.origin);
-                NotJudged::new(it.kind(), &it.name, &reason)
-            },
-        )
+    /// Whether the files have a manifest of this object, even one that is not judged.
+    pub fn has(&self, kind: GroupKind, name: &str) -> bool {
+        self.input.has(kind, name) || self.sources.has_unrendered(kind, name)
     }
 
     /// A manifest at any version but the stored one passes through Karpenter's conversion, which moves and drops fields.
@@ -130,12 +102,12 @@ impl Declared {
             |old: &Manifest| self.other_kinds().any(|new| (new.kind(), &new.name) == (old.kind(), &old.name));
         let changed =
             self.other_kinds().filter(|new| !has(base, new)).chain(base.other_kinds().filter(|old| !is_named(old)));
-        self.not_judged = changed.map(NotJudged::of_other_kind).chain(self.overlays()).collect();
+        self.not_judged = changed.map(of_other_kind).chain(self.sources.not_judged_since(&base.sources)).collect();
 
         // A wrong path, or an export that failed, would make every edit look like a harmless creation.
-        if base.input.is_empty() {
+        if base.input.is_empty() && !base.sources.has_involved() {
             let reason = "the base has no class or NodePool at all, so it may well exist. Check the paths after --base";
-            let all = [DESIRED, CLASS, POOL].into_iter().flat_map(|kind| self.input.of(kind));
+            let all = KINDS.into_iter().flat_map(|kind| self.input.of(kind));
             self.not_judged.extend(all.map(|manifest| NotJudged::new(manifest.kind(), &manifest.name, reason)));
         }
         for (kind, name, why) in &base.mistakes {
@@ -185,4 +157,9 @@ impl Declared {
         }
         self.not_judged.push(NotJudged::new(kind.1, name, reason));
     }
+}
+
+fn of_other_kind(manifest: &Manifest) -> NotJudged {
+    let reason = format!("only DesiredNodeClasses, EC2NodeClasses and NodePools are judged ({})", manifest.origin);
+    NotJudged::new(manifest.kind(), &manifest.name, &reason)
 }

@@ -19,6 +19,7 @@ mod planner;
 mod removal;
 mod report;
 mod settings;
+mod sources;
 mod text;
 
 use std::path::{Path, PathBuf};

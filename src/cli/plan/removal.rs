@@ -23,7 +23,7 @@ pub fn entries(base: &Declared, new: &Declared) -> Vec<Entry> {
         }
     };
     let mut entries = Vec::new();
-    for (name, desired) in base.desired.iter().filter(|(name, _)| !new.desired.contains_key(*name)) {
+    for (name, desired) in base.desired.iter().filter(|(name, _)| !new.has(DESIRED, name)) {
         entries.push(match desired.spec.deletion_policy {
             DeletionPolicy::Orphan => deletion(
                 DESIRED,
@@ -36,7 +36,7 @@ pub fn entries(base: &Declared, new: &Declared) -> Vec<Entry> {
             }
         });
     }
-    for (name, class) in base.classes.iter().filter(|(name, _)| !new.classes.contains_key(*name)) {
+    for (name, class) in base.classes.iter().filter(|(name, _)| !new.has(CLASS, name)) {
         let mut message = format!("If your tool prunes, {} can launch no more nodes. Running nodes stay.", users(name));
         if new.desired.contains_key(name) {
             message +=
@@ -44,7 +44,7 @@ pub fn entries(base: &Declared, new: &Declared) -> Vec<Entry> {
         }
         entries.push(left_in_place(CLASS, class).unwrap_or_else(|| deletion(CLASS, name, &message)));
     }
-    for (name, pool) in base.pools.iter().filter(|(name, _)| !new.pools.contains_key(*name)) {
+    for (name, pool) in base.pools.iter().filter(|(name, _)| !new.has(POOL, name)) {
         let drained = "If your tool prunes, its nodes are drained, and pods that fit no other NodePool stay pending.";
         // Which tool applies the files is not known, and each reads only its own annotation.
         let (entry, impact, summary) = match left_in_place(POOL, pool) {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::declared::NotJudged;
 use super::entry::Entry;
 use crate::api::Impact;
 use crate::cli::input::POOL;
@@ -22,6 +21,19 @@ pub struct Report {
     pub node_pools: Vec<Entry>,
     pub not_judged: Vec<NotJudged>,
     pub not_checked: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct NotJudged {
+    pub kind: String,
+    pub name: String,
+    pub reason: String,
+}
+
+impl NotJudged {
+    pub fn new(kind: &str, name: &str, reason: &str) -> Self {
+        Self { kind: kind.into(), name: name.into(), reason: reason.into() }
+    }
 }
 
 impl Report {

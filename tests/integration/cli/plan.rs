@@ -1,5 +1,6 @@
 mod base;
 mod plain;
+mod sources;
 
 use crate::support::*;
 

@@ -1,0 +1,141 @@
+//! Repositories as teams keep them: what `plan --base` cannot judge is listed, and what is unrelated is not.
+
+use super::super::offline;
+use super::{class, pool};
+use crate::support::*;
+
+/// One of each way to keep a class, and as many neighbours that have nothing to do with Karpenter.
+fn repository() -> Vec<(&'static str, String)> {
+    let yaml = "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata:\n  name: NAME\nspec:\n  role: ROLE\n";
+    let of = |name, role| yaml.replace("NAME", name).replace("ROLE", role);
+    let object = |kind: &str, name: &str, rest: &str| {
+        let group = if kind == "Kustomization" { "kustomize.toolkit.fluxcd.io/v1" } else { "v1" };
+        format!("apiVersion: {group}\nkind: {kind}\nmetadata: {{name: {name}}}\n{rest}\n")
+    };
+    let embedded = json!({"values": {"resources": [class("gpu", json!({"role": "OLD"}))]}});
+    let fed = "spec: {valuesFrom: [{kind: ConfigMap, name: settings}], chart: {spec: {chart: karpenter-nodes}}}";
+    let web = "spec: {replicas: OLD, nodeSelector: {karpenter.sh/nodepool: batch}}";
+    vec![
+        ("README.md", format!("Karpenter, OLD:\n```yaml\n{yaml}```")),
+        ("plain/class.yaml", class("a", json!({"userData": "echo ${HOME} ${zone} {{ ds.name }}"})).to_string()),
+        ("plain/batch.yaml", pool("batch", "a", none()).to_string()),
+        ("plain/web.yaml", object("Deployment", "web", web)),
+        ("plain/kustomization.yaml", "resources: [class.yaml, batch.yaml, web.yaml]\nimages: [{newTag: OLD}]".into()),
+        ("flux/class.yaml", of("flux", "node-${cluster}-OLD")),
+        (
+            "flux/sync.yaml",
+            object("Kustomization", "infra", "spec: {interval: 1m, postBuild: {substitute: {cluster: OLD}}}"),
+        ),
+        ("flux/zones.yaml", object("ConfigMap", "zones", "data: {zone: OLD}")),
+        ("flux/gpu.yaml", object("HelmRelease", "gpu", &format!("spec: {embedded}"))),
+        ("flux/nodes.yaml", object("HelmRelease", "nodes", fed)),
+        ("flux/kustomization.yaml", "configMapGenerator: [{name: settings, files: [settings.yaml]}]".into()),
+        ("flux/settings.yaml", "ami: OLD".into()),
+        ("apps/web.yaml", object("HelmRelease", "shop", web)),
+        ("apps/colours.yaml", object("ConfigMap", "colours", "data: {sky: OLD}")),
+        (
+            "apps/sync.yaml",
+            object("Kustomization", "apps", "spec: {path: ./apps, postBuild: {substitute: {sky: OLD}}}"),
+        ),
+        ("charts/a/Chart.yaml", "name: a".into()),
+        ("charts/a/values.yaml", "role: OLD".into()),
+        ("charts/a/templates/class.yaml", of("chart", "{{ .Values.role }}-OLD")),
+        ("charts/a/templates/_helpers.tpl", "{{- define \"a.name\" }}OLD{{ end }}".into()),
+        ("charts/a/templates/web.yaml", object("Deployment", "'{{ .Release.Name }}'", web)),
+        ("charts/b/Chart.yaml", "name: b".into()),
+        ("charts/b/values.yaml", "replicas: OLD".into()),
+        ("charts/b/templates/web.yaml", "{{- if .Values.on }}\nkind: Deployment\n{{- end }}".into()),
+        ("values-prod.yaml", "ami: OLD".into()),
+        ("renovate.json", json!({"karpenter": "OLD"}).to_string()),
+        (
+            "tf/main.tf",
+            format!(
+                "yaml_body = <<-Y\n{}Y\nb = templatefile(\"t/b.yaml.tpl\")\nc = file(\"boot.sh\")",
+                of("tf", "OLD")
+            ),
+        ),
+        ("tf/terraform.tfvars", "ami = \"OLD\"".into()),
+        ("tf/t/b.yaml.tpl", of("b", "${role}-OLD")),
+        ("tf/boot.sh", "echo OLD".into()),
+        ("tf/deploy.sh", "echo OLD".into()),
+        ("dns/main.tf", "ttl = \"OLD\"".into()),
+    ]
+}
+
+/// `edit` gives each file's new path and text, or nothing if it is removed.
+fn plan(edit: impl Fn(&'static str, String) -> Vec<(&'static str, String)>, flags: &[&str]) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    let new = repository().into_iter().flat_map(|(path, text)| edit(path, text)).collect();
+    for (side, files) in [("base", repository()), ("new", new)] {
+        for (path, text) in files {
+            let path = folder.path().join(side).join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+    }
+    let mut command = offline(&["plan", "-f", "new", "--base", "base", "--fail-on=replace"]);
+    run(command.args(flags).current_dir(folder.path()), "")
+}
+
+fn replacing(file: &str, old: &str, new: &str) -> Ran {
+    plan(|path, text| vec![(path, if path == file { text.replace(old, new) } else { text })], &[])
+}
+
+#[test]
+fn a_changed_file_is_listed_with_its_command_just_if_it_may_define_or_feed_an_object() {
+    let mut report = String::new();
+    for (file, _) in repository().into_iter().filter(|(_, text)| text.contains("OLD")) {
+        let ran = replacing(file, "OLD", "NEW");
+        let listed: String = ran.out.lines().filter_map(|it| it.strip_prefix("Not judged:")).collect();
+        assert_eq!((ran.code, ran.out.contains("No all-clear")), (!listed.is_empty() as i32, !listed.is_empty()));
+        report += &format!("{file}:{listed}\n");
+    }
+    insta::assert_snapshot!("sources", report);
+}
+
+#[test]
+fn a_kustomization_counts_by_what_it_does_to_karpenters_objects() {
+    for (old, new, code) in [
+        (" batch.yaml,", "", 1),
+        ("images:", "namePrefix: prod-\nimages:", 1),
+        ("web.yaml", "web.yaml, ../../elsewhere", 1),
+        ("images:", "patches: [{target: {labelSelector: a=b}, patch: '[]'}]\nimages:", 1),
+        ("images:", "patches: [{target: {kind: Deployment}, patch: '[]'}]\nimages:", 0),
+        (", web.yaml", "", 0),
+        ("class.yaml, batch.yaml", "batch.yaml, ./class.yaml", 0),
+    ] {
+        let ran = replacing("plain/kustomization.yaml", old, new);
+        assert_eq!((ran.code, ran.out.contains("`kustomize build new/plain`")), (code, code == 1), "{new}: {ran:?}");
+    }
+    for (entry, code) in [("pools/batch.yaml,", 0), ("", 1)] {
+        let moved = |path, text: String| match path {
+            "plain/batch.yaml" => vec![("plain/pools/batch.yaml", text)],
+            _ => vec![(path, text.replace("batch.yaml,", entry))],
+        };
+        assert_eq!(plan(moved, &[]).code, code);
+    }
+}
+
+#[test]
+fn a_patch_is_told_to_be_built_and_is_taken_for_no_manifest() {
+    let patch = "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: batch}, spec: {weight: 1}}";
+    let with = |entry: &'static str| {
+        move |path, text: String| match path {
+            "plain/kustomization.yaml" => vec![(path, text + entry), ("plain/patch.yaml", patch.into())],
+            _ => vec![(path, text)],
+        }
+    };
+    for (entry, code) in [("\npatchesStrategicMerge: [patch.yaml]", 1), ("\npatches: [{path: patch.yaml}]", 1), ("", 2)]
+    {
+        let ran = plan(with(entry), &[]);
+        assert_eq!((ran.code, (ran.out + &ran.err).contains("`kustomize build")), (code, true));
+    }
+}
+
+#[test]
+fn a_manifest_that_gains_a_variable_is_not_deleted_and_one_that_is_removed_unrendered_is_listed() {
+    let ran = replacing("plain/batch.yaml", "10%", "${budget}");
+    assert_has(&ran.out, &["Not judged: NodePool batch: it has changed, and it has variables", "0 to change"]);
+    let ran = plan(|path, text| Vec::from_iter((path != "flux/class.yaml").then_some((path, text))), &[]);
+    assert_has(&ran.out, &["Not judged: EC2NodeClass flux: it is gone"]);
+}
