@@ -6,10 +6,11 @@ use super::crds::Crds;
 use super::declared::Declared;
 use super::object::{Object, version_of};
 use crate::api::DesiredNodeClass;
+use crate::cli::input::POOL;
 use crate::cluster::{Cluster, Error, Kind};
-use crate::decide;
 use crate::karpenter::Class;
 use crate::karpenter::pool_drift::Member;
+use crate::{decide, text};
 
 #[derive(Default)]
 pub struct Before {
@@ -58,6 +59,13 @@ impl Before {
             kubernetes_minor,
             is_cluster: true,
         })
+    }
+
+    /// What is left open where no base tells which manifests have been removed.
+    pub fn possible_deletions(&self, declared: &Declared) -> Option<String> {
+        let names = text::list(self.pools.keys().filter(|name| !declared.has(POOL, name)));
+        let why = "is in the cluster and not in these files. --base shows what was removed";
+        (!names.is_empty()).then(|| format!("deletions: NodePool {names} {why}"))
     }
 
     pub fn in_files(base: &Declared, crds: &Crds) -> Self {

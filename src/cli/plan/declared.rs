@@ -1,7 +1,6 @@
 //! What a set of files declares, and which of it cannot be judged.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -9,7 +8,7 @@ use super::crds::Crds;
 use super::object::{Object, version_of};
 use super::report::NotJudged;
 use super::settings;
-use super::sources::{self, KINDS, Sources};
+use super::sources::{KINDS, Sources};
 use crate::api::DesiredNodeClass;
 use crate::cli::Failure;
 use crate::cli::input::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
@@ -27,15 +26,8 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub fn read(paths: &[PathBuf]) -> Result<Self, Failure> {
-        let declared = Self::read_base(paths)?;
-        let mistakes: Vec<_> = declared.mistakes.iter().map(|(.., why)| why.as_str()).collect();
-        if mistakes.is_empty() { Ok(declared) } else { Err(mistakes.join("\n")) }
-    }
-
-    /// A mistake in one of these manifests is no failure, or it would fail the pull request that corrects it.
-    pub fn read_base(paths: &[PathBuf]) -> Result<Self, Failure> {
-        let ((input, sources), mut all) = (sources::read(paths)?, Self::default());
+    pub fn new(input: Input, sources: Sources) -> Self {
+        let mut all = Self::default();
         for (Manifest { name, .. }, desired) in input::desired_classes(&input) {
             match desired {
                 Ok(desired) => drop(all.desired.insert(name.clone(), desired)),
@@ -57,7 +49,12 @@ impl Declared {
         }
         (all.input, all.sources) = (input, sources);
         all.not_judged = all.other_kinds().map(of_other_kind).chain(all.sources.not_judged()).collect();
-        Ok(all)
+        all
+    }
+
+    pub fn without_mistakes(self) -> Result<Self, Failure> {
+        let mistakes: Vec<_> = self.mistakes.iter().map(|(.., why)| why.as_str()).collect();
+        if mistakes.is_empty() { Ok(self) } else { Err(mistakes.join("\n")) }
     }
 
     pub fn require_any(&self) -> Result<(), Failure> {
@@ -95,15 +92,23 @@ impl Declared {
         }
     }
 
-    /// Of other kinds, only those that differ from `base` matter. And some changes depend on what no file holds.
-    pub fn set_aside_what_base_cannot_tell(&mut self, base: &Self) {
+    /// Of all that is not judged, only what differs from `base` matters.
+    pub fn list_only_changes_since(&mut self, base: &Self) {
         let has = |all: &Self, wanted: &Manifest| all.other_kinds().any(|other| other.object == wanted.object);
         let is_named =
             |old: &Manifest| self.other_kinds().any(|new| (new.kind(), &new.name) == (old.kind(), &old.name));
         let changed =
             self.other_kinds().filter(|new| !has(base, new)).chain(base.other_kinds().filter(|old| !is_named(old)));
         self.not_judged = changed.map(of_other_kind).chain(self.sources.not_judged_since(&base.sources)).collect();
+        for (kind, name, why) in &base.mistakes {
+            if !self.has(*kind, name) {
+                self.not_judged.push(NotJudged::new(kind.1, name, &unreadable(why)));
+            }
+        }
+    }
 
+    /// Some changes depend on what no file holds.
+    pub fn set_aside_what_base_cannot_tell(&mut self, base: &Self) {
         // A wrong path, or an export that failed, would make every edit look like a harmless creation.
         if base.input.is_empty() && !base.sources.has_involved() {
             let reason = "the base has no class or NodePool at all, so it may well exist. Check the paths after --base";
@@ -111,8 +116,9 @@ impl Declared {
             self.not_judged.extend(all.map(|manifest| NotJudged::new(manifest.kind(), &manifest.name, reason)));
         }
         for (kind, name, why) in &base.mistakes {
-            let reason = format!("its manifest in the base cannot be read: {}", why.lines().next().unwrap_or_default());
-            self.set_aside(*kind, name, &reason);
+            if self.has(*kind, name) {
+                self.set_aside(*kind, name, &unreadable(why));
+            }
         }
         let versions = |all: &Self| {
             let plain = [(CLASS, &all.classes), (POOL, &all.pools)].into_iter();
@@ -162,4 +168,8 @@ impl Declared {
 fn of_other_kind(manifest: &Manifest) -> NotJudged {
     let reason = format!("only DesiredNodeClasses, EC2NodeClasses and NodePools are judged ({})", manifest.origin);
     NotJudged::new(manifest.kind(), &manifest.name, &reason)
+}
+
+fn unreadable(why: &str) -> String {
+    format!("its manifest in the base cannot be read: {}", why.lines().next().unwrap_or_default())
 }

@@ -13,6 +13,7 @@ use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
 use crate::cli::input::{GroupKind, POOL};
 use crate::decide::{Problem, Reach};
 use crate::karpenter::budget::{self, Opening};
+use crate::karpenter::pool_drift::Member;
 use crate::karpenter::{self, NodeClaim, NodePool, Usage};
 use crate::spec::Difference;
 use crate::spec::redact::REDACTED;
@@ -146,12 +147,8 @@ impl Entry {
             (self.nodes, self.claims) = (reach.nodes(), reach.claims);
         }
         self.reasons = reach.effects;
-        match &self.claims {
-            Some(claims) => {
-                for pool in claims.iter().filter_map(|claim| claim.pool.clone()) {
-                    *self.by_node_pool.entry(pool).or_default().get_or_insert(0) += 1;
-                }
-            }
+        match self.claims {
+            Some(_) => self.tally(),
             None => self.by_node_pool = usage.pools.iter().map(|pool| (pool.name.clone(), None)).collect(),
         }
         self.node_pools = self.by_node_pool.len();
@@ -173,6 +170,40 @@ impl Entry {
             self.alert(Warning::new(reason, message));
         }
         self
+    }
+
+    /// For a change that may take every node of its object, and that was found without a cluster.
+    pub fn reaching_all(self, effects: Vec<PathImpact>, summary: &str) -> Self {
+        let impact = effects.iter().map(|effect| effect.impact).max().unwrap_or(Impact::None);
+        let reasons = effects.into_iter().chain(self.reasons).collect();
+        Self {
+            impact,
+            nodes: None,
+            claims: None,
+            by_node_pool: BTreeMap::new(),
+            summary: summary.into(),
+            reasons,
+            ..self
+        }
+    }
+
+    /// Counts the nodes of such a change.
+    pub fn count(&mut self, members: &[Member]) {
+        if self.claims.is_some() {
+            return;
+        }
+        let owner = |claim: &NodeClaim| if self.kind == POOL.1 { claim.pool.clone() } else { claim.class.clone() };
+        let is_own = |claim: &&Arc<NodeClaim>| claim.pool.is_some() && owner(claim).as_ref() == Some(&self.name);
+        let claims: Vec<_> = members.iter().map(|member| &member.claim).filter(is_own).cloned().collect();
+        (self.nodes, self.claims) = (claims.len().try_into().ok(), Some(claims));
+        self.tally();
+    }
+
+    fn tally(&mut self) {
+        for pool in self.claims.iter().flatten().filter_map(|claim| claim.pool.clone()) {
+            *self.by_node_pool.entry(pool).or_default().get_or_insert(0) += 1;
+        }
+        self.node_pools = self.by_node_pool.len();
     }
 
     fn summarize(&self, usage: &Usage) -> String {

@@ -6,6 +6,7 @@
 
 mod apply;
 mod before;
+mod change;
 mod crds;
 mod declared;
 mod defaults;
@@ -29,8 +30,10 @@ use jiff::Timestamp;
 use super::{Connection, Failure, diagnose, failure, print, print_json};
 use crate::cluster::{Cluster, Error};
 use before::Before;
+use change::Change;
 use crds::Crds;
 use declared::Declared;
+use entry::Entry;
 use planner::Planner;
 use report::Report;
 
@@ -51,12 +54,12 @@ pub struct Options {
     /// Files, folders or - for standard input. Kinds that are not Karpenter's are passed over
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// Compare with these files or folders, and not with a cluster
-    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with_all = ["dry_run", "field_manager"])]
+    /// The same files before the change. They take the cluster's place, unless --dry-run is given too
+    #[arg(long, value_name = "PATH", num_args = 1..)]
     base: Vec<PathBuf>,
-    /// Who validates each change, and adds its defaults
-    #[arg(long, value_name = "WHERE", default_value = "server")]
-    dry_run: DryRun,
+    /// Who validates each change against the cluster, and adds its defaults [default: server, but for --base]
+    #[arg(long, value_name = "WHERE")]
+    dry_run: Option<DryRun>,
     /// Karpenter's CRDs, for --base or in place of the cluster's for --dry-run client
     #[arg(long, value_name = "PATH", num_args = 1..)]
     crd: Vec<PathBuf>,
@@ -74,7 +77,7 @@ pub struct Options {
     fail_on: FailOn,
 }
 
-#[derive(Clone, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum DryRun {
     /// The API server, with its rules and webhooks. That takes the rights of a write
     Server,
@@ -102,9 +105,10 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     if paths.filter(|path| *path == Path::new("-")).count() > 1 {
         return Err("standard input can be read only once. Give - for one path, and files for the others".into());
     }
-    let report = match options.base.is_empty() {
-        true => against_cluster(&options, connection).await?,
-        false => against_files(&options).await?,
+    let Change { declared, base, settled } = Change::read(&options.files, &options.base)?;
+    let report = match (base, options.dry_run) {
+        (Some(base), None) => against_files(declared, &base, settled, &options).await?,
+        (base, _) => against_cluster(declared, base.is_some(), settled, &options, connection).await?,
     };
     match options.output {
         Format::Text => print(&text::render(&report))?,
@@ -123,17 +127,22 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     Ok((fails || !report.not_judged.is_empty()).into())
 }
 
-async fn against_cluster(options: &Options, connection: &Connection) -> Result<Report, Failure> {
-    let asks_server = options.dry_run == DryRun::Server;
+async fn against_cluster(
+    mut declared: Declared,
+    has_base: bool,
+    settled: Vec<Entry>,
+    options: &Options,
+    connection: &Connection,
+) -> Result<Report, Failure> {
+    let asks_server = options.dry_run != Some(DryRun::Client);
     if asks_server && !options.crd.is_empty() {
         return Err("the server judges by its own CRDs. Leave out --crd, or add --dry-run client or --base".into());
     }
-    let mut declared = Declared::read(&options.files)?;
-    declared.require_any()?;
     let given = Crds::read(&options.crd)?;
     let cluster = connection.open(5).await?;
     let crds = Crds::installed(&cluster).await?;
-    let before = Before::in_cluster(&cluster, &crds, &declared).await.map_err(failure(&cluster))?;
+    let mut before = Before::in_cluster(&cluster, &crds, &declared).await.map_err(failure(&cluster))?;
+    before.not_checked.extend(before.possible_deletions(&declared).filter(|_| !has_base));
     let crds = crds.with_schemas_of(given)?;
     declared.set_aside_other_versions(&crds);
 
@@ -141,17 +150,22 @@ async fn against_cluster(options: &Options, connection: &Connection) -> Result<R
     let planner = Planner { declared: &declared, before: &before, crds: &crds, server, manager, now: Timestamp::now() };
     let name = || cluster.name(connection.kubeconfig.as_deref(), connection.context.as_deref());
     let name = options.cluster_name.clone().unwrap_or_else(name);
-    planner.report(Some(name), Vec::new()).await.map_err(|error| dry_run_failure(&cluster, error))
+    planner.report(Some(name), settled).await.map_err(|error| dry_run_failure(&cluster, error))
 }
 
-async fn against_files(options: &Options) -> Result<Report, Failure> {
-    let (mut declared, base) = (Declared::read(&options.files)?, Declared::read_base(&options.base)?);
-    declared.require_any().or_else(|nothing| base.require_any().map_err(|_| nothing))?;
+async fn against_files(
+    mut declared: Declared,
+    base: &Declared,
+    settled: Vec<Entry>,
+    options: &Options,
+) -> Result<Report, Failure> {
+    if options.field_manager.is_some() {
+        return Err("only a cluster has field managers. Leave out --field-manager, or add --dry-run".into());
+    }
     let crds = Crds::read(&options.crd)?;
-    let removed = removal::entries(&base, &declared);
-    declared.set_aside_what_base_cannot_tell(&base);
+    declared.set_aside_what_base_cannot_tell(base);
     declared.set_aside_other_versions(&crds);
-    let before = Before::in_files(&base, &crds);
+    let before = Before::in_files(base, &crds);
     let planner = Planner {
         declared: &declared,
         before: &before,
@@ -160,7 +174,7 @@ async fn against_files(options: &Options) -> Result<Report, Failure> {
         manager: None,
         now: Timestamp::now(),
     };
-    planner.report(options.cluster_name.clone(), removed).await.map_err(|error| error.to_string())
+    planner.report(options.cluster_name.clone(), settled).await.map_err(|error| error.to_string())
 }
 
 fn dry_run_failure(cluster: &Cluster, error: Error) -> Failure {

@@ -1,6 +1,6 @@
 //! Judges every manifest, with dry runs on the server or against the CRDs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,18 +11,17 @@ use super::apply::{self, Applied};
 use super::before::Before;
 use super::crds::Crds;
 use super::declared::Declared;
-use super::entry::Entry;
+use super::entry::{Action, Entry};
 use super::object::{Object, version_of};
 use super::plain::{self, Edit};
 use super::report::Report;
 use super::{desired, fit};
 use crate::api::DesiredNodeClass;
-use crate::cli::input::{CLASS, POOL};
+use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
 use crate::decide::write::set;
 use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write};
 use crate::karpenter::{Class, NodePool, Usage};
-use crate::text;
 
 pub struct Planner<'a> {
     pub declared: &'a Declared,
@@ -45,7 +44,10 @@ impl Planner<'_> {
         // NodePools come first, because a class's nodes are replaced under the budgets that this plan leaves.
         let pool_edit = |pool| self.edit(Kind::NODE_POOL, pool, before.pools.get(&pool.name).cloned());
         let pool_edits = all(declared.pools.values().map(pool_edit)).await?;
-        let by_class = self.usage(&pool_edits);
+        let deleted: BTreeSet<_> =
+            entries.iter().filter(|it| it.action == Action::Delete).map(|it| (it.kind, it.name.clone())).collect();
+        let is_deleted = |(_, kind): GroupKind, name: &str| deleted.contains(&(kind, name.into()));
+        let by_class = self.usage(&pool_edits, |name| !is_deleted(POOL, name));
         let usage = |name: &str| by_class.get(name).cloned().unwrap_or_else(|| self.unused());
         entries.extend(pool_edits.iter().map(|edit| plain::pool(edit, declared, before, now)));
 
@@ -53,8 +55,14 @@ impl Planner<'_> {
         let class_edit = |class| self.edit(Kind::CLASS, class, before.classes.get(&class.name).map(Object::from));
         for edit in all(declared.classes.values().map(class_edit)).await? {
             let name = &edit.manifest.name;
-            let keeper = declared.desired.get(name).or(before.desired.get(name).filter(|_| before.is_cluster));
+            let keeper = declared
+                .desired
+                .get(name)
+                .or(before.desired.get(name).filter(|_| before.is_cluster && !is_deleted(DESIRED, name)));
             entries.push(plain::class(&edit, keeper, before, &usage(name), now));
+        }
+        if let Some(members) = &before.members {
+            entries.iter_mut().for_each(|entry| entry.count(members));
         }
         if self.crds.class.is_none() {
             entries.iter_mut().filter(|entry| entry.kind != POOL.1).for_each(Entry::hide_unknown_fields);
@@ -72,10 +80,6 @@ impl Planner<'_> {
         } else if pool_edits.iter().any(|edit| edit.was_denied) {
             gaps.push(format!("for NodePools, {rules}: these credentials cannot dry-run a NodePool"));
         }
-        let undeclared = text::list(self.before.pools.keys().filter(|name| !self.declared.pools.contains_key(*name)));
-        if self.before.is_cluster && !undeclared.is_empty() {
-            gaps.push(format!("deletions: NodePool {undeclared} is in the cluster and not in these files. --base shows what was removed"));
-        }
         let has_classes = !(self.declared.classes.is_empty() && self.declared.desired.is_empty());
         for (kind, is_used, (_, name)) in
             [(Kind::CLASS, has_classes, CLASS), (Kind::NODE_POOL, !pool_edits.is_empty(), POOL)]
@@ -92,10 +96,9 @@ impl Planner<'_> {
     }
 
     /// By class: the NodeClaims that there are, and the NodePools as this plan leaves them.
-    fn usage(&self, edits: &[Edit]) -> BTreeMap<String, Usage> {
-        let stays = |pool: &&Object| self.before.is_cluster || self.declared.pools.contains_key(&pool.name);
+    fn usage(&self, edits: &[Edit], stays: impl Fn(&str) -> bool) -> BTreeMap<String, Usage> {
         let edited = edits.iter().filter_map(|edit| edit.stored.as_ref().ok());
-        let pools = self.before.pools.values().filter(stays).chain(edited);
+        let pools = self.before.pools.values().filter(|pool| stays(&pool.name)).chain(edited);
         let pools: BTreeMap<_, Arc<NodePool>> =
             pools.filter_map(|it| Some((&it.name, it.as_pool().ok()?.into()))).collect();
         let mut by_class = BTreeMap::new();

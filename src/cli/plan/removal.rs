@@ -52,8 +52,7 @@ pub fn entries(base: &Declared, new: &Declared) -> Vec<Entry> {
             None => (deletion(POOL, name, drained), Impact::Replace, "removes all its nodes"),
         };
         let reason = "its nodes go with it, whatever its budgets allow".into();
-        let reasons = vec![PathImpact { path: "spec".into(), impact, reason }];
-        entries.push(Entry { impact, nodes: None, claims: None, summary: summary.into(), reasons, ..entry });
+        entries.push(entry.reaching_all(vec![PathImpact { path: "spec".into(), impact, reason }], summary));
     }
     entries
 }
