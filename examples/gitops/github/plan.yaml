@@ -1,9 +1,11 @@
 # Posts the plan on each pull request as one comment, and keeps that comment up to date. Copy it to .github/workflows/.
 #
 # Set the variables KEEPER_REPOSITORY (the OWNER/NAME that your releases of nodeclass-keeper come from) and
-# KEEPER_VERSION (a tag). With the secret PLAN_KUBECONFIG, for the role in plan-role.yaml, the plan counts the nodes of
-# that cluster. Without it, the plan compares the pull request with its base branch. It also does that for a pull
-# request that removes a manifest, which no plan against a cluster can see.
+# KEEPER_VERSION (a tag). If that is another private repository, set the secret KEEPER_TOKEN to a token that can read its
+# contents: a workflow's own token reads no private repository but its own.
+#
+# The plan compares the pull request with its base branch. With the secret PLAN_KUBECONFIG, for the role in
+# plan-role.yaml, it asks that cluster too, and so counts nodes and finds what will stop them.
 name: plan
 
 on:
@@ -35,7 +37,7 @@ jobs:
       - name: Install nodeclass-keeper
         working-directory: ${{ runner.temp }}
         env:
-          GH_TOKEN: ${{ github.token }}
+          GH_TOKEN: ${{ secrets.KEEPER_TOKEN || github.token }}
           REPOSITORY: ${{ vars.KEEPER_REPOSITORY }}
           VERSION: ${{ vars.KEEPER_VERSION }}
         run: |
@@ -54,11 +56,9 @@ jobs:
           git worktree add --quiet --detach "$RUNNER_TEMP/base" HEAD^
           mkdir -p "$RUNNER_TEMP/base/$MANIFESTS" "$MANIFESTS"
           against=(--base "$RUNNER_TEMP/base/$MANIFESTS")
-          deletions=$(nodeclass-keeper plan -f "$MANIFESTS" "${against[@]}" -o json |
-            jq '[.classes[], .nodePools[] | select(.action == "delete")] | length') || true
-          if [[ -n $PLAN_KUBECONFIG && $deletions == 0 ]]; then
+          if [[ -n $PLAN_KUBECONFIG ]]; then
             (umask 077 && printenv PLAN_KUBECONFIG >"$RUNNER_TEMP/kubeconfig")
-            against=(--dry-run client --kubeconfig "$RUNNER_TEMP/kubeconfig")
+            against+=(--dry-run client --kubeconfig "$RUNNER_TEMP/kubeconfig")
           fi
           status=0
           nodeclass-keeper plan -f "$MANIFESTS" "${against[@]}" --cluster-name "$CLUSTER" -o markdown \

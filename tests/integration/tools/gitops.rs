@@ -170,3 +170,47 @@ fn terraform_creates_edits_and_then_plans_nothing_with_each_provider() {
         world.api.delete(&world.class_url("default")).unwrap();
     }
 }
+
+#[test]
+fn the_workflow_plans_a_hand_over_and_a_deletion_with_and_without_a_cluster() {
+    let world = World::new(V1_14);
+    world.apply_file("examples/gitops/plan-role.yaml");
+    let keep = json!({"metadata": {"annotations": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}});
+    let class = merged(world.manifest("a", none()), keep);
+    world.api.apply("git", &class).unwrap();
+    let pool = world.karpenter().node_pool("batch", "a", none());
+    world.karpenter().launch("node", "a", "batch");
+
+    let checkout = world.folder().join("checkout");
+    std::fs::create_dir_all(checkout.join("clusters/prod")).unwrap();
+    let commit = |manifests: String| {
+        std::fs::write(checkout.join("clusters/prod/all.yaml"), manifests).unwrap();
+        let script = "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm edit";
+        run(world.command("sh").args(["-c", script]).current_dir(&checkout), "").ok();
+    };
+    let workflow = read_yaml(repo("examples/gitops/github/plan.yaml")).remove(0);
+    let step = workflow["jobs"]["plan"]["steps"].as_array().unwrap().iter().find(|it| it["id"] == "plan").unwrap();
+    let comment = |kubeconfig: &str| {
+        let temp = tempfile::tempdir().unwrap();
+        let path = format!("{}:{}", Operator::binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut bash = world.command("bash");
+        bash.args(["-e", "-c", step["run"].as_str().unwrap()]).current_dir(&checkout).env("PATH", path);
+        bash.envs(workflow["env"].as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap())));
+        bash.envs(["GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT"].map(|name| (name, temp.path().join(name))));
+        run(bash.env("RUNNER_TEMP", temp.path()).env("PLAN_KUBECONFIG", kubeconfig), "").ok();
+        std::fs::read_to_string(temp.path().join("plan.md")).unwrap()
+    };
+    let reader = world.kubeconfig(&world.url, &world.token_of("default", "nodeclass-plan"), "default");
+    let reader = std::fs::read_to_string(reader).unwrap();
+
+    commit(format!("{pool}\n---\n{class}"));
+    let imported = run(world.command(Operator::binary()).arg("import"), "").ok();
+    commit(format!("{pool}\n---\n{imported}"));
+    for kubeconfig in ["", &reader] {
+        let comment = until(|| comment(kubeconfig), |it| !it.contains("failed"));
+        assert_has(&comment, &["**Replaces no nodes.**", "adopt, with no change", "**Deleted**: `EC2NodeClass a`"]);
+    }
+    commit(imported);
+    assert_has(&comment(""), &["**Replaces nodes, which could not be counted.**"]);
+    assert_has(&comment(&reader), &["**Replaces up to 1 node in 1 NodePool.**", "delete, removes all its nodes"]);
+}
