@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::ami::stock_family;
 use super::context::{Context, Family, Karpenter, Report};
-use super::parse::quantity::{self, GIB};
 use crate::spec::Path;
+use crate::spec::quantity::{self, GIB};
 
 const BOTTLEROCKET_OS: &str = "/dev/xvda";
 /// Well above any size that Bottlerocket's OS volume has needed, so that room to spare is not a finding.

@@ -3,11 +3,11 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::parse::{mime, quantity};
+use super::parse::mime;
 use super::tests::{V1_15, class, subject};
 use super::{Finding, Severity, run};
 use crate::harness::{Release, Rig, merged};
-use crate::spec::duration;
+use crate::spec::{duration, quantity};
 
 const ROUNDS: usize = 3000;
 

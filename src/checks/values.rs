@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::context::{Context, Family, Karpenter, MOST_ENTRIES, Report, kubelet_path};
-use super::parse::{cel, quantity};
-use crate::spec::{self, Path, duration};
+use super::parse::cel;
+use crate::spec::{self, Path, duration, quantity};
 
 /// Before 1.15 these fields have Go types, so one bad value fails the list that Karpenter's cache is filled from.
 fn undecodable(class: &Context) -> &'static str {

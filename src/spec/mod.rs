@@ -7,6 +7,7 @@ pub mod duration;
 mod hash;
 mod path;
 mod pointer;
+pub mod quantity;
 pub mod redact;
 pub mod schema;
 mod size;

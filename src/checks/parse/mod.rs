@@ -3,7 +3,6 @@
 pub mod cel;
 mod media_type;
 pub mod mime;
-pub mod quantity;
 pub mod toml;
 pub mod yaml;
 
