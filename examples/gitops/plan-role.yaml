@@ -18,6 +18,13 @@ rules:
   - apiGroups: [nodeclass-keeper.dev]
     resources: [desirednodeclasses]
     verbs: [get, list]
+  # To find what will stop a rollout. Pods can have secrets in their environment; plan works without these.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -234,29 +234,19 @@ fn hold_block(node: &Node, view: &ClassView) -> Option<Block> {
 }
 
 fn pod_block(block: &PodBlock, view: &ClassView) -> Block {
+    let (before, objects, after) = block.phrase();
+    let plain = |reason, until| Block { reason, phrase: (before.into(), after.clone()), objects, until };
     match block {
-        PodBlock::DoNotDisrupt { pod, until } => Block {
-            until: *until,
-            ..Block::new(Reason::PodDoNotDisrupt, "karpenter.sh/do-not-disrupt is on pod", pod, "")
-        },
-        PodBlock::Budget { name, healthy, required, shortage } => {
-            let none = format!("allows no eviction ({healthy} healthy, {required} required)");
-            let Some(pod) = view.stuck.spent_budgets.get(name) else {
-                return Block::new(Reason::PodDisruptionBudget, "PodDisruptionBudget", name, format!(" {none}"));
-            };
+        PodBlock::DoNotDisrupt { until, .. } => plain(Reason::PodDoNotDisrupt, *until),
+        PodBlock::OverlappingBudgets { .. } => plain(Reason::OverlappingPodDisruptionBudgets, None),
+        PodBlock::Budget { name, shortage, .. } => {
+            let Some(pod) = view.stuck.spent_budgets.get(name) else { return plain(Reason::PodDisruptionBudget, None) };
             let way_out = match shortage {
                 Shortage::Deadlock { .. } => ", not even of its failing pods, so delete those on drifted nodes",
                 _ => "",
             };
-            let before = format!("pod {} is failing: {}. It uses up PodDisruptionBudget", pod.name, pod.reason);
-            Block::new(Reason::PodDisruptionBudget, &before, name, format!(", which {none}{way_out}"))
-        }
-        PodBlock::OverlappingBudgets { names } => {
-            let after = " select the same pod, which then cannot be evicted";
-            Block {
-                objects: names.clone(),
-                ..Block::new(Reason::OverlappingPodDisruptionBudgets, "PodDisruptionBudgets", "", after)
-            }
+            let before = format!("pod {} is failing: {}. It uses up {before}", pod.name, pod.reason);
+            Block::new(Reason::PodDisruptionBudget, &before, name, format!(", which{after}{way_out}"))
         }
     }
 }

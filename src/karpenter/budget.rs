@@ -53,13 +53,28 @@ pub fn limit(budgets: &[Budget], initialized: u32, now: Timestamp) -> Option<Lim
     limits.min_by_key(|limit| (limit.nodes, limit.budget.is_readable(), limit.budget.schedule.is_some()))
 }
 
+/// The `nodes` of each budget that limits drift at `time`.
+pub fn amounts(budgets: &[Budget], time: Timestamp) -> Vec<&str> {
+    let applies = |it: &&Budget| it.covers_drift() && it.rule().is_some_and(|rule| rule.active(time) != Active::No);
+    budgets.iter().filter(applies).map(|budget| budget.nodes.as_str()).collect()
+}
+
 /// The first moment from `now` on when no budget of zero is active.
 pub fn next_opening(budgets: &[Budget], now: Timestamp) -> Opening {
+    next_without(budgets, now, |rule| rule.amount == 0)
+}
+
+/// The first moment from `now` on when no budget at all limits drift.
+pub fn next_gap(budgets: &[Budget], now: Timestamp) -> Opening {
+    next_without(budgets, now, |_| true)
+}
+
+fn next_without(budgets: &[Budget], now: Timestamp, counts: fn(&Rule) -> bool) -> Opening {
     if !budgets.iter().all(Budget::is_readable) {
         return Opening::Never;
     }
     let rules = budgets.iter().filter(|budget| budget.covers_drift()).filter_map(Budget::rule);
-    let closing: Vec<Rule> = rules.filter(|rule| rule.amount == 0).collect();
+    let closing: Vec<Rule> = rules.filter(counts).collect();
     let is_weekly = closing.iter().all(|rule| rule.window.is_none_or(|(schedule, _)| schedule.is_weekly()));
     let period = SignedDuration::from_hours(24 * if is_weekly { 7 } else { i64::from(SEARCH_DAYS) });
     let mut time = now;
@@ -88,6 +103,10 @@ impl Budget {
     /// The CRD's pattern lets through schedules that Karpenter then refuses.
     pub fn is_readable(&self) -> bool {
         self.rule().is_some()
+    }
+
+    pub fn has_schedule(&self) -> bool {
+        self.schedule.is_some()
     }
 
     fn covers_drift(&self) -> bool {
@@ -189,6 +208,21 @@ mod tests {
             let budgets = budgets(&list);
             let expected = expected.map(|(nodes, index)| Limit { nodes, budget: &budgets[index] });
             assert_eq!(limit(&budgets, 21, WEDNESDAY.parse().unwrap()), expected, "{list}");
+        }
+    }
+
+    #[test]
+    fn outside_the_schedules_nothing_limits_drift() {
+        let one = |schedule| json!({"nodes": "1", "schedule": schedule, "duration": "12h"});
+        for (list, gap) in [
+            (json!([]), Some(WEDNESDAY)),
+            (json!([{"nodes": "1", "reasons": ["Empty"]}, one("0 12 * * *")]), Some(WEDNESDAY)),
+            (json!([one("0 0 * * *"), closed("0 12 * * *", "1h")]), Some("2026-03-11T13:00:00Z")),
+            (json!([one("0 0 * * *"), one("0 12 * * *")]), None),
+            (json!([one("0 0 * * *"), {"nodes": "100%"}]), None),
+        ] {
+            let expected = gap.map_or(Opening::Never, |time| Opening::At(time.parse().unwrap()));
+            assert_eq!(next_gap(&budgets(&list), WEDNESDAY.parse().unwrap()), expected, "{list}");
         }
     }
 

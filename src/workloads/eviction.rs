@@ -8,8 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
+use super::placement;
 use super::pod::{Metadata, Pod};
-use crate::karpenter::Condition;
+use crate::karpenter::{Condition, Taint};
 use crate::spec::duration;
 
 /// Why a pod cannot be evicted. Names are `namespace/name`.
@@ -29,6 +30,24 @@ pub enum PodBlock {
     OverlappingBudgets {
         names: Vec<String>,
     },
+}
+
+impl PodBlock {
+    /// The objects that it names, between the words that go before and after them.
+    pub fn phrase(&self) -> (&'static str, Vec<String>, String) {
+        match self {
+            Self::DoNotDisrupt { pod, .. } => {
+                ("karpenter.sh/do-not-disrupt is on pod", vec![pod.clone()], String::new())
+            }
+            Self::Budget { name, healthy, required, .. } => {
+                let after = format!(" allows no eviction ({healthy} healthy, {required} required)");
+                ("PodDisruptionBudget", vec![name.clone()], after)
+            }
+            Self::OverlappingBudgets { names } => {
+                ("PodDisruptionBudgets", names.clone(), " select the same pod, which then cannot be evicted".into())
+            }
+        }
+    }
 }
 
 /// Why a budget allows no eviction, as one of its pods has it. Karpenter starts on no node with such a pod, although the
@@ -123,13 +142,9 @@ impl Pod {
     }
 }
 
-/// Whether it tolerates `karpenter.sh/disrupted:NoSchedule`.
 fn tolerates_disruption(toleration: &Toleration) -> bool {
-    let [key, operator, value, effect] = [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
-        .map(|field| field.as_deref().unwrap_or_default());
-    ["", "karpenter.sh/disrupted"].contains(&key)
-        && ["", "NoSchedule"].contains(&effect)
-        && (operator == "Exists" || value.is_empty())
+    let taint = Taint { key: "karpenter.sh/disrupted".into(), value: String::new(), effect: "NoSchedule".into() };
+    placement::tolerates(toleration, &taint)
 }
 
 #[derive(Default, Deserialize)]

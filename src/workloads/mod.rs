@@ -7,6 +7,7 @@ mod census;
 pub mod eviction;
 mod hold;
 mod node;
+mod placement;
 mod pod;
 #[cfg(test)]
 mod tests;

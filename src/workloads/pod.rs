@@ -69,6 +69,11 @@ impl Pod {
         &self.spec.node_name
     }
 
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
+        self.metadata.key()
+    }
+
     pub(super) fn is_active(&self) -> bool {
         self.metadata.deletion_timestamp.is_none() && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
@@ -168,6 +173,7 @@ pub(super) struct Spec {
     restart_policy: String,
     containers: Vec<Container>,
     pub tolerations: Vec<Toleration>,
+    pub node_selector: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]

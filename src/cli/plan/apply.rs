@@ -61,7 +61,8 @@ pub fn apply(live: &Object, manifest: &Object, manager: Option<&str>) -> Applied
             now.entry(key.clone()).or_insert_with(|| value.clone());
         }
     }
-    let object = Object { metadata, spec: whole.get("spec").cloned().unwrap_or_default(), ..manifest.clone() };
+    let spec = whole.get("spec").cloned().unwrap_or_default();
+    let object = Object { metadata, spec, in_use: live.in_use.clone(), ..manifest.clone() };
     Applied { object, manager: manager.map(String::from), is_server_side }
 }
 

@@ -40,9 +40,10 @@ impl Declared {
                     |()| Object::deserialize(&manifest.object).map_err(|why| format!("{}: {why}", manifest.origin));
                 match manifest.check_envelope().and_then(read) {
                     // Those of an exported object say nothing about the cluster as it is now.
-                    Ok(object) => {
-                        drop(objects.insert(object.name.clone(), Object { owners: <_>::default(), ..object }))
-                    }
+                    Ok(object) => drop(objects.insert(
+                        object.name.clone(),
+                        Object { owners: <_>::default(), in_use: <_>::default(), ..object },
+                    )),
                     Err(why) => all.mistakes.push((kind, manifest.name.clone(), why)),
                 }
             }

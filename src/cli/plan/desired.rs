@@ -45,19 +45,14 @@ pub fn entry(
     if manifest.is_paused() {
         // Nothing is written, so nothing is replaced. What Enforce would do is still worth knowing.
         if !differences.is_empty() {
-            let enforced = Entry::new(DESIRED, manifest.name()).reaching(reach, &seen.usage, seen.now);
+            let enforced = Entry::new(DESIRED, manifest.name()).reaching(reach, &seen.usage);
             entry.summary = format!("only observed; in mode Enforce it {}", enforced.summary);
             entry.reasons = enforced.reasons;
         }
     } else {
         let waves = Wave::describe_all(&manifest.spec.rollout.waves).filter(|_| goes_in_waves);
-        entry = Entry {
-            needs_approval,
-            preflight,
-            waves,
-            spec: Some(target.spec),
-            ..entry.reaching(reach, &seen.usage, seen.now)
-        };
+        entry =
+            Entry { needs_approval, preflight, waves, spec: Some(target.spec), ..entry.reaching(reach, &seen.usage) };
     }
     entry.action = match (purpose, seen.class()) {
         (_, None) => Action::Create,

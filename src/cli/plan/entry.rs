@@ -1,20 +1,19 @@
 //! What a plan says of one object. Its JSON form is public interface.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
+use super::pace::Pace;
 use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
 use crate::cli::input::{GroupKind, POOL};
 use crate::decide::{Problem, Reach};
-use crate::karpenter::budget::{self, Opening};
 use crate::karpenter::pool_drift::Member;
-use crate::karpenter::{self, NodeClaim, NodePool, Usage};
+use crate::karpenter::{self, NodeClaim, Usage};
 use crate::spec::Difference;
 use crate::spec::redact::REDACTED;
 use crate::text;
@@ -44,6 +43,8 @@ pub struct Entry {
     pub node_pools: usize,
     /// The same by NodePool.
     pub by_node_pool: BTreeMap<String, Option<usize>>,
+    /// How fast they go, in each of those NodePools that stays.
+    pub pace: Vec<Pace>,
     pub summary: String,
     pub differences: Vec<Line>,
     pub settings: Vec<Setting>,
@@ -61,6 +62,9 @@ pub struct Entry {
     /// It brings something that stops launches.
     #[serde(skip)]
     pub is_unsafe: bool,
+    /// Its nodes go with their NodePool, and not by drift.
+    #[serde(skip)]
+    pub is_removal: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -123,6 +127,7 @@ impl Entry {
             nodes: Some(0),
             node_pools: 0,
             by_node_pool: BTreeMap::new(),
+            pace: Vec::new(),
             summary: "replaces no nodes".into(),
             differences: Vec::new(),
             settings: Vec::new(),
@@ -133,6 +138,7 @@ impl Entry {
             was_dry_run: false,
             spec: None,
             is_unsafe: false,
+            is_removal: false,
         }
     }
 
@@ -140,8 +146,8 @@ impl Entry {
         Self { accepted: false, summary: "cannot be applied".into(), ..self }
     }
 
-    /// With the nodes that it replaces, of those in `usage`, and the budgets that stand in the way.
-    pub fn reaching(mut self, reach: Reach, usage: &Usage, now: Timestamp) -> Self {
+    /// With the nodes that it replaces, of those in `usage`.
+    pub fn reaching(mut self, reach: Reach, usage: &Usage) -> Self {
         self.impact = reach.impact();
         if self.impact != Impact::None {
             (self.nodes, self.claims) = (reach.nodes(), reach.claims);
@@ -153,22 +159,6 @@ impl Entry {
         }
         self.node_pools = self.by_node_pool.len();
         self.summary = self.summarize(usage);
-        for pool in &usage.pools {
-            if pool.is_static_at_limit && self.by_node_pool.contains_key(&pool.name) {
-                self.alert(Warning::new("RolloutBlocked", format!("NodePool {} {}.", pool.name, NodePool::AT_LIMIT)));
-            }
-            let limit = budget::limit(&pool.budgets, 1, now).filter(|_| self.by_node_pool.contains_key(&pool.name));
-            let Some(limit) = limit else { continue };
-            let (reason, until) = match budget::next_opening(&pool.budgets, now) {
-                Opening::Never => ("RolloutBlocked", "ever. Raise it, or give it a schedule or other reasons".into()),
-                Opening::At(time) if time <= now => continue,
-                Opening::At(time) => ("RolloutWaits", format!("before {}", time.strftime("%F %R UTC"))),
-                Opening::Unknown => ("RolloutWaits", "for now".into()),
-            };
-            let message =
-                format!("A budget of NodePool {} ({}) lets no drifted node go, {until}.", pool.name, limit.budget);
-            self.alert(Warning::new(reason, message));
-        }
         self
     }
 
@@ -253,7 +243,8 @@ impl Entry {
         let hold = self.hold.as_ref().map(|hold| self.label(hold));
         let weakened = self.settings.iter().any(|setting| setting.weakens.is_some()).then(|| "Guard weakened".into());
         self.attention = hold.into_iter().chain(weakened).chain(self.attention).collect();
-        self.attention.dedup();
+        let mut seen = BTreeSet::new();
+        self.attention.retain(|label| seen.insert(label.clone()));
         self
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::entry::{Action, Entry};
 use super::report::Report;
-use super::text::{changed_lines, headline, notes, pools, shown, title};
+use super::text::{changed_lines, headline, notes, pace, pools, shown, title};
 use crate::text::{self, one_line};
 
 /// A comment on GitHub holds 65,536 characters. The rest is for whoever posts it.
@@ -36,7 +36,7 @@ pub fn render(report: &Report) -> String {
     let mut entries: Vec<_> = report.entries().filter(is_worth_a_row).collect();
     entries.sort_by_key(|it| (it.attention.is_empty(), Reverse(it.nodes.unwrap_or(u32::MAX))));
     if !entries.is_empty() {
-        out += "\n| Object | Change | NodePools (nodes) | Attention |\n|---|---|---|---|\n";
+        out += "\n| Object | Change | NodePools (nodes) | Pace | Attention |\n|---|---|---|---|---|\n";
         out += &within(PART_BYTES, entries.iter().map(|entry| row(entry)).collect(), "\n");
     }
     let gaps: String = report.not_checked.iter().map(|gap| format!("\n<sub>Not checked: {gap}.</sub>\n")).collect();
@@ -61,7 +61,13 @@ fn row(entry: &Entry) -> String {
         entry.warnings.iter().filter(|it| !entry.attention.iter().any(|label| label.contains(&it.reason))).count();
     let others = (others > 0).then(|| text::count(others, "warning"));
     let attention: Vec<_> = entry.attention.iter().map(|label| format!("**{label}**")).chain(others).collect();
-    cells([format!("{} {}", entry.kind, code(&entry.name)), headline(entry), pools(entry, code), attention.join(", ")])
+    cells([
+        format!("{} {}", entry.kind, code(&entry.name)),
+        headline(entry),
+        pools(entry, code),
+        pace(entry, code),
+        attention.join(", "),
+    ])
 }
 
 fn details(entry: &Entry) -> Option<String> {

@@ -6,6 +6,7 @@
 
 mod apply;
 mod before;
+mod blockers;
 mod change;
 mod crds;
 mod declared;
@@ -15,6 +16,7 @@ mod entry;
 mod fit;
 mod markdown;
 mod object;
+mod pace;
 mod plain;
 mod planner;
 mod removal;
@@ -147,7 +149,15 @@ async fn against_cluster(
     declared.set_aside_other_versions(&crds);
 
     let (server, manager) = (asks_server.then_some(&cluster), options.field_manager.as_deref());
-    let planner = Planner { declared: &declared, before: &before, crds: &crds, server, manager, now: Timestamp::now() };
+    let planner = Planner {
+        declared: &declared,
+        before: &before,
+        crds: &crds,
+        cluster: Some(&cluster),
+        server,
+        manager,
+        now: Timestamp::now(),
+    };
     let name = || cluster.name(connection.kubeconfig.as_deref(), connection.context.as_deref());
     let name = options.cluster_name.clone().unwrap_or_else(name);
     planner.report(Some(name), settled).await.map_err(|error| dry_run_failure(&cluster, error))
@@ -170,6 +180,7 @@ async fn against_files(
         declared: &declared,
         before: &before,
         crds: &crds,
+        cluster: None,
         server: None,
         manager: None,
         now: Timestamp::now(),

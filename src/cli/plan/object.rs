@@ -15,6 +15,8 @@ pub struct Object {
     pub metadata: Metadata,
     pub spec: Value,
     pub owners: Owners,
+    /// A NodePool's `status.resources`.
+    pub in_use: Value,
 }
 
 impl Object {
@@ -36,7 +38,7 @@ pub fn version_of(api_version: &str) -> &str {
 impl From<&Class> for Object {
     fn from(class: &Class) -> Self {
         let (name, metadata, spec) = (class.name.clone(), class.metadata.clone(), class.spec.clone());
-        Self { api_version: String::new(), name, metadata, spec, owners: class.owners() }
+        Self { name, metadata, spec, owners: class.owners(), ..Self::default() }
     }
 }
 
@@ -48,6 +50,8 @@ struct Wire {
     metadata: WireMetadata,
     #[serde(default, deserialize_with = "crate::spec::deserialize")]
     spec: Value,
+    #[serde(default)]
+    status: Value,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +65,15 @@ struct WireMetadata {
 }
 
 impl From<Wire> for Object {
-    fn from(Wire { api_version, metadata, spec }: Wire) -> Self {
-        Self { api_version, name: metadata.name, metadata: metadata.maps, spec, owners: metadata.managed_fields }
+    fn from(Wire { api_version, metadata, spec, status }: Wire) -> Self {
+        let in_use = status.get("resources").cloned().unwrap_or_default();
+        Self {
+            api_version,
+            name: metadata.name,
+            metadata: metadata.maps,
+            spec,
+            owners: metadata.managed_fields,
+            in_use,
+        }
     }
 }

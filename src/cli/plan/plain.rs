@@ -34,7 +34,7 @@ pub struct Edit<'a> {
 }
 
 /// `keeper` is the DesiredNodeClass of the same name, if there is going to be one.
-pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, usage: &Usage, now: Timestamp) -> Entry {
+pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, usage: &Usage) -> Entry {
     let stored = match &edit.stored {
         Ok(stored) => stored,
         Err(why) => return refusal(CLASS, edit, why),
@@ -60,7 +60,7 @@ pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     reach.claims.iter_mut().for_each(|claims| claims.retain(|claim| !claim.has_other_hash(live)));
     let drifted = reached - reach.nodes().unwrap_or(0);
 
-    let mut entry = changes(CLASS, edit, stored, Value::clone).reaching(reach, usage, now);
+    let mut entry = changes(CLASS, edit, stored, Value::clone).reaching(reach, usage);
     let allowed = stored.metadata.annotation(ALLOW);
     entry.settings.extend(settings::allow(live.and_then(|live| live.metadata.annotation(ALLOW)), allowed));
     let (pools, allow, kubernetes_minor) = (&usage.pools, allowed.unwrap_or_default(), before.kubernetes_minor);
@@ -89,7 +89,7 @@ pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     entry
 }
 
-pub fn pool(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) -> Entry {
+pub fn pool(edit: &Edit, declared: &Declared, before: &Before, _now: Timestamp) -> Entry {
     let read = |stored: &Object| pool_drift::requirements(&stored.spec).and_then(|_| stored.as_pool());
     let (stored, pool) = match edit.stored.as_ref().map(|stored| (stored, read(stored))) {
         Ok((stored, Ok(pool))) => (stored, pool),
@@ -112,8 +112,7 @@ pub fn pool(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) -
     let (class, is_class_mistyped) = (pool.class.clone(), pool.is_class_mistyped);
     let usage =
         Usage { claims: members.map(|all| all.iter().map(|it| it.claim.clone()).collect()), pools: vec![pool.into()] };
-    let mut entry =
-        changes(POOL, edit, stored, with_requirements_by_key).reaching(Reach { effects, claims }, &usage, now);
+    let mut entry = changes(POOL, edit, stored, with_requirements_by_key).reaching(Reach { effects, claims }, &usage);
 
     let exists = |name: &String| {
         before.classes.contains_key(name) || declared.classes.contains_key(name) || declared.desired.contains_key(name)

@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 
 use super::apply::{self, Applied};
 use super::before::Before;
+use super::blockers::{self, Residents};
 use super::crds::Crds;
 use super::declared::Declared;
 use super::entry::{Action, Entry};
 use super::object::{Object, version_of};
+use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
 use super::{desired, fit};
@@ -21,12 +23,13 @@ use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
 use crate::decide::write::set;
 use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write};
-use crate::karpenter::{Class, NodePool, Usage};
+use crate::karpenter::{Class, Usage};
 
 pub struct Planner<'a> {
     pub declared: &'a Declared,
     pub before: &'a Before,
     pub crds: &'a Crds,
+    pub cluster: Option<&'a Cluster>,
     /// Who answers dry runs, if not the CRDs.
     pub server: Option<&'a Cluster>,
     pub manager: Option<&'a str>,
@@ -38,6 +41,11 @@ async fn all<T>(jobs: impl Iterator<Item = impl Future<Output = Result<T, Error>
     stream::iter(jobs).buffered(Cluster::AT_ONCE).try_collect().await
 }
 
+/// Of two with one name, the later.
+fn by_name<'a>(pools: impl Iterator<Item = &'a Object>) -> BTreeMap<&'a str, Pool<'a>> {
+    pools.filter_map(|pool| Some((pool.name.as_str(), Pool::of(pool)?))).collect()
+}
+
 impl Planner<'_> {
     pub async fn report(&self, cluster: Option<String>, mut entries: Vec<Entry>) -> Result<Report, Error> {
         let Self { declared, before, now, .. } = *self;
@@ -47,7 +55,9 @@ impl Planner<'_> {
         let deleted: BTreeSet<_> =
             entries.iter().filter(|it| it.action == Action::Delete).map(|it| (it.kind, it.name.clone())).collect();
         let is_deleted = |(_, kind): GroupKind, name: &str| deleted.contains(&(kind, name.into()));
-        let by_class = self.usage(&pool_edits, |name| !is_deleted(POOL, name));
+        let edited = pool_edits.iter().filter_map(|edit| edit.stored.as_ref().ok());
+        let pools = by_name(before.pools.values().filter(|pool| !is_deleted(POOL, &pool.name)).chain(edited));
+        let by_class = self.usage(&pools);
         let usage = |name: &str| by_class.get(name).cloned().unwrap_or_else(|| self.unused());
         entries.extend(pool_edits.iter().map(|edit| plain::pool(edit, declared, before, now)));
 
@@ -59,7 +69,7 @@ impl Planner<'_> {
                 .desired
                 .get(name)
                 .or(before.desired.get(name).filter(|_| before.is_cluster && !is_deleted(DESIRED, name)));
-            entries.push(plain::class(&edit, keeper, before, &usage(name), now));
+            entries.push(plain::class(&edit, keeper, before, &usage(name)));
         }
         if let Some(members) = &before.members {
             entries.iter_mut().for_each(|entry| entry.count(members));
@@ -69,7 +79,28 @@ impl Planner<'_> {
         }
         let mut not_checked = self.not_checked(&pool_edits);
         not_checked.extend(fit::judge(&mut entries, &by_class, declared, before));
+        not_checked.extend(self.foresee(&mut entries, &pools).await);
         Ok(Report::new(cluster, entries, declared.not_judged.clone(), not_checked))
+    }
+
+    /// Says how each replacement will go under `pools`. Returns what could not be checked.
+    async fn foresee(&self, entries: &mut [Entry], pools: &BTreeMap<&str, Pool<'_>>) -> Vec<String> {
+        let mut drifting: Vec<_> = entries.iter_mut().filter(|it| it.replaces_nodes() && !it.is_removal).collect();
+        let claims = drifting.iter().flat_map(|entry| entry.claims.iter().flatten());
+        let residents = match self.cluster {
+            Some(cluster) => Residents::read(cluster, &claims.filter_map(|it| it.node.as_deref()).collect()).await,
+            None => Residents::default(),
+        };
+        let (old, members) = (by_name(self.before.pools.values()), self.before.members.as_deref().unwrap_or_default());
+        for entry in &mut drifting {
+            for (name, nodes) in entry.by_node_pool.clone() {
+                pools.get(name.as_str()).into_iter().for_each(|it| pace::judge(entry, it, nodes, members, self.now));
+            }
+            blockers::judge(entry, &residents, &old, pools, self.now);
+        }
+        let blind = "whether pods, their budgets or limits below use stop the rollout: only a cluster shows that";
+        let blind = (self.cluster.is_none() && !drifting.is_empty()).then(|| blind.into());
+        residents.not_checked.into_iter().chain(blind).collect()
     }
 
     fn not_checked(&self, pool_edits: &[Edit]) -> Vec<String> {
@@ -96,13 +127,9 @@ impl Planner<'_> {
     }
 
     /// By class: the NodeClaims that there are, and the NodePools as this plan leaves them.
-    fn usage(&self, edits: &[Edit], stays: impl Fn(&str) -> bool) -> BTreeMap<String, Usage> {
-        let edited = edits.iter().filter_map(|edit| edit.stored.as_ref().ok());
-        let pools = self.before.pools.values().filter(|pool| stays(&pool.name)).chain(edited);
-        let pools: BTreeMap<_, Arc<NodePool>> =
-            pools.filter_map(|it| Some((&it.name, it.as_pool().ok()?.into()))).collect();
+    fn usage(&self, pools: &BTreeMap<&str, Pool>) -> BTreeMap<String, Usage> {
         let mut by_class = BTreeMap::new();
-        for pool in pools.into_values() {
+        for pool in pools.values().map(|pool| pool.read.clone()) {
             let Some(class) = pool.class.clone() else { continue };
             by_class.entry(class).or_insert_with(|| self.unused()).pools.push(pool);
         }

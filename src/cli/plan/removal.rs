@@ -52,7 +52,10 @@ pub fn entries(base: &Declared, new: &Declared) -> Vec<Entry> {
             None => (deletion(POOL, name, drained), Impact::Replace, "removes all its nodes"),
         };
         let reason = "its nodes go with it, whatever its budgets allow".into();
-        entries.push(entry.reaching_all(vec![PathImpact { path: "spec".into(), impact, reason }], summary));
+        entries.push(
+            Entry { is_removal: true, ..entry }
+                .reaching_all(vec![PathImpact { path: "spec".into(), impact, reason }], summary),
+        );
     }
     entries
 }

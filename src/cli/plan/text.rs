@@ -1,5 +1,7 @@
 //! A plan for a terminal, and the phrases that it shares with Markdown.
 
+use std::collections::BTreeMap;
+
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
@@ -74,6 +76,12 @@ pub fn notes(entry: &Entry) -> Vec<(String, String)> {
     if entry.kind != crate::cli::input::POOL.1 && !entry.by_node_pool.is_empty() {
         notes.push(("NodePools".into(), pools(entry, str::to_owned)));
     }
+    if !entry.pace.is_empty() {
+        notes.push((
+            if entry.waves.is_some() { "Pace within a wave" } else { "Pace" }.into(),
+            pace(entry, str::to_owned),
+        ));
+    }
     if entry.was_dry_run && entry.accepted && !entry.differences.is_empty() {
         notes.push(("Dry run".into(), "accepted".into()));
     }
@@ -106,6 +114,19 @@ pub fn pools(entry: &Entry, quote: fn(&str) -> String) -> String {
     text::list(
         pools.into_iter().map(|(name, nodes)| quote(name) + &nodes.map(|n| format!(" ({n})")).unwrap_or_default()),
     )
+}
+
+/// How fast they go. NodePools that go alike are told together.
+pub fn pace(entry: &Entry, quote: fn(&str) -> String) -> String {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    entry.pace.iter().for_each(|pace| alike.entry(&pace.summary).or_default().push(quote(&pace.node_pool)));
+    let is_for_all = alike.len() == 1 && entry.pace.len() == entry.by_node_pool.len();
+    let told = |(summary, pools): (&String, Vec<String>)| match is_for_all {
+        true if pools.len() == 1 => quote(summary),
+        true => format!("{} in each", quote(summary)),
+        false => format!("{}: {}", text::list(pools), quote(summary)),
+    };
+    alike.into_iter().map(told).collect::<Vec<_>>().join("; ")
 }
 
 fn values(line: &Line) -> String {

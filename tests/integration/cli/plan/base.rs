@@ -145,8 +145,10 @@ fn the_budgets_that_the_plan_leaves_are_those_that_block_it() {
     let window = json!({"nodes": "0", "schedule": format!("0 {hour} * * *"), "duration": "2h"});
     for (new, expected) in [
         (json!({"nodes": "0"}), json!(["RolloutBlocked"])),
-        (window, json!(["RolloutWaits"])),
-        (json!({"nodes": "0", "reasons": ["Empty"]}), json!([])),
+        (window, json!(["RolloutWaits", "NoBudget"])),
+        (json!({"nodes": "0", "reasons": ["Empty"]}), json!(["NoBudget"])),
+        (json!({"nodes": "1", "schedule": format!("0 {hour} * * *"), "duration": "2h"}), json!(["NoBudget"])),
+        (json!({"nodes": "1"}), json!([])),
     ] {
         let report = plan(&base, &[kept(disk("60Gi"), none()), budget(new)], &["-o", "json"]).json();
         assert_eq!(report["classes"][0]["attention"], expected);
