@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::blind_spot::unpaired;
 use super::requirement::{self, Combined, Requirement};
-use super::{NodeClaim, NodePool, Stage, pool_hash};
+use super::{Class, NodeClaim, NodePool, Stage, pool_hash};
 use crate::api::{Impact, Metadata, PathImpact};
 use crate::spec::{self, Difference, Path, duration};
 use crate::text;
@@ -100,6 +100,18 @@ pub fn predict(old: Pool, new: Pool, members: Option<&[&Member]>) -> (Vec<PathIm
     let claims =
         members.map(|_| staying().filter(|it| replaced.contains(&it.claim.name)).map(|it| it.claim.clone()).collect());
     (effects, claims)
+}
+
+/// Those of `members` that have drifted already, and that the edit does not make current again.
+pub fn still_drifted(old: Pool, new: Pool, members: &[&Member], class: Option<&Class>) -> Vec<Arc<NodeClaim>> {
+    let (list, hash) = (requirements(new.spec).unwrap_or_default(), pool_hash::hash(new.spec));
+    let (wanted, is_edited) = (requirement::by_key(&list), old.spec.get("template") != new.spec.get("template"));
+    let is_restored = |member: &Member| {
+        let fits = member.pool_hash.as_ref() == Some(&hash) && wanted.iter().all(|(key, it)| member.meets(key, it));
+        is_edited && fits && member.claim.is_drifted_by_pool() && member.claim.drift_from_class(class).is_none()
+    };
+    let waits = |member: &Member| member.claim.deleted_at.is_none() && member.claim.drift_reason(class).is_some();
+    members.iter().filter(|it| waits(it) && !is_restored(it)).map(|member| member.claim.clone()).collect()
 }
 
 pub fn requirements(spec: &Value) -> Result<Vec<Requirement>, serde_json::Error> {

@@ -41,6 +41,16 @@ impl<'a> Pool<'a> {
         Some(Self { object, read: object.as_pool().ok()?.into() })
     }
 
+    /// When a drifted node can next be replaced. None for never.
+    pub fn opens(&self, now: Timestamp) -> Option<Timestamp> {
+        match budget::next_opening(&self.read.budgets, now) {
+            _ if self.lack_of_room().is_some() => None,
+            Opening::At(time) => Some(time),
+            Opening::Unknown => Some(Timestamp::MAX),
+            Opening::Never => None,
+        }
+    }
+
     /// Why its limits let no replacement launch, in words that follow its name. Use may reach a limit, and not pass it.
     pub fn lack_of_room(&self) -> Option<String> {
         let text = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), String::from);

@@ -1,5 +1,6 @@
 //! The entries of EC2NodeClasses and NodePools, which their own tool applies and no gate holds.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -9,7 +10,7 @@ use super::before::Before;
 use super::declared::Declared;
 use super::entry::{Action, Entry, Line};
 use super::object::Object;
-use super::{apply, settings};
+use super::{apply, pace, settings};
 use crate::api::{ALLOW, DesiredNodeClass, Impact, PathImpact, Warning};
 use crate::checks::{self, Subject};
 use crate::cli::input::{CLASS, GroupKind, POOL};
@@ -89,7 +90,7 @@ pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     entry
 }
 
-pub fn pool(edit: &Edit, declared: &Declared, before: &Before, _now: Timestamp) -> Entry {
+pub fn pool(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) -> Entry {
     let read = |stored: &Object| pool_drift::requirements(&stored.spec).and_then(|_| stored.as_pool());
     let (stored, pool) = match edit.stored.as_ref().map(|stored| (stored, read(stored))) {
         Ok((stored, Ok(pool))) => (stored, pool),
@@ -102,13 +103,26 @@ pub fn pool(edit: &Edit, declared: &Declared, before: &Before, _now: Timestamp) 
         .members
         .as_ref()
         .map(|all| all.iter().filter(|it| it.claim.pool.as_ref() == Some(&stored.name)).collect());
-    let (effects, claims) = match &edit.live {
+    let (mut effects, mut claims) = match &edit.live {
         Some(live) => {
             let [old, new] = [live, stored].map(|it| Pool { metadata: &it.metadata, spec: &it.spec });
             pool_drift::predict(old, new, members.as_deref())
         }
         None => (Vec::new(), Some(Vec::new())),
     };
+    if let Some((path, live)) = edit.live.as_ref().and_then(|live| Some((lifted_stop(live, stored, now)?, live))) {
+        let [old, new] = [live, stored].map(|it| Pool { metadata: &it.metadata, spec: &it.spec });
+        let class = pool.class.as_ref().and_then(|name| before.classes.get(name));
+        let waiting = members.as_deref().map(|members| pool_drift::still_drifted(old, new, members, class));
+        if let Some(effect) = release(path, waiting.as_ref().map(Vec::len)) {
+            effects.retain(|it| !it.path.starts_with(path));
+            effects.push(effect);
+            effects.sort_by_key(|effect| Reverse(effect.impact));
+            let all = claims.zip(waiting).map(|(claims, waiting)| claims.into_iter().chain(waiting));
+            claims =
+                all.map(|all| all.map(|it| (it.name.clone(), it)).collect::<BTreeMap<_, _>>().into_values().collect());
+        }
+    }
     let (class, is_class_mistyped) = (pool.class.clone(), pool.is_class_mistyped);
     let usage =
         Usage { claims: members.map(|all| all.iter().map(|it| it.claim.clone()).collect()), pools: vec![pool.into()] };
@@ -131,6 +145,26 @@ pub fn pool(edit: &Edit, declared: &Declared, before: &Before, _now: Timestamp) 
         entry.alert(Warning::new("UnknownKarpenterVersion", message));
     }
     entry
+}
+
+/// The field whose edit lets drifted nodes go sooner than they could have, if they could at all.
+fn lifted_stop(live: &Object, stored: &Object, now: Timestamp) -> Option<&'static str> {
+    let (old, new) = (pace::Pool::of(live)?, pace::Pool::of(stored)?);
+    let opens = new.opens(now)?;
+    let path = if old.lack_of_room().is_some() { "spec.limits" } else { "spec.disruption.budgets" };
+    old.opens(now).is_none_or(|earlier| opens < earlier).then_some(path)
+}
+
+/// `waiting` is how many nodes have drifted, if that is known.
+fn release(path: &str, waiting: Option<usize>) -> Option<PathImpact> {
+    match waiting {
+        None => Some(may_replace(path, "it releases any nodes that have drifted and could not go")),
+        Some(0) => None,
+        Some(nodes) => {
+            let reason = format!("it releases {} that had drifted and could not go", text::count(nodes, "node"));
+            Some(PathImpact { path: path.into(), impact: Impact::Replace, reason })
+        }
+    }
 }
 
 /// Where the release is not known, the one that misses the most is assumed. That is the cautious guess only where a

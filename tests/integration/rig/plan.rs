@@ -154,3 +154,81 @@ fn requirements(rng: &mut Rng) -> Vec<Value> {
     };
     (0..count).map(one).collect()
 }
+
+#[test]
+fn plan_foresees_what_stops_karpenter_and_what_a_lifted_budget_releases() {
+    let fleet = Fleet::real();
+    fleet.api.apply("git", &fleet.manifest("a", none())).unwrap();
+    let tainted = json!({"template": {"spec": {"taints": [{"key": "new", "effect": "NoSchedule"}]}}});
+    let labelled = json!({"template": {"metadata": {"labels": {"edited": "1"}}}});
+    let budget = |nodes: &str| json!({"disruption": {"budgets": [{"nodes": nodes}]}});
+    let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    let cases = [
+        ("budget", none(), merged(labelled.clone(), budget("0")), "(nodes: 0) lets no drifted node go"),
+        ("free", none(), labelled.clone(), ""),
+        ("limit", none(), merged(labelled.clone(), json!({"limits": {"cpu": 3}})), "limits.cpu of 3 and uses 4"),
+        ("pdb", none(), labelled.clone(), "On 2 nodes: PodDisruptionBudget default/pdb allows no eviction"),
+        ("protected", protected, labelled, "On 2 nodes: karpenter.sh/do-not-disrupt is on pod default/protected-"),
+        ("taint", none(), tainted, "does not tolerate the new taint new of NodePool taint. No other NodePool"),
+    ];
+    let mut edited = Vec::new();
+    for (name, pod, edit, _) in &cases {
+        let spec = merged(fleet.node_pool(name, "a", none())["spec"].take(), edit.clone());
+        edited.push(
+            json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec}),
+        );
+        fleet.workload(
+            name,
+            2,
+            merged(pod.clone(), json!({"spec": {"nodeSelector": {"karpenter.sh/nodepool": name}}})),
+        );
+    }
+    fleet.steady(cases.len() * 2);
+    let pdb = Api::url(&fleet.pod_budget("pdb", json!({"maxUnavailable": 0})));
+    until(|| fleet.api.get(&pdb)["status"]["currentHealthy"].take(), |healthy| healthy == 2);
+    let plan = |pools: &[Value]| {
+        let input: String = pools.iter().map(|pool| format!("{pool}\n")).collect();
+        run(fleet.command(Operator::binary()).args(["plan", "-f", "-", "-o", "json"]), input).json()["nodePools"].take()
+    };
+    let entries = plan(&edited);
+    for ((name, .., says), entry) in cases.iter().zip(entries.as_array().unwrap()) {
+        assert_has(&entry["warnings"].to_string(), &[says]);
+        assert_eq!(
+            entry["attention"],
+            if *name == "free" { json!([]) } else { json!(["RolloutBlocked"]) },
+            "{entry:#}"
+        );
+        assert_eq!(entry["pace"][0]["atOnce"], if *name == "budget" { 0 } else { 2 });
+    }
+
+    let first: Vec<_> = fleet.claims().iter().map(|claim| claim["metadata"]["name"].clone()).collect();
+    let left = |pool: &str| {
+        let is_left = |it: &&Value| {
+            it["metadata"]["labels"]["karpenter.sh/nodepool"] == pool && first.contains(&it["metadata"]["name"])
+        };
+        fleet.claims().iter().filter(is_left).count()
+    };
+    edited.iter().for_each(|pool| drop(fleet.api.apply("git", pool).unwrap()));
+    until(|| (left("free"), fleet.drift().len()), |it| *it == (0, 10));
+
+    let lifted = merged(edited[0].clone(), json!({"spec": budget("1")}));
+    let undone = merged(lifted.clone(), json!({"spec": {"template": {"metadata": null}}}));
+    let raised = merged(edited[2].clone(), json!({"spec": {"limits": {"cpu": 100}}}));
+    for (pool, nodes) in [(&lifted, 2), (&undone, 0), (&raised, 2), (&edited[0], 0)] {
+        assert_eq!(plan(std::slice::from_ref(pool))[0]["nodes"], nodes, "{pool}");
+    }
+    fleet.api.apply("git", &lifted).unwrap();
+    until(|| left("budget"), |left| *left == 0);
+    assert_eq!(["limit", "pdb", "protected", "taint"].map(left), [2; 4]);
+
+    // With no CRD at hand, the defaults are those that the real ones add.
+    let reference = json!({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "a"});
+    let mut bare = edited[0].clone();
+    bare["metadata"]["name"] = "bare".into();
+    bare["spec"] = json!({"template": {"spec": {"nodeClassRef": reference, "requirements": []}}});
+    let all = [bare, fleet.manifest("bare", none())];
+    let stored: String = all.iter().map(|it| format!("{}\n", fleet.api.apply("git", it).unwrap())).collect();
+    let mut command = fleet.command(Operator::binary());
+    command.args(["plan", "-f", "-", "--base"]).arg(fleet.file("stored.json", &stored));
+    assert_has(&run(&mut command, format!("{}\n{}", all[0], all[1])).ok(), &["0 to change"]);
+}

@@ -152,6 +152,10 @@ fn the_budgets_that_the_plan_leaves_are_those_that_block_it() {
     ] {
         let report = plan(&base, &[kept(disk("60Gi"), none()), budget(new)], &["-o", "json"]).json();
         assert_eq!(report["classes"][0]["attention"], expected);
+        assert_eq!(
+            report["nodePools"][0]["impact"],
+            if expected[0] == "RolloutBlocked" { "None" } else { "MayReplace" }
+        );
     }
 }
 
