@@ -1,34 +1,40 @@
-//! A plan as a comment on a pull request: the verdict, what needs attention, one table, and the details folded.
+//! A plan as a comment on a pull request: the verdict, what needs attention, one table, what an approver looks
+//! for, and the details folded.
 
 use std::cmp::Reverse;
 
 use serde_json::Value;
 
-use super::entry::{Action, Entry};
-use super::report::Report;
+use super::entry::{Action, Entry, Line};
+use super::report::{Report, Urgency};
 use super::text::{changed_lines, headline, notes, pace, pools, shown, title};
+use crate::spec;
 use crate::text::{self, one_line};
 
 /// A comment on GitHub holds 65,536 characters. The rest is for whoever posts it.
 const COMMENT_BYTES: usize = 60_000;
-/// For each of the alert, the table and one entry's details, so that none of them crowds out the others.
-const PART_BYTES: usize = 15_000;
+/// For each of an alert, the table, the gist and one entry's details, so that none of them crowds out the others.
+const PART_BYTES: usize = 12_000;
 
 pub fn render(report: &Report) -> String {
     let cluster =
         report.cluster.as_deref().map(|name| format!(" for {}", code(&text::clip(name, 200)))).unwrap_or_default();
     let mut out = format!("### nodeclass-keeper plan{cluster}\n\n**{}** {}\n", report.verdict(), report.tally());
 
-    let attention = report.attention().into_iter().map(|(label, entries)| {
-        format!("> - **{label}**: {}\n", text::list(entries.into_iter().map(|entry| code(&title(entry)))))
-    });
+    let attention = |urgency| {
+        report.attention(urgency).into_iter().map(|(label, entries)| {
+            format!("> - **{label}**: {}\n", text::list(entries.into_iter().map(|entry| code(&title(entry)))))
+        })
+    };
     let not_judged = report
         .not_judged
         .iter()
         .map(|it| format!("> - **Not judged**: {}: {}\n", code(&format!("{} {}", it.kind, it.name)), code(&it.reason)));
-    let alerts = within(PART_BYTES, attention.chain(not_judged).collect(), "> - ");
-    if !alerts.is_empty() {
-        out += &format!("\n> [!CAUTION]\n{alerts}");
+    let cautions = attention(Urgency::Caution).chain(not_judged).collect();
+    for (alert, lines) in [("CAUTION", cautions), ("NOTE", Vec::from_iter(attention(Urgency::Routine)))] {
+        if !lines.is_empty() {
+            out += &format!("\n> [!{alert}]\n{}", within(PART_BYTES, lines, "> - "));
+        }
     }
 
     let is_worth_a_row =
@@ -38,6 +44,10 @@ pub fn render(report: &Report) -> String {
     if !entries.is_empty() {
         out += "\n| Object | Change | NodePools (nodes) | Pace | Attention |\n|---|---|---|---|---|\n";
         out += &within(PART_BYTES, entries.iter().map(|entry| row(entry)).collect(), "\n");
+    }
+    let gists = within(PART_BYTES, entries.iter().filter_map(|entry| gist(entry)).collect(), "- ");
+    if !gists.is_empty() {
+        out += &format!("\n{gists}");
     }
     let gaps: String = report.not_checked.iter().map(|gap| format!("\n<sub>Not checked: {gap}.</sub>\n")).collect();
     let room = COMMENT_BYTES.saturating_sub(out.len() + gaps.len());
@@ -68,6 +78,23 @@ fn row(entry: &Entry) -> String {
         pace(entry, code),
         attention.join(", "),
     ])
+}
+
+/// The old and the new AMI, and the hash to approve.
+fn gist(entry: &Entry) -> Option<String> {
+    let terms = entry.differences.iter().filter(|line| line.path.starts_with("spec.amiSelectorTerms"));
+    let side = |of: fn(&Line) -> &Option<Value>| {
+        let words = terms.clone().flat_map(of).flat_map(spec::values).filter_map(Value::as_str);
+        Some(text::list(words.map(|word| code(&text::clip(word, 200))))).filter(|list| !list.is_empty())
+    };
+    let ami = match (side(|line| &line.before), side(|line| &line.after)) {
+        (Some(old), Some(new)) => Some(format!("AMI {old} → {new}")),
+        (Some(old), None) => Some(format!("AMI terms lose {old}")),
+        (None, new) => new.filter(|_| entry.action != Action::Create).map(|new| format!("AMI terms gain {new}")),
+    };
+    let hash = (entry.needs_approval && entry.hold.is_some()).then(|| format!("hash to approve {}", code(&entry.hash)));
+    let parts: Vec<_> = ami.into_iter().chain(hash).collect();
+    (!parts.is_empty()).then(|| format!("- {}: {}\n", code(&title(entry)), parts.join("; ")))
 }
 
 fn details(entry: &Entry) -> Option<String> {

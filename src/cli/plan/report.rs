@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::entry::Entry;
+use super::pace::WAITS;
 use crate::api::Impact;
 use crate::cli::input::POOL;
+use crate::decide::Reason;
 use crate::text;
 
 #[derive(Serialize)]
@@ -33,6 +35,19 @@ pub struct NotJudged {
 impl NotJudged {
     pub fn new(kind: &str, name: &str, reason: &str) -> Self {
         Self { kind: kind.into(), name: name.into(), reason: reason.into() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    Caution,
+    /// It is how the team has chosen to work, and nothing is amiss.
+    Routine,
+}
+
+impl Urgency {
+    fn of(label: &str) -> Self {
+        if label == WAITS || label.contains(Reason::AwaitingApproval.as_str()) { Self::Routine } else { Self::Caution }
     }
 }
 
@@ -88,12 +103,12 @@ impl Report {
         }
     }
 
-    /// Each thing that calls for attention, with the entries that have it.
-    pub fn attention(&self) -> BTreeMap<&str, Vec<&Entry>> {
+    /// Each thing that calls for attention and is this urgent, with the entries that have it.
+    pub fn attention(&self, urgency: Urgency) -> BTreeMap<&str, Vec<&Entry>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
         for entry in self.entries() {
-            let labels: BTreeSet<_> = entry.attention.iter().map(String::as_str).collect();
-            labels.into_iter().for_each(|label| all.entry(label).or_default().push(entry));
+            let labels = entry.attention.iter().filter(|label| Urgency::of(label) == urgency);
+            labels.for_each(|label| all.entry(label.as_str()).or_default().push(entry));
         }
         all
     }

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
 use super::entry::{Action, Entry, Line};
-use super::report::Report;
+use super::report::{Report, Urgency};
 use crate::api::{Impact, PreflightCheck};
 use crate::cli::input::DESIRED;
 use crate::spec::redact::REDACTED;
@@ -42,8 +42,10 @@ pub fn render(report: &Report) -> String {
             .map(|it| paint(alarm, &format!("Not judged: {} {}: {}.", it.kind, it.name, it.reason))),
     );
     lines.push(format!("{} {}", report.tally(), report.verdict()));
-    for (label, entries) in report.attention() {
-        lines.push(paint(alarm, &format!("! {label}: {}", text::list(entries.into_iter().map(title)))));
+    for (urgency, style) in [(Urgency::Caution, alarm), (Urgency::Routine, Style::new().bold())] {
+        for (label, entries) in report.attention(urgency) {
+            lines.push(paint(style, &format!("! {label}: {}", text::list(entries.into_iter().map(title)))));
+        }
     }
     lines.join("\n") + "\n"
 }

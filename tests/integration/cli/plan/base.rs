@@ -211,3 +211,13 @@ fn a_hand_over_of_an_imported_class_changes_nothing_although_it_spells_out_the_d
     let ran = plan(&[base], &[kept(json!({"metadataOptions": options}), none())], &["--fail-on=replace"]);
     assert_has(&ran.ok(), &["a: adopt, with no change", "Replaces no nodes."]);
 }
+
+#[test]
+fn a_comment_shows_a_routine_approval_unfolded_and_with_no_caution() {
+    let with = |version: &str| {
+        let terms = json!({"amiSelectorTerms": [{"alias": format!("al2023@{version}")}]});
+        [kept(terms, json!({"rollout": {"approval": "Manual"}})), pool("p", "a", none())]
+    };
+    let out = plan(&with("v20250915"), &with("v20251001"), &["-o", "markdown"]).out;
+    insta::assert_snapshot!("approval", out.split_once("<details>").unwrap().0);
+}
