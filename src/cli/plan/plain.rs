@@ -54,11 +54,13 @@ pub fn class(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     if stale.is_some() && edit.is_server_side && live.is_some_and(|live| live.spec.get("kubelet").is_some()) {
         prediction.effects.push(may_replace("spec.kubelet", "stale managedFields can make the apply drop it"));
     }
-    let mut reach = Reach::new(&prediction, usage);
+    let reach = Reach::new(&prediction, usage);
     // Those with another hash are on their way out whatever is applied, unless it is the spec that they came from.
     // Either way it is not this change that replaces them.
     let reached = reach.nodes().unwrap_or(0);
-    reach.claims.iter_mut().for_each(|claims| claims.retain(|claim| !claim.has_other_hash(live)));
+    let is_undo = undoes_a_hand_edit(edit, stored);
+    let reach =
+        reach.without(|claim| claim.has_other_hash(live) || (is_undo && claim.drift_from_class(live).is_some()));
     let drifted = reached - reach.nodes().unwrap_or(0);
 
     let mut entry = changes(CLASS, edit, stored, Value::clone).reaching(reach, usage);
@@ -145,6 +147,14 @@ pub fn pool(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) -
         entry.alert(Warning::new("UnknownKarpenterVersion", message));
     }
     entry
+}
+
+/// Whether all that changes in the spec was last set by another manager than the manifest's tool.
+fn undoes_a_hand_edit(edit: &Edit, stored: &Object) -> bool {
+    edit.live.as_ref().is_some_and(|live| {
+        let is_theirs = |path: &Path| live.owners.author(path).is_some_and(|it| Some(it) != edit.manager.as_deref());
+        spec::diff(&Path::spec(), &stored.spec, &live.spec).iter().all(|it| is_theirs(&it.path))
+    })
 }
 
 /// The field whose edit lets drifted nodes go sooner than they could have, if they could at all.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::api::{Approval, DesiredNodeClass, Impact, Mode, PreflightCheck, Warning};
-use crate::decide::gate::baseline;
+use crate::decide::gate::baseline::{self, Source};
 use crate::decide::gate::{self, Context, Review};
 use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::fingerprint;
@@ -41,6 +41,8 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
     let record = lifecycle::resumed(&record, seen);
     let hash = spec::drift_hash(&spec.template.spec);
     let context = Context { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
+    // Karpenter calls the nodes from before a hand edit drifted, and undoing the edit makes them current again.
+    let undoing = |reach: Reach| reach.without(|claim| claim.drift_from_class(seen.class()).is_some());
     let mut forecast = match gate::review(seen, context)? {
         Review::Refused(problem) => return Ok(Forecast { hold: Some(problem), hash, ..Forecast::default() }),
         Review::InForce => {
@@ -54,6 +56,8 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
             // Nothing is held for this, so the pull request is the last moment at which to hear of it.
             let next = lifecycle::accept(&record, &baseline, &proposal, seen).next;
             let target = proposal.target.clone().replacing(baseline.past.as_ref());
+            let is_undo = matches!(baseline.source, Source::Edited(_))
+                && baseline.past.as_ref().is_some_and(|past| past.template == hash);
             Forecast {
                 purpose: Some(lifecycle::purpose(&baseline, &proposal)),
                 target: Some(target),
@@ -64,7 +68,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
                 preflight: if is_gated { preflight::check_for(seen) } else { PreflightCheck::None },
                 goes_in_waves: proposal.goes_in_waves(seen),
                 hash: proposal.hash,
-                reach: proposal.reach,
+                reach: if is_undo { undoing(proposal.reach) } else { proposal.reach },
                 warnings: status::abort_unavailable(&next.rollout, seen).into_iter().collect(),
             }
         }
@@ -73,7 +77,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
         // Damage that is still there may have had nodes launched from it, and undoing it replaces those.
         let from_live = seen.class().map(|class| karpenter::predict(seen.release(), &class.spec, &target.spec));
         if let Some(prediction) = from_live.filter(|_| forecast.reach.effects.is_empty()) {
-            forecast.reach = Reach::new(&prediction, &seen.usage);
+            forecast.reach = undoing(Reach::new(&prediction, &seen.usage));
         }
         if spec.mode == Mode::Observe {
             forecast.hold = Problem::diverged(&target.differences(seen.class()), seen.class.is_some());

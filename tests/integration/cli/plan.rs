@@ -115,7 +115,7 @@ fn plan_is_right_on_a_stale_class_and_its_hash_approves_the_change() {
 #[test]
 fn a_revert_counts_only_the_nodes_since_and_a_pause_counts_none() {
     let world = World::new(V1_14);
-    let _operator = world.operator();
+    let mut operator = world.operator();
     let plan = |edit, options| {
         let input = desired(V1_14, "a", edit, options).to_string();
         world.cli(&["plan", "-f", "-", "--dry-run=client", "-o", "json"], &input).json()
@@ -145,6 +145,13 @@ fn a_revert_counts_only_the_nodes_since_and_a_pause_counts_none() {
         json!({"metadata": {"annotations": {"nodeclass-keeper.dev/paused": "now"}}, "spec": {"mode": "Enforce"}});
     world.api.merge("on-call", &world.dnc_url("a"), &pause).unwrap();
     assert_has(&plan(disk("70Gi"), none())["classes"][0]["warnings"].to_string(), &["Paused", "resume a"]);
+
+    // Undoing a hand edit replaces only the node that was launched from it.
+    operator.process.kill();
+    world.damage("a", json!({"tags": {"by": "hand"}}));
+    world.karpenter().stamp("a");
+    world.karpenter().launch("by-hand", "a", "pool");
+    assert_eq!(plan(disk("60Gi"), none())["nodes"], 1);
 }
 
 #[test]
