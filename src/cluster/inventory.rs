@@ -6,6 +6,7 @@ use std::path::Path;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::config::Kubeconfig;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::resource::Desired;
 use super::{Cluster, Error, Resource};
@@ -42,7 +43,14 @@ impl Cluster {
         Ok(found.into_iter().flatten().collect())
     }
 
-    pub async fn desired_named(&self, names: &BTreeSet<&str>) -> Result<Vec<DesiredNodeClass>, Error> {
-        Ok(self.named(Resource::DESIRED, names).await?.into_iter().map(|Desired(desired)| desired).collect())
+    /// Each as the operator reads it, and as a `T`.
+    pub async fn desired_named<T: DeserializeOwned>(
+        &self,
+        names: &BTreeSet<&str>,
+    ) -> Result<Vec<(DesiredNodeClass, T)>, Error> {
+        let both = |raw: &RawValue| {
+            Some((serde_json::from_str::<Desired>(raw.get()).ok()?.0, serde_json::from_str(raw.get()).ok()?))
+        };
+        Ok(self.named::<Box<RawValue>>(Resource::DESIRED, names).await?.iter().filter_map(|raw| both(raw)).collect())
     }
 }

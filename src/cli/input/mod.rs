@@ -121,8 +121,8 @@ impl Input {
         self.wanted.values().filter(move |manifest| manifest.kind() == kind)
     }
 
-    pub fn has(&self, (_, kind): GroupKind, name: &str) -> bool {
-        self.wanted.contains_key(&(kind, name.into()))
+    pub fn get(&self, (_, kind): GroupKind, name: &str) -> Option<&Manifest> {
+        self.wanted.get(&(kind, name.into()))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -17,6 +17,8 @@ pub struct Before {
     /// In a cluster, at least those that the manifests name or point at.
     pub classes: BTreeMap<String, Class>,
     pub desired: BTreeMap<String, DesiredNodeClass>,
+    /// The same with their field managers, in a cluster.
+    pub desired_objects: BTreeMap<String, Object>,
     pub pools: BTreeMap<String, Object>,
     /// None with no cluster, or no NodeClaim CRD.
     pub members: Option<Vec<Member>>,
@@ -41,7 +43,7 @@ impl Before {
             cluster.list(Kind::NODE_CLAIM.at(crd.storage_version())).await.map(Some)
         };
         let desired = async {
-            match cluster.desired_named(&kept).await {
+            match cluster.desired_named::<Object>(&kept).await {
                 // The class's mark gives the same forecast, and few are granted rights on a CRD that is not installed.
                 Err(Error::Denied(_)) => Ok(None),
                 other => other.map(Some),
@@ -50,10 +52,13 @@ impl Before {
         let (classes, pools, members, desired, kubernetes_minor) =
             futures::try_join!(classes, pools, members, desired, cluster.kubernetes_minor())?;
         let unread = "weakened guards, pauses and what the operator would undo: these credentials cannot read DesiredNodeClasses";
+        let not_checked = desired.is_none().then(|| unread.into()).into_iter().collect();
+        let (desired, objects): (Vec<_>, Vec<_>) = desired.into_iter().flatten().unzip();
         Ok(Self {
-            not_checked: desired.is_none().then(|| unread.into()).into_iter().collect(),
+            not_checked,
+            desired_objects: objects.into_iter().map(|object| (object.name.clone(), object)).collect(),
             classes: classes.into_iter().map(|class| (class.name.clone(), class)).collect(),
-            desired: desired.into_iter().flatten().map(|desired| (desired.name().into(), desired)).collect(),
+            desired: desired.into_iter().map(|desired| (desired.name().into(), desired)).collect(),
             pools: pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect(),
             members,
             kubernetes_minor,

@@ -75,7 +75,12 @@ impl Declared {
 
     /// Whether the files have a manifest of this object, even one that is not judged.
     pub fn has(&self, kind: GroupKind, name: &str) -> bool {
-        self.input.has(kind, name) || self.sources.has_unrendered(kind, name)
+        self.input.get(kind, name).is_some() || self.sources.has_unrendered(kind, name)
+    }
+
+    /// With only the fields that its manifest spells out.
+    pub fn as_written(&self, kind: GroupKind, name: &str) -> Option<Object> {
+        Object::deserialize(&self.input.get(kind, name)?.object).ok()
     }
 
     /// A manifest at any version but the stored one passes through Karpenter's conversion, which moves and drops fields.

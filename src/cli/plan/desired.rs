@@ -2,13 +2,24 @@
 
 use serde_json::json;
 
-use super::entry::{Action, Entry, Line};
-use super::settings;
-use crate::api::{ALLOW, DesiredNodeClass, Impact, Mode, PAUSED, Warning, Wave};
+use super::entry::{Action, Entry, Line, Setting};
+use super::object::Object;
+use crate::api::{ALLOW, DesiredNodeClass, Impact, Mode, PAUSED, Spec, Warning, Wave};
 use crate::cli::input::DESIRED;
 use crate::decide::record::Purpose;
 use crate::decide::{Forecast, Reason, Snapshot};
 use crate::spec::{self, Path};
+
+/// `manifest` with the settings that other managers have made in the cluster, which stay in `applied`.
+pub fn with_settings_of(manifest: &DesiredNodeClass, applied: &Object) -> DesiredNodeClass {
+    let mut merged = manifest.clone();
+    if let Ok(spec) = serde_json::from_str::<Spec>(&applied.spec.to_string()) {
+        merged.spec = Spec { template: manifest.spec.template.clone(), ..spec };
+    }
+    let allow = applied.metadata.annotation(ALLOW).map(|reasons| (ALLOW.into(), reasons.into()));
+    merged.metadata.annotations.get_or_insert_default().extend(allow);
+    merged
+}
 
 /// The resource once the manifest is applied. Its uid, its status and the annotations that commands set all stay.
 pub fn applied(manifest: &DesiredNodeClass, installed: Option<&DesiredNodeClass>) -> DesiredNodeClass {
@@ -19,14 +30,8 @@ pub fn applied(manifest: &DesiredNodeClass, installed: Option<&DesiredNodeClass>
     applied
 }
 
-pub fn entry(
-    seen: &Snapshot,
-    forecast: Forecast,
-    manifest: &DesiredNodeClass,
-    earlier: Option<&DesiredNodeClass>,
-) -> Entry {
+pub fn entry(seen: &Snapshot, forecast: Forecast, manifest: &DesiredNodeClass, settings: Vec<Setting>) -> Entry {
     let Forecast { purpose, target, hold, hash, needs_approval, preflight, goes_in_waves, reach, warnings } = forecast;
-    let settings = settings::changes(earlier, manifest);
     let is_unsafe = hold.as_ref().is_some_and(|hold| hold.reason == Reason::UnsafeTemplate);
     let mut entry =
         Entry { hold: hold.map(Into::into), hash, settings, is_unsafe, ..Entry::new(DESIRED, manifest.name()) };
@@ -63,8 +68,9 @@ pub fn entry(
     entry
 }
 
-/// An apply leaves alone what the manifest does not name, so it does not end a pause that was made by hand.
-pub fn pause(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> Option<Warning> {
+/// An apply leaves alone what the manifest does not name, so it does not end a pause that was made by hand. `mode` is
+/// the one that the apply leaves.
+pub fn pause(installed: &DesiredNodeClass, manifest: &DesiredNodeClass, mode: Mode) -> Option<Warning> {
     let message = if manifest.is_paused() {
         return None;
     } else if installed.annotation(PAUSED).is_some() {
@@ -72,9 +78,9 @@ pub fn pause(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> Optio
             "It is paused in the cluster. This plan is carried out only after `nodeclass-keeper resume {}`.",
             installed.name()
         )
-    } else if installed.spec.mode == Mode::Observe {
-        "In the cluster the mode is Observe. This plan is carried out only once it is set to Enforce; applying a \
-         manifest that leaves out spec.mode may not do that."
+    } else if mode == Mode::Observe {
+        "The mode Observe has been set in the cluster, and this manifest leaves it. This plan is carried out only once \
+         spec.mode is Enforce."
             .into()
     } else {
         return None;

@@ -17,7 +17,7 @@ use super::object::{Object, version_of};
 use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
-use super::{desired, fit};
+use super::{desired, fit, settings};
 use crate::api::DesiredNodeClass;
 use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
@@ -146,6 +146,14 @@ impl Planner<'_> {
         let (installed, class) = (self.before.desired.get(name), self.before.classes.get(name).cloned());
         let crd = self.crds.for_operator(version_of(&manifest.spec.template.api_version));
         let live = installed.filter(|_| self.before.is_cluster);
+        let applied = self.before.desired_objects.get(name).zip(self.declared.as_written(DESIRED, name));
+        let applied = applied.map(|(live, written)| apply::apply(live, &written, self.manager).object);
+        let mut merged = applied.map_or_else(|| manifest.clone(), |it| desired::with_settings_of(manifest, &it));
+        let settings = settings::changes(installed, &merged);
+        let pause = live.and_then(|live| desired::pause(live, manifest, merged.spec.mode));
+        // The plan is of what happens once a pause by hand has ended.
+        merged.spec.mode = manifest.spec.mode;
+        let manifest = &merged;
         let mut seen = Snapshot::of(desired::applied(manifest, live), crd, class, usage, self.now);
         seen.kubernetes_minor = self.before.kubernetes_minor;
         let (mut dry_runs, mut was_dry_run) = (DryRuns::default(), false);
@@ -153,8 +161,8 @@ impl Planner<'_> {
         for _ in 0..8 {
             let question = match decide::forecast(&seen, &dry_runs) {
                 Ok(forecast) => {
-                    let mut entry = desired::entry(&seen, forecast, manifest, installed);
-                    live.and_then(|live| desired::pause(live, manifest)).into_iter().for_each(|it| entry.alert(it));
+                    let mut entry = desired::entry(&seen, forecast, manifest, settings);
+                    pause.into_iter().for_each(|it| entry.alert(it));
                     return Ok(Entry { was_dry_run, ..entry });
                 }
                 Err(question) => question,

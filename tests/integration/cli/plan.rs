@@ -110,6 +110,14 @@ fn plan_is_right_on_a_stale_class_and_its_hash_approves_the_change() {
     assert_eq!(plan(&Value::Null)["action"], "none");
     world.api.merge("on-call", &world.dnc_url("a"), &json!({"spec": {"mode": "Observe"}})).unwrap();
     assert_eq!(plan(&Value::Null)["warnings"][0]["reason"], "Paused");
+
+    // An apply leaves what another manager has set, unless the manifest names it.
+    let allow = json!({"annotations": {"nodeclass-keeper.dev/allow": "AMINotPinned"}});
+    world.api.merge("on-call", &world.dnc_url("a"), &json!({"metadata": allow, "spec": {"protect": true}})).unwrap();
+    assert_eq!(plan(&Value::Null)["settings"], json!([]));
+    let named = desired(V1_0, "a", edit.clone(), json!({"protect": false, "adoption": "Overwrite"})).to_string();
+    let weakened = ["Guard weakened: spec.protect", "Guard weakened: spec.rollout.approval"];
+    assert_has(&world.cli(&["plan", "-f", "-"], &named).out, &weakened);
 }
 
 #[test]
