@@ -72,14 +72,20 @@ pub fn prune_risks(live: &Metadata, declared: &Metadata, owners: &Owners) -> Vec
     risks.into_iter().filter(|(at_risk, ..)| *at_risk).map(warn).collect()
 }
 
-/// Helm gives a hook none of its usual marks. Both tools delete a hook before they run it, whatever else it says.
-fn hook_risk(live: &Metadata) -> Option<Warning> {
+/// The tool that runs this object as a hook, and the annotation that says so. Both tools delete a hook before they run
+/// it, whatever else it says.
+pub fn hook(metadata: &Metadata) -> Option<(&'static str, &'static str)> {
     // Argo CD's own annotation overrides Helm's, and with Skip the object is not applied at all.
-    let (tool, key) = match (live.annotation(ARGO_HOOK), live.annotation(HELM_HOOK)) {
-        (Some(phases), _) if phases.trim() != "Skip" => ("Argo CD", ARGO_HOOK),
-        (_, Some(_)) => ("Helm", HELM_HOOK),
-        _ => return None,
-    };
+    match (metadata.annotation(ARGO_HOOK), metadata.annotation(HELM_HOOK)) {
+        (Some(phases), _) if phases.trim() != "Skip" => Some(("Argo CD", ARGO_HOOK)),
+        (_, Some(_)) => Some(("Helm", HELM_HOOK)),
+        _ => None,
+    }
+}
+
+/// Helm gives a hook none of its usual marks.
+fn hook_risk(live: &Metadata) -> Option<Warning> {
+    let (tool, key) = hook(live)?;
     Some(may_delete(format!(
         "{tool} made the class as a hook, and deletes it whenever the hook runs again. No keep annotation stops that. \
          Remove its old manifest before the next upgrade or sync. Then, in one edit, remove from the class the \

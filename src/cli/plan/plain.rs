@@ -17,6 +17,7 @@ use crate::cli::input::{CLASS, GroupKind, POOL};
 use crate::decide::{Problem, Reach, Reason};
 use crate::karpenter::pool_drift::{self, Pool};
 use crate::karpenter::{self, Class, NodePool, Prediction, Release, Usage, requirement, warnings};
+use crate::ownership::tracking;
 use crate::spec::{self, Path, Pointer};
 use crate::text;
 
@@ -224,7 +225,7 @@ fn changes(kind: GroupKind, edit: &Edit, stored: &Object, view: fn(&Value) -> Va
          pass --field-manager.",
         edit.manager.as_deref().unwrap_or("its tool")
     );
-    Entry {
+    let mut entry = Entry {
         action,
         differences: differences.iter().map(Line::from).collect(),
         warnings: (edit.live.is_some() && !kept.is_empty())
@@ -234,7 +235,22 @@ fn changes(kind: GroupKind, edit: &Edit, stored: &Object, view: fn(&Value) -> Va
         applied_by: edit.manager.clone(),
         was_dry_run: edit.was_dry_run,
         ..Entry::new(kind, &stored.name)
-    }
+    };
+    hook(kind, edit.manifest).into_iter().for_each(|warning| entry.alert(warning));
+    entry
+}
+
+fn hook(kind: GroupKind, manifest: &Object) -> Option<Warning> {
+    let (tool, key) = tracking::hook(&manifest.metadata)?;
+    let loss = match kind {
+        POOL => "That removes all its nodes, whatever its budgets allow",
+        _ => "That waits until its nodes have gone, and it launches none meanwhile",
+    };
+    let message = format!(
+        "Its annotation {key} makes it a hook, which {tool} deletes and creates again whenever the hook runs. {loss}. \
+         Make it an ordinary manifest."
+    );
+    Some(Warning::new("RecreatedAsHook", message))
 }
 
 /// As a list, one more requirement would show as all of them changing.

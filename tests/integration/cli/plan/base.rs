@@ -221,3 +221,9 @@ fn a_comment_shows_a_routine_approval_unfolded_and_with_no_caution() {
     let out = plan(&with("v20250915"), &with("v20251001"), &["-o", "markdown"]).out;
     insta::assert_snapshot!("approval", out.split_once("<details>").unwrap().0);
 }
+
+#[test]
+fn a_class_or_a_node_pool_that_is_a_hook_is_named() {
+    let hooks = [class("a", none()), pool("p", "a", none())].map(|it| annotated(it, "helm.sh/hook", "post-upgrade"));
+    assert_has(&plan(&hooks, &hooks, &[]).out, &["Helm deletes", "! RecreatedAsHook: EC2NodeClass a, NodePool p"]);
+}
