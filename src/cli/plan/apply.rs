@@ -23,6 +23,8 @@ pub struct Applied {
     /// The field manager that is taken to apply it. None if nothing records one.
     pub manager: Option<String>,
     pub is_server_side: bool,
+    /// The spec of the manifest that the tool applied before, where that is on record.
+    pub earlier: Option<Value>,
 }
 
 /// `manager` is the tool's, if the user has named it.
@@ -38,7 +40,12 @@ pub fn apply(live: &Object, manifest: &Object, manager: Option<&str>) -> Applied
     let is_server_side = ours.iter().any(|entry| entry.is_apply);
 
     let mut whole = view(live);
-    let last_applied = live.metadata.annotation(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
+    let last_applied: Option<Value> =
+        live.metadata.annotation(LAST_APPLIED).and_then(|it| serde_json::from_str(it).ok());
+    // The entry of any other write has the server's defaults too.
+    let applies: Vec<_> = ours.iter().filter(|entry| entry.is_apply).map(|entry| entry.fields).collect();
+    let earlier = if is_server_side { Some(owned(&whole, &applies)) } else { last_applied.clone() };
+    let earlier = earlier.and_then(|object| object.get("spec").cloned());
     // With no record at all, as in a file, everything is the tool's.
     let recorded = if entries.is_empty() { Some(whole.clone()) } else { last_applied.filter(|_| !is_server_side) };
     let recorded = recorded.as_ref().map(field_set);
@@ -63,7 +70,7 @@ pub fn apply(live: &Object, manifest: &Object, manager: Option<&str>) -> Applied
     }
     let spec = whole.get("spec").cloned().unwrap_or_default();
     let object = Object { metadata, spec, in_use: live.in_use.clone(), ..manifest.clone() };
-    Applied { object, manager: manager.map(String::from), is_server_side }
+    Applied { object, manager: manager.map(String::from), is_server_side, earlier }
 }
 
 /// The labels and annotations that are anyone's business. A tool's copy of the object is not, and has
@@ -119,6 +126,13 @@ fn field_set(value: &Value) -> Value {
 
 fn below<'a>(sets: &[&'a Value], key: &str) -> Vec<&'a Value> {
     sets.iter().filter_map(|set| set.get(format!("f:{key}"))).collect()
+}
+
+/// The part of `value` that is in any of `sets`.
+fn owned(value: &Value, sets: &[&Value]) -> Value {
+    let Value::Object(fields) = value else { return value.clone() };
+    let with_sets = fields.iter().map(|(key, value)| (key, value, below(sets, key)));
+    with_sets.filter(|(.., sets)| !sets.is_empty()).map(|(key, value, sets)| (key, owned(value, &sets))).collect()
 }
 
 /// Removes from `live` what is in `ours` and not in `manifest`, but for what is in `theirs`.

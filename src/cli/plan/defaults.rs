@@ -2,7 +2,24 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::api::Warning;
 use crate::cluster::Kind;
+use crate::spec::{self, Path};
+use crate::text;
+
+pub const RESTORED: &str = "DefaultRestored";
+
+/// Names the keys that were in the `earlier` spec and are not in the one that is `written`, yet are in it once it is
+/// `defaulted`. Whoever removed one may believe that its effect has gone.
+pub fn restored(earlier: &Value, written: &Value, defaulted: &Value) -> Option<Warning> {
+    let added = |spec| spec::diff(&Path::spec(), spec, written).into_iter().filter(|it| it.have.is_none());
+    let removed: Vec<_> = added(earlier).map(|it| it.path).collect();
+    let back = added(defaulted).filter(|it| removed.contains(&it.path));
+    let back = text::list(back.map(|it| format!("{} is {}", it.path, it.shown_want().unwrap_or_default())));
+    let message =
+        format!("A key that is removed takes Karpenter's default: {back}. For another value, spell that out.");
+    (!back.is_empty()).then(|| Warning::new(RESTORED, message))
+}
 
 /// A schema with nothing but the defaults, for where no CRD is at hand.
 pub fn assumed(kind: Kind, version: &str) -> Value {

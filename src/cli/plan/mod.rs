@@ -110,7 +110,7 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     let Change { declared, base, settled } = Change::read(&options.files, &options.base)?;
     let report = match (base, options.dry_run) {
         (Some(base), None) => against_files(declared, &base, settled, &options).await?,
-        (base, _) => against_cluster(declared, base.is_some(), settled, &options, connection).await?,
+        (base, _) => against_cluster(declared, base.as_ref(), settled, &options, connection).await?,
     };
     match options.output {
         Format::Text => print(&text::render(&report))?,
@@ -131,7 +131,7 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
 
 async fn against_cluster(
     mut declared: Declared,
-    has_base: bool,
+    base: Option<&Declared>,
     settled: Vec<Entry>,
     options: &Options,
     connection: &Connection,
@@ -144,13 +144,14 @@ async fn against_cluster(
     let cluster = connection.open(5).await?;
     let crds = Crds::installed(&cluster).await?;
     let mut before = Before::in_cluster(&cluster, &crds, &declared).await.map_err(failure(&cluster))?;
-    before.not_checked.extend(before.possible_deletions(&declared).filter(|_| !has_base));
+    before.not_checked.extend(before.possible_deletions(&declared).filter(|_| base.is_none()));
     let crds = crds.with_schemas_of(given)?;
     declared.set_aside_other_versions(&crds);
 
     let (server, manager) = (asks_server.then_some(&cluster), options.field_manager.as_deref());
     let planner = Planner {
         declared: &declared,
+        base,
         before: &before,
         crds: &crds,
         cluster: Some(&cluster),
@@ -178,6 +179,7 @@ async fn against_files(
     let before = Before::in_files(base, &crds);
     let planner = Planner {
         declared: &declared,
+        base: Some(base),
         before: &before,
         crds: &crds,
         cluster: None,

@@ -10,7 +10,7 @@ use super::before::Before;
 use super::declared::Declared;
 use super::entry::{Action, Entry, Line};
 use super::object::Object;
-use super::{apply, pace, settings};
+use super::{apply, defaults, pace, settings};
 use crate::api::{ALLOW, DesiredNodeClass, Impact, PathImpact, Warning};
 use crate::checks::{self, Subject};
 use crate::cli::input::{CLASS, GroupKind, POOL};
@@ -26,6 +26,8 @@ pub struct Edit<'a> {
     pub manifest: &'a Object,
     /// The manifest's spec with its defaults.
     pub declared: Value,
+    /// The spec of the manifest before this one, if that is known.
+    pub earlier: Option<Value>,
     pub live: Option<Object>,
     /// Or why the server would not store it.
     pub stored: Result<Object, String>,
@@ -236,6 +238,9 @@ fn changes(kind: GroupKind, edit: &Edit, stored: &Object, view: fn(&Value) -> Va
         was_dry_run: edit.was_dry_run,
         ..Entry::new(kind, &stored.name)
     };
+    entry
+        .warnings
+        .extend(edit.earlier.as_ref().and_then(|it| defaults::restored(it, &edit.manifest.spec, &edit.declared)));
     hook(kind, edit.manifest).into_iter().for_each(|warning| entry.alert(warning));
     entry
 }

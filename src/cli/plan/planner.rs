@@ -17,7 +17,7 @@ use super::object::{Object, version_of};
 use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
-use super::{desired, fit, settings};
+use super::{defaults, desired, fit, settings};
 use crate::api::DesiredNodeClass;
 use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
@@ -27,6 +27,7 @@ use crate::karpenter::{Class, Usage};
 
 pub struct Planner<'a> {
     pub declared: &'a Declared,
+    pub base: Option<&'a Declared>,
     pub before: &'a Before,
     pub crds: &'a Crds,
     pub cluster: Option<&'a Cluster>,
@@ -153,7 +154,9 @@ impl Planner<'_> {
         let pause = live.and_then(|live| desired::pause(live, manifest, merged.spec.mode));
         // The plan is of what happens once a pause by hand has ended.
         merged.spec.mode = manifest.spec.mode;
-        let manifest = &merged;
+        let (manifest, template) = (&merged, &manifest.spec.template);
+        let defaulted = self.crds.with_defaults(Kind::CLASS, version_of(&template.api_version), &template.spec);
+        let restored = installed.and_then(|it| defaults::restored(&it.spec.template.spec, &template.spec, &defaulted));
         let mut seen = Snapshot::of(desired::applied(manifest, live), crd, class, usage, self.now);
         seen.kubernetes_minor = self.before.kubernetes_minor;
         let (mut dry_runs, mut was_dry_run) = (DryRuns::default(), false);
@@ -162,6 +165,7 @@ impl Planner<'_> {
             let question = match decide::forecast(&seen, &dry_runs) {
                 Ok(forecast) => {
                     let mut entry = desired::entry(&seen, forecast, manifest, settings);
+                    entry.warnings.extend(restored);
                     pause.into_iter().for_each(|it| entry.alert(it));
                     return Ok(Entry { was_dry_run, ..entry });
                 }
@@ -192,10 +196,14 @@ impl Planner<'_> {
 
     /// What the server would store for a plain manifest.
     async fn edit<'a>(&self, kind: Kind, manifest: &'a Object, live: Option<Object>) -> Result<Edit<'a>, Error> {
-        let Applied { object, manager, is_server_side } = match &live {
+        let Applied { object, manager, is_server_side, earlier } = match &live {
             Some(live) => apply::apply(live, manifest, self.manager),
-            None => Applied { object: manifest.clone(), manager: None, is_server_side: false },
+            None => Applied { object: manifest.clone(), manager: None, is_server_side: false, earlier: None },
         };
+        let in_base = self
+            .base
+            .and_then(|base| if kind == Kind::CLASS { &base.classes } else { &base.pools }.get(&manifest.name));
+        let earlier = in_base.map(|it| it.spec.clone()).or(earlier);
         let spec = self.crds.with_defaults(kind, manifest.version(), &object.spec);
         let is_same = live.as_ref().is_some_and(|live| live.spec == spec && live.metadata == object.metadata);
         let answer = match self.server.filter(|_| !is_same) {
@@ -214,7 +222,7 @@ impl Planner<'_> {
         };
         let declared = self.crds.with_defaults(kind, manifest.version(), &manifest.spec);
         let stored = spec.map(|spec| Object { spec, ..object });
-        Ok(Edit { manifest, declared, live, stored, manager, is_server_side, was_dry_run, was_denied })
+        Ok(Edit { manifest, declared, earlier, live, stored, manager, is_server_side, was_dry_run, was_denied })
     }
 
     async fn ask(&self, cluster: &Cluster, kind: Kind, object: &Object, exists: bool) -> Result<Object, Error> {

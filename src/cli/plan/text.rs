@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
+use super::defaults;
 use super::entry::{Action, Entry, Line};
 use super::report::{Report, Urgency};
 use crate::api::{Impact, PreflightCheck};
@@ -60,6 +61,11 @@ pub fn headline(entry: &Entry) -> String {
     match entry.action {
         _ if !entry.accepted => summary.clone(),
         Action::None if entry.impact != Impact::None => format!("apply, {summary}"),
+        Action::None
+            if entry.settings.is_empty() && entry.warnings.iter().any(|it| it.reason == defaults::RESTORED) =>
+        {
+            "no change, as a default comes back".into()
+        }
         Action::None if entry.settings.is_empty() => "no change".into(),
         Action::None => "change of settings".into(),
         Action::Adopt if entry.differences.is_empty() => "adopt, with no change".into(),

@@ -227,3 +227,12 @@ fn a_class_or_a_node_pool_that_is_a_hook_is_named() {
     let hooks = [class("a", none()), pool("p", "a", none())].map(|it| annotated(it, "helm.sh/hook", "post-upgrade"));
     assert_has(&plan(&hooks, &hooks, &[]).out, &["Helm deletes", "! RecreatedAsHook: EC2NodeClass a, NodePool p"]);
 }
+
+#[test]
+fn a_default_that_comes_back_is_named() {
+    let spelled = || json!({"metadataOptions": {"httpTokens": "required"}});
+    for (base, new) in [(class("a", spelled()), class("a", none())), (kept(spelled(), none()), kept(none(), none()))] {
+        let says = ["a: no change, as a default comes back", ": spec.metadataOptions.httpTokens is \"required\". For"];
+        assert_has(&plan(&[base], &[new], &[]).ok(), &says);
+    }
+}

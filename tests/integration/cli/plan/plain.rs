@@ -75,6 +75,10 @@ fn classes_and_node_pools_are_judged_as_their_own_tool_would_apply_them() {
     world.declare("default", json!({"context": "y"}), none());
     assert_has(&plan(&world, &[kept], "text").out, &["! OperatorWillUndo: EC2NodeClass default", "spec.context"]);
 
+    world.api.apply("git", &class("spelled", json!({"metadataOptions": {"httpTokens": "required"}}))).unwrap();
+    let restored = plan(&world, &[class("spelled", none())], "text").ok();
+    assert_has(&restored, &["as a default comes back", ": spec.metadataOptions.httpTokens is \"required\". For"]);
+
     // kubectl keeps a copy of what it applied, with its userData.
     run(world.kubectl().args(["apply", "-f", "-"]), class("other", json!({"userData": user_data()})).to_string()).ok();
     let ran = plan(&world, &[class("other", none())], "text");
