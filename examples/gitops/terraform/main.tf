@@ -1,3 +1,8 @@
+# To learn which nodes an apply would replace, and to stop there if it would replace any:
+#
+#   terraform plan -out=tfplan
+#   terraform show -json tfplan | nodeclass-keeper plan -f - --fail-on replace && terraform apply tfplan
+
 terraform {
   required_providers {
     kubernetes = {

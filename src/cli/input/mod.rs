@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 pub use desired::desired_classes;
 pub use file::File;
-pub use syntax::Unreadable;
 pub(super) use syntax::parse;
+pub use syntax::{MAX_NODES, Unreadable, json_nodes};
 
 use super::Failure;
 use crate::karpenter;

@@ -11,7 +11,7 @@ use crate::spec::redact;
 
 const MAX_DEPTH: usize = 100;
 /// Keys, values, maps and lists in one file, with aliases expanded.
-const MAX_NODES: usize = 500_000;
+pub const MAX_NODES: usize = 500_000;
 /// Text in one file, with aliases expanded.
 const MAX_EXPANDED_MIB: usize = 64;
 
@@ -61,7 +61,7 @@ fn json(text: &str) -> Option<Result<Vec<(u64, Value)>, String>> {
 }
 
 /// About how many keys and values a JSON text has, without building any: each follows one of four signs.
-fn json_nodes(text: &str) -> usize {
+pub fn json_nodes(text: &str) -> usize {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let is_sign = |byte: &u8| {
         is_quoted ^= *byte == b'"' && !is_escaped;

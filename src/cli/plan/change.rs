@@ -4,29 +4,51 @@ use std::path::PathBuf;
 
 use super::declared::Declared;
 use super::entry::Entry;
-use super::{removal, sources};
+use super::removal::{self, Pruning};
+use super::sources::{self, Files};
+use super::terraform::{self, Sensitive};
 use crate::cli::Failure;
 
+#[derive(Default)]
 pub struct Change {
     pub declared: Declared,
     pub base: Option<Declared>,
     /// The entries that take no judging, such as deletions.
     pub settled: Vec<Entry>,
+    pub not_checked: Vec<String>,
+    pub sensitive: Sensitive,
 }
 
 impl Change {
     pub fn read(paths: &[PathBuf], base: &[PathBuf]) -> Result<Self, Failure> {
-        let (input, sources) = sources::read(paths)?;
-        let mut declared = Declared::new(input, sources).without_mistakes()?;
+        let files = sources::read(paths)?;
+        if !files.terraform_plans.is_empty() && files.sources.is_empty() && base.is_empty() {
+            return terraform::change(&files.terraform_plans);
+        }
+        let mut declared = Declared::new(without_terraform(files)?).without_mistakes()?;
         if base.is_empty() {
             declared.require_any()?;
-            return Ok(Self { declared, base: None, settled: Vec::new() });
+            return Ok(Self { declared, ..Self::default() });
         }
-        let (input, sources) = sources::read(base)?;
         // A mistake in the base is no failure, or it would fail the pull request that corrects it.
-        let base = Declared::new(input, sources);
-        declared.require_any().or_else(|nothing| base.require_any().map_err(|_| nothing))?;
+        let base = Declared::new(without_terraform(sources::read(base)?)?);
+        if declared.is_blank() && base.is_blank() {
+            declared.require_any()?;
+        }
         declared.list_only_changes_since(&base);
-        Ok(Self { settled: removal::entries(&base, &declared), declared, base: Some(base) })
+        if base.is_blank() {
+            declared.doubt_creations();
+        }
+        let settled = removal::entries(&base, &declared, Pruning::UpToTheTool);
+        Ok(Self { declared, base: Some(base), settled, ..Self::default() })
+    }
+}
+
+fn without_terraform(files: Files) -> Result<Files, Failure> {
+    match files.terraform_plans.first() {
+        Some((file, _)) => Err(format!(
+            "{file}: a Terraform plan has its own base. Give it by itself, with no other files and no --base"
+        )),
+        None => Ok(files),
     }
 }

@@ -1,6 +1,6 @@
 //! What a set of files declares, and which of it cannot be judged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -8,7 +8,7 @@ use super::crds::Crds;
 use super::object::{Object, version_of};
 use super::report::NotJudged;
 use super::settings;
-use super::sources::{KINDS, Sources};
+use super::sources::{Files, KINDS, Sources};
 use crate::api::DesiredNodeClass;
 use crate::cli::Failure;
 use crate::cli::input::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
@@ -19,6 +19,10 @@ pub struct Declared {
     pub classes: BTreeMap<String, Object>,
     pub pools: BTreeMap<String, Object>,
     pub not_judged: Vec<NotJudged>,
+    /// What is not judged either, unless a cluster is asked.
+    pub needs_cluster: Vec<NotJudged>,
+    /// The kind and name of each object that the apply deletes, and then creates again.
+    pub recreated: BTreeSet<(String, String)>,
     /// The kind and name of each manifest that cannot be read, and why.
     mistakes: Vec<(GroupKind, String, Failure)>,
     input: Input,
@@ -26,7 +30,7 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub fn new(input: Input, sources: Sources) -> Self {
+    pub fn new(Files { input, sources, .. }: Files) -> Self {
         let mut all = Self::default();
         for (Manifest { name, .. }, desired) in input::desired_classes(&input) {
             match desired {
@@ -58,8 +62,13 @@ impl Declared {
         if mistakes.is_empty() { Ok(self) } else { Err(mistakes.join("\n")) }
     }
 
+    /// Whether nothing in the files has to do with Karpenter's objects.
+    pub fn is_blank(&self) -> bool {
+        self.not_judged.is_empty() && !self.sources.has_involved()
+    }
+
     pub fn require_any(&self) -> Result<(), Failure> {
-        match self.not_judged.is_empty() && !self.sources.has_involved() {
+        match self.input.is_empty() && self.not_judged.is_empty() {
             true => Err(self.input.nothing_to_do("DesiredNodeClass, EC2NodeClass or NodePool")),
             false => Ok(()),
         }
@@ -113,14 +122,16 @@ impl Declared {
         }
     }
 
+    /// A wrong path after `--base`, or an export that failed, would make every edit look like a harmless creation.
+    pub fn doubt_creations(&mut self) {
+        let reason = "the base has no class or NodePool at all, so it may well exist. Check the paths after --base";
+        let all = KINDS.into_iter().flat_map(|kind| self.input.of(kind));
+        self.needs_cluster.extend(all.map(|manifest| NotJudged::new(manifest.kind(), &manifest.name, reason)));
+    }
+
     /// Some changes depend on what no file holds.
     pub fn set_aside_what_base_cannot_tell(&mut self, base: &Self) {
-        // A wrong path, or an export that failed, would make every edit look like a harmless creation.
-        if base.input.is_empty() && !base.sources.has_involved() {
-            let reason = "the base has no class or NodePool at all, so it may well exist. Check the paths after --base";
-            let all = KINDS.into_iter().flat_map(|kind| self.input.of(kind));
-            self.not_judged.extend(all.map(|manifest| NotJudged::new(manifest.kind(), &manifest.name, reason)));
-        }
+        self.not_judged.append(&mut self.needs_cluster);
         for (kind, name, why) in &base.mistakes {
             if self.has(*kind, name) {
                 self.set_aside(*kind, name, &unreadable(why));

@@ -253,7 +253,7 @@ impl Entry {
     }
 
     pub fn changes(&self) -> bool {
-        self.action == Action::Delete
+        matches!(self.action, Action::Update | Action::Delete)
             || self.impact != Impact::None
             || !self.differences.is_empty()
             || !self.settings.is_empty()

@@ -1,8 +1,8 @@
 //! `plan`: what applying manifests would change, and which nodes that replaces.
 //!
-//! `declared` is what the files ask for, and `before` what they are compared with. The `planner` has each object judged
-//! by `desired`, `plain` or `removal`, which gives an `entry` of the `report`, and then each pair by `fit`. `text` and
-//! `markdown` show that.
+//! A `change` comes from `sources` or from `terraform`. `declared` is what it asks for, and `before` what that is compared
+//! with. The `planner` has each object judged by `desired`, `plain` or `removal`, which gives an `entry` of the `report`,
+//! then each pair by `fit`, and each replacement by `pace` and `blockers`. `text` and `markdown` show that.
 
 mod apply;
 mod before;
@@ -23,8 +23,10 @@ mod removal;
 mod report;
 mod settings;
 mod sources;
+mod terraform;
 mod text;
 
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -34,8 +36,6 @@ use crate::cluster::{Cluster, Error};
 use before::Before;
 use change::Change;
 use crds::Crds;
-use declared::Declared;
-use entry::Entry;
 use planner::Planner;
 use report::Report;
 
@@ -48,18 +48,20 @@ Examples:
   nodeclass-keeper plan -f clusters/prod/
   kustomize build overlays/prod | nodeclass-keeper plan -f - --dry-run client -o markdown --fail-on replace
   nodeclass-keeper plan -f clusters/prod/ --base ../main/clusters/prod/ --crd crds/
+  terraform show -json tfplan | nodeclass-keeper plan -f -
 
 Rights: get on Karpenter's CRDs; get and list on ec2nodeclasses and desirednodeclasses; list on nodeclaims and \
-nodepools. A dry run on the server also needs patch and create on ec2nodeclasses. With --base, no cluster is needed.
+nodepools, and where it may on pods, poddisruptionbudgets and nodes. A dry run on the server also needs patch and create \
+on ec2nodeclasses. With --base or a Terraform plan, no cluster is needed.
 Exit status: 0 for no change, 1 for changes or an object that is not judged, 2 for an error or a refused manifest.")]
 pub struct Options {
-    /// Files, folders or - for standard input. Kinds that are not Karpenter's are passed over
+    /// Files, folders or - for standard input, with manifests or the output of `terraform show -json`
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
     /// The same files before the change. They take the cluster's place, unless --dry-run is given too
     #[arg(long, value_name = "PATH", num_args = 1..)]
     base: Vec<PathBuf>,
-    /// Who validates each change against the cluster, and adds its defaults [default: server, but for --base]
+    /// Who validates each change against the cluster, and adds its defaults [default: server, unless there is a base]
     #[arg(long, value_name = "WHERE")]
     dry_run: Option<DryRun>,
     /// Karpenter's CRDs, for --base or in place of the cluster's for --dry-run client
@@ -107,11 +109,13 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     if paths.filter(|path| *path == Path::new("-")).count() > 1 {
         return Err("standard input can be read only once. Give - for one path, and files for the others".into());
     }
-    let Change { declared, base, settled } = Change::read(&options.files, &options.base)?;
-    let report = match (base, options.dry_run) {
-        (Some(base), None) => against_files(declared, &base, settled, &options).await?,
-        (base, _) => against_cluster(declared, base.as_ref(), settled, &options, connection).await?,
+    let mut change = Change::read(&options.files, &options.base)?;
+    let mut report = match change.base.is_some() && options.dry_run.is_none() {
+        true => against_base(&mut change, &options).await?,
+        false => against_cluster(&mut change, &options, connection).await?,
     };
+    report.not_checked.extend(change.not_checked);
+    change.sensitive.hide_in(&mut report);
     match options.output {
         Format::Text => print(&text::render(&report))?,
         Format::Markdown => print(&markdown::render(&report))?,
@@ -129,13 +133,8 @@ pub async fn run(options: Options, connection: &Connection) -> Result<u8, Failur
     Ok((fails || !report.not_judged.is_empty()).into())
 }
 
-async fn against_cluster(
-    mut declared: Declared,
-    base: Option<&Declared>,
-    settled: Vec<Entry>,
-    options: &Options,
-    connection: &Connection,
-) -> Result<Report, Failure> {
+async fn against_cluster(change: &mut Change, options: &Options, connection: &Connection) -> Result<Report, Failure> {
+    let (declared, base, settled) = (&mut change.declared, change.base.as_ref(), take(&mut change.settled));
     let asks_server = options.dry_run != Some(DryRun::Client);
     if asks_server && !options.crd.is_empty() {
         return Err("the server judges by its own CRDs. Leave out --crd, or add --dry-run client or --base".into());
@@ -143,14 +142,14 @@ async fn against_cluster(
     let given = Crds::read(&options.crd)?;
     let cluster = connection.open(5).await?;
     let crds = Crds::installed(&cluster).await?;
-    let mut before = Before::in_cluster(&cluster, &crds, &declared).await.map_err(failure(&cluster))?;
-    before.not_checked.extend(before.possible_deletions(&declared).filter(|_| base.is_none()));
+    let mut before = Before::in_cluster(&cluster, &crds, declared).await.map_err(failure(&cluster))?;
+    before.not_checked.extend(before.possible_deletions(declared).filter(|_| base.is_none()));
     let crds = crds.with_schemas_of(given)?;
     declared.set_aside_other_versions(&crds);
 
     let (server, manager) = (asks_server.then_some(&cluster), options.field_manager.as_deref());
     let planner = Planner {
-        declared: &declared,
+        declared,
         base,
         before: &before,
         crds: &crds,
@@ -164,12 +163,9 @@ async fn against_cluster(
     planner.report(Some(name), settled).await.map_err(|error| dry_run_failure(&cluster, error))
 }
 
-async fn against_files(
-    mut declared: Declared,
-    base: &Declared,
-    settled: Vec<Entry>,
-    options: &Options,
-) -> Result<Report, Failure> {
+async fn against_base(change: &mut Change, options: &Options) -> Result<Report, Failure> {
+    let (declared, base, settled) =
+        (&mut change.declared, &change.base.take().unwrap_or_default(), take(&mut change.settled));
     if options.field_manager.is_some() {
         return Err("only a cluster has field managers. Leave out --field-manager, or add --dry-run".into());
     }
@@ -178,7 +174,7 @@ async fn against_files(
     declared.set_aside_other_versions(&crds);
     let before = Before::in_files(base, &crds);
     let planner = Planner {
-        declared: &declared,
+        declared,
         base: Some(base),
         before: &before,
         crds: &crds,

@@ -17,7 +17,7 @@ use super::object::{Object, version_of};
 use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
-use super::{defaults, desired, fit, settings};
+use super::{defaults, desired, fit, removal, settings};
 use crate::api::DesiredNodeClass;
 use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
@@ -72,6 +72,7 @@ impl Planner<'_> {
                 .or(before.desired.get(name).filter(|_| before.is_cluster && !is_deleted(DESIRED, name)));
             entries.push(plain::class(&edit, keeper, before, &usage(name)));
         }
+        let mut entries: Vec<_> = entries.into_iter().map(|entry| self.with_recreation(entry)).collect();
         if let Some(members) = &before.members {
             entries.iter_mut().for_each(|entry| entry.count(members));
         }
@@ -82,6 +83,14 @@ impl Planner<'_> {
         not_checked.extend(fit::judge(&mut entries, &by_class, declared, before));
         not_checked.extend(self.foresee(&mut entries, &pools).await);
         Ok(Report::new(cluster, entries, declared.not_judged.clone(), not_checked))
+    }
+
+    fn with_recreation(&self, entry: Entry) -> Entry {
+        let installed = self.base.and_then(|base| base.desired.get(&entry.name)).filter(|_| entry.kind == DESIRED.1);
+        match self.declared.recreated.contains(&(entry.kind.into(), entry.name.clone())) {
+            true => removal::recreation(entry, installed.map(|it| it.spec.deletion_policy)),
+            false => entry,
+        }
     }
 
     /// Says how each replacement will go under `pools`. Returns what could not be checked.

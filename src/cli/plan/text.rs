@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::defaults;
 use super::entry::{Action, Entry, Line};
 use super::report::{Report, Urgency};
+use super::terraform::UNKNOWN;
 use crate::api::{Impact, PreflightCheck};
 use crate::cli::input::DESIRED;
 use crate::spec::redact::REDACTED;
@@ -150,5 +151,6 @@ pub fn changed_lines(line: &Line) -> Option<String> {
 }
 
 pub fn shown(value: &Value) -> String {
-    if value == REDACTED { REDACTED.into() } else { text::clip(&value.to_string(), 2000) }
+    let stand_in = [REDACTED, UNKNOWN].into_iter().find(|it| value == it);
+    stand_in.map_or_else(|| text::clip(&value.to_string(), 2000), String::from)
 }

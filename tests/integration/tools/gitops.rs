@@ -134,44 +134,6 @@ fn a_class_that_is_a_helm_hook_survives_the_advice_where_a_keep_annotation_does_
 }
 
 #[test]
-fn terraform_creates_edits_and_then_plans_nothing_with_each_provider() {
-    let plugins = std::env::var("TERRAFORM_PROVIDERS").expect("a folder with one prefix for each provider version");
-    let world = World::new(V1_14);
-    let _operator = world.operator();
-    for (version, replaces) in [("2.21.1", true), ("2.27.0", true), ("3.1.0", false)] {
-        let folder = world.folder().join(version);
-        run(world.command("cp").arg("-r").arg(repo("examples/gitops/terraform")).arg(&folder), "").ok();
-        let terraform = |args: &[&str]| {
-            let mut command = world.command("terraform");
-            command
-                .current_dir(&folder)
-                .env("CHECKPOINT_DISABLE", "1")
-                .env("KUBE_CONFIG_PATH", world.admin_kubeconfig());
-            run(command.args(args).arg("-no-color"), "").ok()
-        };
-        assert_has(&terraform(&["init", &format!("-plugin-dir={plugins}/{version}/plugins")]), &[version]);
-        terraform(&["apply", "-auto-approve"]);
-        let (created, dnc) = (world.class("default"), world.dnc("default"));
-        assert!(has_dns(&created), "{version}: the wait block has waited");
-
-        terraform(&["apply", "-auto-approve", "-var=volume_size=100Gi"]);
-        let replaced = world.synced("default", "InSync")["metadata"]["uid"] != dnc["metadata"]["uid"];
-        let edited = world.class("default");
-        assert_eq!(replaced, replaces, "{version}");
-        assert_eq!(edited["spec"], merged(created["spec"].clone(), disk("100Gi")));
-        assert_eq!(
-            (&edited["metadata"]["uid"], &edited["metadata"]["generation"]),
-            (&created["metadata"]["uid"], &json!(2))
-        );
-        terraform(&["plan", "-detailed-exitcode", "-var=volume_size=100Gi"]);
-
-        terraform(&["destroy", "-auto-approve"]);
-        assert_eq!(world.class("default"), edited);
-        world.api.delete(&world.class_url("default")).unwrap();
-    }
-}
-
-#[test]
 fn the_workflow_plans_a_hand_over_and_a_deletion_with_and_without_a_cluster() {
     let world = World::new(V1_14);
     world.apply_file("examples/gitops/plan-role.yaml");

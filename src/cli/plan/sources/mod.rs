@@ -6,12 +6,13 @@
 mod kustomization;
 mod links;
 mod source;
-mod words;
+pub mod words;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::report::NotJudged;
+use super::terraform;
 use crate::cli::Failure;
 use crate::cli::input::{self, CLASS, DESIRED, File, GroupKind, Input, Manifest, POOL};
 use source::{Form, Source};
@@ -26,15 +27,26 @@ pub struct Sources {
     unrelated: Vec<Source>,
 }
 
-/// The manifests that can be judged as they stand, and everything.
-pub fn read(paths: &[PathBuf]) -> Result<(Input, Sources), Failure> {
-    let mut all = Vec::new();
+pub struct Files {
+    /// The manifests that can be judged as they stand, and those of other kinds.
+    pub input: Input,
+    pub sources: Sources,
+    /// Each with its text.
+    pub terraform_plans: Vec<(File, String)>,
+}
+
+pub fn read(paths: &[PathBuf]) -> Result<Files, Failure> {
+    let (mut all, mut terraform_plans) = (Vec::new(), Vec::new());
     for file in File::find(paths)? {
         if !file.is_manifest() || file.has_extension(&NEEDS_A_TOOL) {
             all.push(Source::of_text(&file, &file.gist()?));
             continue;
         }
         let text = file.text()?;
+        if terraform::is_output(&text) {
+            terraform_plans.push((file, text));
+            continue;
+        }
         if is_in_templates(&file) && text.contains("{{") {
             all.push(Source::of_text(&file, &text));
             continue;
@@ -45,7 +57,17 @@ pub fn read(paths: &[PathBuf]) -> Result<(Input, Sources), Failure> {
             Err(why) => return Err(why.into()),
         }
     }
-    sort_out(all)
+    Ok(Files { terraform_plans, ..sort_out(all)? })
+}
+
+/// For manifests that go to the cluster as they stand, whatever looks like a variable in them.
+pub fn of_rendered(manifests: Vec<Manifest>) -> Result<Files, Failure> {
+    let file = File { path: PathBuf::new(), place: None };
+    let source = |manifest| match Source::of_manifest(&file, manifest) {
+        source if source.form == Form::Unrendered => Source { form: Form::Judged, ..source },
+        source => source,
+    };
+    sort_out(manifests.into_iter().map(source).collect())
 }
 
 /// Whether Helm renders it.
@@ -54,7 +76,7 @@ fn is_in_templates(file: &File) -> bool {
     folders.any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").is_file())
 }
 
-fn sort_out(mut all: Vec<Source>) -> Result<(Input, Sources), Failure> {
+fn sort_out(mut all: Vec<Source>) -> Result<Files, Failure> {
     let patches: BTreeSet<_> = all.iter().flat_map(kustomization::patch_files).collect();
     let generated: Vec<_> = all.iter().flat_map(kustomization::generated).collect();
     let mut input = Input::default();
@@ -69,10 +91,14 @@ fn sort_out(mut all: Vec<Source>) -> Result<(Input, Sources), Failure> {
     }
     all.extend(generated);
     let (involved, unrelated) = links::partition(all);
-    Ok((input, Sources { involved, unrelated }))
+    Ok(Files { input, sources: Sources { involved, unrelated }, terraform_plans: Vec::new() })
 }
 
 impl Sources {
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
     pub fn has_involved(&self) -> bool {
         !self.involved.is_empty()
     }

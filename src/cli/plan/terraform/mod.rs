@@ -1,0 +1,181 @@
+//! A saved Terraform plan as a change: the manifests of its state are the base.
+//!
+//! `format` is what Terraform prints, `resource` finds the manifests in that, `incomplete` tells of
+//! those with unknown values, and `sensitive` keeps its secrets.
+
+mod format;
+mod incomplete;
+mod resource;
+mod sensitive;
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+pub use format::is_output;
+pub use resource::UNKNOWN;
+pub use sensitive::Sensitive;
+
+use super::change::Change;
+use super::declared::Declared;
+use super::entry::Entry;
+use super::removal::{self, Pruning};
+use super::report::NotJudged;
+use super::sources::{self, KINDS, words};
+use crate::cli::Failure;
+use crate::cli::input::{File, GroupKind, Manifest};
+use crate::text;
+use format::{Plan, Resource};
+use resource::Sides;
+
+/// All that the plans say of Karpenter.
+#[derive(Default)]
+struct Found {
+    before: Vec<Manifest>,
+    after: Vec<Manifest>,
+    /// Those of `after` that have a value which is not known yet.
+    incomplete: Vec<Manifest>,
+    deleted: BTreeSet<(String, String)>,
+    not_judged: Vec<NotJudged>,
+    needs_cluster: Vec<NotJudged>,
+    sensitive: Sensitive,
+    speaks_of_karpenter: bool,
+}
+
+pub fn change(plans: &[(File, String)]) -> Result<Change, Failure> {
+    let mut found = Found::default();
+    for (file, text) in plans {
+        found.read(file, text).map_err(|why| format!("{file}: {why}"))?;
+    }
+    if !found.speaks_of_karpenter && found.not_judged.is_empty() {
+        return Err("nothing to do: the Terraform plan has nothing of Karpenter's. Is it the right one?".into());
+    }
+    let sensitive = std::mem::take(&mut found.sensitive);
+    match found.into_change() {
+        Ok(change) => Ok(Change { sensitive, ..change }),
+        Err(why) => Err(sensitive.message(&why)),
+    }
+}
+
+impl Found {
+    fn read(&mut self, file: &File, text: &str) -> Result<(), String> {
+        let plan = Plan::read(text)?;
+        let (mut all, deferred) = (Vec::new(), plan.deferred_changes.iter().map(|it| &it.resource_change));
+        for resource in &plan.resource_changes {
+            let sides = self.sides(resource, &plan).map_err(|why| format!("{}: {why}", resource.address))?;
+            all.extend(sides.map(|sides| (resource, sides)));
+        }
+        for resource in deferred.filter(|it| it.type_.ends_with("_manifest")) {
+            self.list(resource, "Terraform has deferred it to a later plan");
+        }
+        let manifests: Vec<_> = all.iter().flat_map(|(_, it)| it.before.iter().chain(&it.after)).collect();
+        let marked: Vec<_> = all.iter().flat_map(|(_, it)| it.sensitive.clone()).collect();
+        self.sensitive.extend(Sensitive::of(
+            &manifests,
+            &marked,
+            &plan.sensitive_variables()?,
+            &plan.sensitive_state()?,
+        ));
+        all.into_iter().for_each(|(resource, sides)| self.add(resource, sides, file));
+        Ok(())
+    }
+
+    /// None for a resource that has no manifest which could be Karpenter's.
+    fn sides(&mut self, resource: &Resource, plan: &Plan) -> Result<Option<Sides>, String> {
+        let text = resource.change.get();
+        let speaks = text.contains("karpenter.") || words::speaks_of_karpenter(text);
+        let is_unknown = || ["yaml_body", "manifest"].iter().any(|it| words::assigned(text, it).any(|it| it == "true"));
+        self.speaks_of_karpenter |= speaks;
+        match resource.type_.as_str() {
+            "kubernetes_manifest" if speaks || is_unknown() => {
+                Ok(Some(resource::of_kubernetes(&plan.parse(resource.change)?)))
+            }
+            "kubectl_manifest" if speaks || words::assigned(text, "yaml_body_parsed").any(|it| it == "true") => {
+                resource::of_kubectl(&plan.parse(resource.change)?, plan).map(Some)
+            }
+            type_ => {
+                let is_release =
+                    type_ == "helm_release" && words::speaks_of_karpenter(&(resource.address.clone() + text));
+                let defines =
+                    || !words::is_schema(text) && (words::spells_manifest(text) || words::has_own_field(text));
+                if is_release || defines() {
+                    let change = plan.parse(resource.change)?;
+                    if !["no-op", "read", "forget"].iter().any(|action| resource::has_action(&change, action)) {
+                        let cure =
+                            if is_release { "the output of `helm template`" } else { "the manifests that it applies" };
+                        self.list(
+                            resource,
+                            &format!("it changes, and may define or feed an object of Karpenter's. Plan {cure}"),
+                        );
+                    }
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    fn list(&mut self, resource: &Resource, reason: &str) {
+        self.not_judged.push(NotJudged::new(&resource.type_, &resource.address, reason));
+    }
+
+    fn add(&mut self, resource: &Resource, sides: Sides, file: &File) {
+        let manifest = |object| Manifest::new(format!("{file}: {}", resource.address), object);
+        let before = sides.before.map(manifest);
+        let after = match (sides.after.map(manifest), &before) {
+            (Some(after), _) if ![after.kind(), &after.name].iter().any(|it| ["", UNKNOWN].contains(it)) => Some(after),
+            (Some(_), Some(before)) => {
+                let mut object = before.object.clone();
+                json_patch::merge(&mut object, &json!({"spec": UNKNOWN}));
+                Some(manifest(object))
+            }
+            (Some(_), None) => {
+                return self.list(resource, "what it creates is not known until the apply, and may be Karpenter's");
+            }
+            (None, _) => None,
+        };
+        if let Some(before) = &before {
+            self.deleted.extend(sides.deletes.then(|| (before.kind().into(), before.name.clone())));
+            let reason =
+                "the apply undoes an edit in the cluster, and Terraform does not say which. Add --dry-run client";
+            let is_listed = sides.has_strayed && kind_of(before).is_some();
+            self.needs_cluster.extend(is_listed.then(|| NotJudged::new(before.kind(), &before.name, reason)));
+        }
+        self.before.extend(before);
+        let is_incomplete = |it: &Manifest| kind_of(it).is_some() && incomplete::has_unknown(&it.object);
+        after
+            .into_iter()
+            .for_each(|it| if is_incomplete(&it) { self.incomplete.push(it) } else { self.after.push(it) });
+    }
+
+    fn into_change(self) -> Result<Change, Failure> {
+        let identity = |it: &Manifest| (it.kind().to_owned(), it.name.clone());
+        let remaining: BTreeSet<_> = self.after.iter().chain(&self.incomplete).map(identity).collect();
+        let mut settled: Vec<_> = self.incomplete.iter().filter_map(|it| incomplete::entry(it, &self.before)).collect();
+        let base = Declared::new(sources::of_rendered(self.before)?);
+        let mut declared = Declared::new(sources::of_rendered(self.after)?).without_mistakes()?;
+        declared.list_only_changes_since(&base);
+        declared.not_judged.extend(self.not_judged);
+        declared.needs_cluster = self.needs_cluster;
+        declared.recreated = self.deleted.intersection(&remaining).cloned().collect();
+
+        let unchecked = text::list(settled.iter().map(|entry| &entry.name));
+        let unchecked = (!unchecked.is_empty())
+            .then(|| format!("whether {unchecked} is valid, safe or held: some values are not known until the apply"));
+        let is_gone = |entry: &Entry| {
+            let identity = (entry.kind.to_owned(), entry.name.clone());
+            self.deleted.contains(&identity) && !remaining.contains(&identity)
+        };
+        settled.extend(removal::entries(&base, &declared, Pruning::Certain).into_iter().filter(is_gone));
+        Ok(Change {
+            declared,
+            base: Some(base),
+            settled,
+            not_checked: Vec::from_iter(unchecked),
+            sensitive: <_>::default(),
+        })
+    }
+}
+
+fn kind_of(manifest: &Manifest) -> Option<GroupKind> {
+    KINDS.into_iter().find(|(group, kind)| manifest.kind() == *kind && manifest.api_version().starts_with(group))
+}
