@@ -67,13 +67,13 @@ impl Source {
         Self { form, kind, name, origin, object, ..Self::bare(file, text) }
     }
 
+    /// Even a space or a line's ending may be part of `userData`, so the text stays as it is.
     pub fn of_text(file: &File, text: &str) -> Self {
-        let text = text.lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
         // A template of one plain object plays the part of that object.
         let top = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
         let kind =
             Some(top("kind:")).filter(|kind| kind.chars().all(char::is_alphanumeric) && !text.contains("define "));
-        Self { form: Form::of(file, top("apiVersion:"), kind.unwrap_or_default()), ..Self::bare(file, text.clone()) }
+        Self { form: Form::of(file, top("apiVersion:"), kind.unwrap_or_default()), ..Self::bare(file, text.into()) }
     }
 
     fn bare(file: &File, text: String) -> Self {
