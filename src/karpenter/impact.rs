@@ -1,6 +1,6 @@
 //! Will this change replace nodes? Specs are compared; Karpenter's hash is not ported.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -132,7 +132,8 @@ fn align(old: &mut Value, new: &Value) -> Vec<(Path, Kind)> {
     for (field, value) in old.as_object_mut().into_iter().flatten().filter(|(field, _)| spec::is_unordered(field)) {
         let (Value::Array(items), Some(Value::Array(order))) = (value, new.get(field)) else { continue };
         let before = items.clone();
-        items.sort_by_cached_key(|item| order.iter().position(|other| identity(other) == identity(item)));
+        let places: HashMap<_, _> = order.iter().enumerate().rev().map(|(place, it)| (identity(it), place)).collect();
+        items.sort_by_cached_key(|item| places.get(&identity(item)));
         if *items != before && items == order {
             let rootless = field == "blockDeviceMappings"
                 && ami_family(new).as_deref() == Some("custom")

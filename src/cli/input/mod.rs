@@ -18,6 +18,8 @@ use super::Failure;
 use crate::karpenter;
 use crate::spec::{self, redact, schema};
 
+/// In one file, with the items of its `List`s.
+const MAX_OBJECTS: usize = 20_000;
 /// In one object that is asked for. The largest of Karpenter's CRDs has about a thousand.
 const MAX_VALUES: usize = 20_000;
 
@@ -149,11 +151,18 @@ fn text_at<'a>(object: &'a Value, pointer: &str) -> &'a str {
 pub fn manifests(shown: &str, text: &str, kinds: &[GroupKind]) -> Result<Vec<Manifest>, Unreadable> {
     let documents = parse(text).map_err(|it| Unreadable { why: format!("{shown}: {}", it.why), ..it })?;
     let objects = documents.into_iter().flat_map(|(line, document)| unlist(format!("{shown}:{line}"), document));
+    let objects: Vec<_> = objects.take(MAX_OBJECTS + 1).collect();
+    if objects.len() > MAX_OBJECTS {
+        return Err(format!(
+            "{shown}: has more than the limit of {MAX_OBJECTS} objects. Split it, or leave out other kinds"
+        )
+        .into());
+    }
     let manifest = |(origin, object): (String, Value)| {
         check_indentation(&object, kinds, text).map_err(|why| format!("{origin}: {why}"))?;
         Ok(Manifest::new(origin, object))
     };
-    objects.map(manifest).collect()
+    objects.into_iter().map(manifest).collect()
 }
 
 /// The object, or the items of a `List`.

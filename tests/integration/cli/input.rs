@@ -103,6 +103,7 @@ fn a_mistake_is_reported_with_its_place_and_cause() {
         ("too deep in JSON", "{\"a\":".repeat(5000)),
         ("alias bomb", format!("a0: &a0 [x]\n{bomb}")),
         ("too many values in JSON", format!("{{\"a\": [{}0]}}", "0,".repeat(500_000))),
+        ("too many objects", "{\"kind\": \"A\"}".repeat(20_001)),
         ("too many keys", CLASS.to_owned() + &(0..20_000).map(|n| format!("  key{n}: 0\n")).collect::<String>()),
         ("too large", "#".repeat((16 << 20) + 1)),
     ];

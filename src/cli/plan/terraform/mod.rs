@@ -75,7 +75,7 @@ impl Found {
             &marked,
             &plan.sensitive_variables()?,
             &plan.sensitive_state()?,
-        ));
+        )?);
         all.into_iter().for_each(|(resource, sides)| self.add(resource, sides, file));
         Ok(())
     }

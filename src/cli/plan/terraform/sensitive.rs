@@ -12,6 +12,8 @@ use crate::spec::redact::{self, REDACTED};
 
 /// A value this long is known wherever it stands. A shorter one, such as `1`, is known only as a word of its own.
 const DISTINCT: usize = 8;
+/// Each is looked for in every line.
+const MOST: usize = 5_000;
 
 #[derive(Default)]
 pub struct Sensitive(BTreeSet<String>);
@@ -19,7 +21,7 @@ pub struct Sensitive(BTreeSet<String>);
 impl Sensitive {
     /// `marked` are parts of the `manifests`. The `variables` and the `state` may have got into them unmarked, as into
     /// any `yaml_body`.
-    pub fn of(manifests: &[&Value], marked: &[Value], variables: &[Value], state: &[Value]) -> Self {
+    pub fn of(manifests: &[&Value], marked: &[Value], variables: &[Value], state: &[Value]) -> Result<Self, String> {
         let mut all: BTreeSet<_> = marked.iter().flat_map(scalars).collect();
         // A mark on a whole manifest comes from one value in it, and the plan is of no use without kinds and names.
         let identities =
@@ -34,11 +36,17 @@ impl Sensitive {
             .flat_map(|it| it.keys().cloned());
         let texts: BTreeSet<_> = manifests.iter().flat_map(|it| scalars(it)).chain(keys).collect();
         let stored = state.iter().flat_map(scalars).filter(|it| it.len() >= DISTINCT);
-        for secret in variables.iter().flat_map(scalars).chain(stored).collect::<BTreeSet<_>>() {
+        let unmarked: BTreeSet<_> = variables.iter().flat_map(scalars).chain(stored).collect();
+        if all.len() + unmarked.len() > MOST {
+            return Err(format!(
+                "has more than the limit of {MOST} sensitive values. Plan the rendered manifests instead"
+            ));
+        }
+        for secret in unmarked {
             let holders: Vec<_> = texts.iter().filter(|text| places(text, &secret).next().is_some()).cloned().collect();
             all.extend((!holders.is_empty()).then_some(secret).into_iter().chain(holders));
         }
-        Self(all)
+        Ok(Self(all))
     }
 
     pub fn extend(&mut self, other: Self) {
@@ -146,7 +154,7 @@ mod tests {
     fn a_value_is_hidden_as_a_word_and_a_long_one_anywhere() {
         let manifest = json!({"metadata": {"name": "a"}, "spec": {"tags": {"x": "hunter2hunter2-1", "y": 20}}});
         let (variables, state) = ([json!("hunter2hunter2"), json!("unused")], [json!("a")]);
-        let sensitive = Sensitive::of(&[&manifest], &[json!(20)], &variables, &state);
+        let sensitive = Sensitive::of(&[&manifest], &[json!(20)], &variables, &state).unwrap();
         for (text, expected) in [
             ("20 of 120 in a", "[redacted] of 120 in a"),
             ("xhunter2hunter2y, unused", "x[redacted]y, unused"),
@@ -159,7 +167,9 @@ mod tests {
     #[test]
     fn a_name_is_hidden_only_for_a_mark_of_its_own() {
         let manifest = json!({"metadata": {"name": "a"}, "spec": {"role": "r"}});
-        let with = |marked: &Value| Sensitive::of(&[&manifest], std::slice::from_ref(marked), &[], &[]).message("a r");
+        let with = |marked: &Value| {
+            Sensitive::of(&[&manifest], std::slice::from_ref(marked), &[], &[]).unwrap().message("a r")
+        };
         assert_eq!([with(&manifest), with(&json!("a"))], ["a [redacted]", "[redacted] r"]);
     }
 }
