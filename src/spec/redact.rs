@@ -57,9 +57,13 @@ pub fn value(path: &Path, value: &Value) -> Value {
     if is_packed || keys.into_iter().any(is_secret) { REDACTED.into() } else { hide(value) }
 }
 
-/// Whether `text` has `userData` as a key, in YAML, HCL or JSON, however often that has been escaped.
+/// Whether `text` has `userData` as a key, in YAML, HCL or JSON, however that has been escaped, or in base64.
 fn quotes_a_manifest(text: &str) -> bool {
-    text.split("userData").skip(1).any(|after| after.trim_start_matches(['\\', '"', '\'', ' ']).starts_with([':', '=']))
+    let has_key = |text: &str| {
+        let text = text.to_lowercase().replace(['_', '-', '\\', '"', '\'', ' '], "");
+        text.contains("userdata:") || text.contains("userdata=")
+    };
+    has_key(text) || BASE64_STANDARD.decode(text).is_ok_and(|bytes| has_key(&String::from_utf8_lossy(&bytes)))
 }
 
 /// Only the secrets in `object`, in a form that [`message`] knows them by.
@@ -198,7 +202,9 @@ mod tests {
         let copy = json!({"spec": {"userData": "x"}}).to_string();
         for (text, is_hidden) in [
             (format!("{copy:?}"), true),
+            (BASE64_STANDARD.encode(&copy), true),
             (copy, true),
+            ("user_data = x".into(), true),
             ("spec:\n  userData: x".into(), true),
             ("H4sI".repeat(51), true),
             ("the userData is generated".into(), false),
