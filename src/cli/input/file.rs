@@ -1,6 +1,6 @@
 //! The files under the paths that a command is given, and their text.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -34,8 +34,7 @@ impl File {
                         let place = entry.path().strip_prefix(path).ok().map(Path::to_owned);
                         files.push(Self { path: entry.into_path(), place });
                     }
-                    // Such as an editor's lock, which is a link to nothing.
-                    Err(error) if !error.path().is_some_and(is_hidden) => return Err(error.to_string()),
+                    Err(error) if !is_idle_link(&error) => return Err(error.to_string()),
                     _ => {}
                 }
             }
@@ -48,12 +47,16 @@ impl File {
     }
 
     pub fn has_extension(&self, wanted: &[&str]) -> bool {
-        self.path.extension().is_some_and(|own| wanted.iter().any(|it| own.eq_ignore_ascii_case(it)))
+        has_extension(&self.path, wanted)
     }
 
     /// Whether it is read as YAML or JSON.
     pub fn is_manifest(&self) -> bool {
         self.place.is_none() || (!self.is_hidden() && self.has_extension(&["yaml", "yml", "json"]))
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|it| it.len() > (MAX_MIB << 20) as u64)
     }
 
     pub fn text(&self) -> Result<String, Failure> {
@@ -96,6 +99,17 @@ impl fmt::Display for File {
     }
 }
 
+/// A link to a folder above it, or to nothing and with no name of a manifest.
+fn is_idle_link(error: &walkdir::Error) -> bool {
+    let is_no_manifest = |path: &Path| !File { path: path.into(), place: Some(PathBuf::new()) }.is_manifest();
+    let is_dangling = error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound);
+    error.loop_ancestor().is_some() || (is_dangling && error.path().is_some_and(is_no_manifest))
+}
+
 fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'))
+}
+
+pub fn has_extension(path: &Path, wanted: &[&str]) -> bool {
+    path.extension().is_some_and(|own| wanted.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 pub use desired::desired_classes;
-pub use file::File;
+pub use file::{File, has_extension};
 pub(super) use syntax::parse;
 pub use syntax::{MAX_NODES, Unreadable, json_nodes};
 
@@ -108,7 +108,7 @@ impl Input {
                 return match self.wanted.insert((kind, name), manifest) {
                     Some(Manifest { name, origin, .. }) => Err(format!(
                         "a second {kind} named {name}; the first is at {origin}. If one is a patch or an overlay, give \
-                         the output of `kustomize build`. If not, remove one"
+                         the output of `kustomize build`. If they are for two clusters, take one folder at a time"
                     )),
                     None => Ok(()),
                 };

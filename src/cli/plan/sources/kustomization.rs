@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::index::Index;
 use super::source::{Form, Source, tidy};
-use super::{KINDS, Sources, words};
+use super::{Sources, words};
 
 const RESOURCES: [&str; 5] = ["resources", "bases", "components", "transformers", "generators"];
 const PATCHES: [&str; 4] = ["patches", "patchesJson6902", "patchesStrategicMerge", "replacements"];
@@ -14,17 +15,26 @@ const PATCHES: [&str; 4] = ["patches", "patchesJson6902", "patchesStrategicMerge
 const GENERATORS: [(&str, Form, &str); 3] = [
     ("configMapGenerator", Form::Generator, "ConfigMap"),
     ("secretGenerator", Form::Generator, "Secret"),
-    ("helmCharts", Form::Release, "HelmChart"),
+    ("helmCharts", Form::Release, CHART),
 ];
+pub const CHART: &str = "HelmChartInflationGenerator";
 /// These alter no class and no NodePool.
 const HARMLESS: [&str; 6] = ["apiVersion", "kind", "metadata", "images", "replicas", "namespace"];
 /// A patch of one of these may alter what it installs.
 const INSTALLERS: [&str; 3] = ["HelmRelease", "Application", "Kustomization"];
 
-/// Whether it is a Kustomization, of kustomize or of Flux, with patches for one of the three kinds.
-pub fn patches_ours(source: &Source) -> bool {
-    let is_ours = |patch: &Value| KINDS.iter().any(|(_, kind)| patch.to_string().contains(kind));
-    matches!(source.form, Form::Kustomization | Form::Flux) && items(source, &PATCHES).any(is_ours)
+/// Whether it is a Kustomization, of kustomize or of Flux, with a patch for one of the three kinds, in it or in a file.
+pub fn patches_ours(source: &Source, all: &[Source], by_path: &Index) -> bool {
+    let is_for_ours = |text: &str| {
+        words::assigned(text, "kind").any(|kind| words::is_judged("", kind))
+            || words::assigned(text, "group").any(|group| group.starts_with("karpenter."))
+    };
+    let is_ours = |patch: &Value| {
+        let files = path_of(patch).into_iter().flat_map(|path| by_path.under(&tidy(&source.folder().join(path))));
+        is_for_ours(&patch.to_string()) || files.filter_map(|id| all.get(id)).any(|file| is_for_ours(&file.text))
+    };
+    let mut patches = items(source, &PATCHES).chain(items(source, &["transformers"]));
+    matches!(source.form, Form::Kustomization | Form::Flux) && patches.any(is_ours)
 }
 
 /// The files with its patches, but for those that are plainly for another kind.
@@ -36,65 +46,59 @@ pub fn patch_files(source: &Source) -> Vec<PathBuf> {
 pub fn generated(source: &Source) -> Vec<Source> {
     let mut all = Vec::new();
     for (field, form, kind) in GENERATORS.into_iter().filter(|_| source.form == Form::Kustomization) {
-        all.extend(items(source, &[field]).map(|entry| Source {
-            form,
-            kind: kind.into(),
-            name: entry.get("name").and_then(Value::as_str).unwrap_or_default().into(),
-            origin: source.origin.clone(),
-            path: source.path.clone(),
-            place: source.place.clone(),
-            object: entry.clone(),
-            text: entry.to_string(),
-            variables: BTreeSet::new(),
-        }));
+        for entry in items(source, &[field]) {
+            let name = entry.get("name").and_then(Value::as_str).unwrap_or_default();
+            let home = source.object.pointer("/helmGlobals/chartHome").and_then(Value::as_str).unwrap_or("charts");
+            let text = if kind == CHART { format!("{entry} {home}/{name}") } else { entry.to_string() };
+            let (origin, path, place) = (source.origin.clone(), source.path.clone(), source.place.clone());
+            all.push(Source {
+                form,
+                kind: kind.into(),
+                name: name.into(),
+                origin,
+                path,
+                place,
+                object: entry.clone(),
+                text,
+            });
+        }
     }
     all
 }
 
-/// Whether `source` lies in its folder, or under one of its entries.
-pub fn takes_in(kustomization: &Source, source: &Source) -> bool {
-    let is_under = |entry| source.path.starts_with(tidy(&kustomization.folder().join(entry)));
-    source.path.starts_with(kustomization.folder())
-        || entries(kustomization).filter(|it| it.contains("..")).any(is_under)
-}
-
-pub fn reaches_outside(kustomization: &Source, all: &[Source]) -> bool {
-    let is_at_hand = |entry| {
-        let path = tidy(&kustomization.folder().join(entry));
-        all.iter().any(|it| it.path.starts_with(&path))
-    };
-    entries(kustomization).any(|entry| !is_remote(entry) && !is_at_hand(entry))
+/// Whether it has a URL, or a path at which nothing is at hand.
+pub fn reaches_outside(kustomization: &Source, by_path: &Index) -> bool {
+    entries(kustomization).any(|entry| by_path.under(&tidy(&kustomization.folder().join(entry))).is_empty())
 }
 
 /// Whether it does anything else to Karpenter's objects than the one in its place on the `other` side. A folder with no
 /// Kustomization is applied whole.
 pub fn differs(kustomization: &Source, side: &Sources, other: &Sources) -> bool {
-    let whole = Source { object: json!({"resources": ["."]}), ..kustomization.clone() };
-    let is_twin = |it: &&Source| it.form == Form::Kustomization && it.is_same_as(kustomization);
-    let twins: Vec<_> = other.all().filter(is_twin).collect();
     let own = effect(kustomization, side, other);
-    if twins.is_empty() {
-        return effect(&whole, other, side) != own;
+    if other.twins(kustomization).next().is_none() {
+        return effect(&Source { object: json!({"resources": ["."]}), ..kustomization.clone() }, other, side) != own;
     }
-    twins.into_iter().all(|twin| effect(twin, other, side) != own)
+    let alike =
+        |side: &Sources, other| side.twins(kustomization).filter(|(_, it)| effect(it, side, other) == own).count();
+    alike(side, other) != alike(other, side)
 }
 
-/// The involved objects that it takes in, its entries that are not at hand, and what it does to all those. An object
-/// that only one side has is left out: it is shown as created or deleted.
+/// The involved objects and Kustomizations that it takes in, its entries that are not at hand, and what it does to all
+/// those. An object that only one side has is left out: it is shown as created or deleted.
 fn effect(kustomization: &Source, side: &Sources, other: &Sources) -> Option<(BTreeSet<String>, Value)> {
     let folder = kustomization.location().parent().unwrap_or(Path::new(""));
+    let identity = |it: &Source| match it.form {
+        Form::Kustomization if it.location() != kustomization.location() => Some(it.location().display().to_string()),
+        _ if it.name.is_empty() || other.named(&it.kind, &it.name).next().is_none() => None,
+        Form::Patch => Some(format!("a patch of {} {}", it.kind, it.name)),
+        _ => Some(format!("{} {}", it.kind, it.name)),
+    };
     let mut reached = BTreeSet::new();
     for entry in entries(kustomization) {
         let path = tidy(&folder.join(entry));
-        let is_under = |it: &&Source| it.location().starts_with(&path);
-        let has_twin = |it: &&Source| other.all().any(|twin| twin.is_same_as(it));
-        let objects = side.involved.iter().filter(is_under).filter(|it| !it.name.is_empty()).filter(has_twin);
-        reached.extend(objects.map(|it| format!("{:?} {} {}", it.form == Form::Patch, it.kind, it.name)));
-        let is_unknown = match is_remote(entry) {
-            true => words::speaks_of_karpenter(entry),
-            false => entry != "." && !side.all().any(|it| is_under(&it)),
-        };
-        reached.extend(is_unknown.then(|| path.display().to_string()));
+        let found: Vec<_> = side.under(&path).collect();
+        reached.extend((found.is_empty() && entry != ".").then(|| path.display().to_string()));
+        reached.extend(found.into_iter().filter(|(_, is_involved)| *is_involved).filter_map(|(it, _)| identity(it)));
     }
     let is_other = |key: &str| {
         HARMLESS.iter().chain(&RESOURCES).chain(&PATCHES).chain(GENERATORS.iter().map(|it| &it.0)).all(|it| *it != key)
@@ -114,7 +118,7 @@ fn effect(kustomization: &Source, side: &Sources, other: &Sources) -> Option<(BT
 }
 
 /// The paths and URLs of its resources, and the files of those patches that say themselves what they are for.
-fn entries(kustomization: &Source) -> impl Iterator<Item = &str> {
+pub fn entries(kustomization: &Source) -> impl Iterator<Item = &str> {
     let patches = items(kustomization, &PATCHES).filter(|patch| patch.get("target").is_none());
     items(kustomization, &RESOURCES).chain(patches).filter_map(path_of)
 }
@@ -126,10 +130,6 @@ fn items<'a>(source: &'a Source, fields: &'a [&str]) -> impl Iterator<Item = &'a
 
 fn path_of(entry: &Value) -> Option<&str> {
     entry.get("path").unwrap_or(entry).as_str().filter(|text| !text.contains('\n'))
-}
-
-fn is_remote(entry: &str) -> bool {
-    entry.contains("://") || entry.starts_with("github.com/") || entry.starts_with("git@")
 }
 
 fn may_bear(patch: &Value) -> bool {

@@ -1,124 +1,150 @@
-//! How sources draw on each other, and so which are involved.
+//! Which sources draw on which.
 
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use serde_json::Value;
 
+use super::index::{Id, Index};
 use super::source::{Form, Source, tidy};
 use super::{kustomization, words};
 use crate::spec;
 
-/// Those that are involved, and the rest. From what defines an object, it goes up to all that applies that, and then
-/// down to all that those read. Going up again would take in every app that shares a file of settings.
-pub fn partition(all: Vec<Source>) -> (Vec<Source>, Vec<Source>) {
-    let starts: Vec<_> = all.iter().map(|source| is_involved_by_itself(source, &all)).collect();
-    let (mut involved, mut rest) = (Vec::new(), Vec::new());
-    all.into_iter().zip(starts).for_each(|(it, starts)| if starts { involved.push(it) } else { rest.push(it) });
-    spread(&mut involved, &mut rest, |source, user| applies(user, source) || reads(user, source));
-    spread(&mut involved, &mut rest, |user, source| reads(user, source) || takes_variable_from(user, source));
-    (involved, rest)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tie {
+    /// The user sends it to the cluster, with other things that it has no bearing on.
+    Applies,
+    /// The user takes values from it.
+    Reads,
 }
 
-/// Whether what renders `user` renders `source` too.
-pub fn leads(user: &Source, source: &Source) -> bool {
-    // kustomize passes all but a patch on as it is.
-    reads(user, source) || (applies(user, source) && (user.form != Form::Kustomization || source.form == Form::Patch))
+/// For each source, those that it draws on and those that draw on it.
+#[derive(Default)]
+pub struct Links {
+    uses: Vec<Vec<(Id, Tie)>>,
+    users: Vec<Vec<(Id, Tie)>>,
 }
 
-fn spread(involved: &mut Vec<Source>, rest: &mut Vec<Source>, is_linked: impl Fn(&Source, &Source) -> bool) {
-    let mut done = 0;
-    while let Some(source) = involved.get(done) {
-        let linked: Vec<_> = rest.extract_if(.., |other| is_linked(source, other)).collect();
-        involved.extend(linked);
-        done += 1;
+impl Links {
+    pub fn of(all: &[Source]) -> Self {
+        let finder = Finder::new(all);
+        let uses: Vec<_> = all.iter().map(|user| finder.used_by(user)).collect();
+        let mut users = vec![Vec::new(); all.len()];
+        for (user, used) in uses.iter().enumerate() {
+            used.iter().for_each(|(id, tie)| users.get_mut(*id).into_iter().for_each(|it| it.push((user, *tie))));
+        }
+        Self { uses, users }
+    }
+
+    pub fn uses(&self, id: Id) -> impl Iterator<Item = (Id, Tie)> {
+        self.uses.get(id).into_iter().flatten().copied()
+    }
+
+    pub fn users(&self, id: Id) -> impl Iterator<Item = (Id, Tie)> {
+        self.users.get(id).into_iter().flatten().copied()
     }
 }
 
-fn is_involved_by_itself(source: &Source, all: &[Source]) -> bool {
-    let speaks = || words::speaks_of_karpenter(&source.text) || words::speaks_of_karpenter(&source.title().1);
-    source.defines()
-        || match source.form {
-            Form::Release | Form::Chart | Form::Terraform => speaks(),
-            // What these do to files that are not at hand cannot be told.
-            Form::Kustomization => speaks() || kustomization::reaches_outside(source, all),
-            Form::Flux => {
-                speaks() || (source.text.contains("\"postBuild\"") && !all.iter().any(|it| applies(source, it)))
+struct Finder<'a> {
+    all: &'a [Source],
+    by_path: Index,
+    by_folder: Index,
+    by_name: Index,
+    /// By their last part.
+    folders: HashMap<&'a OsStr, BTreeSet<&'a Path>>,
+}
+
+impl<'a> Finder<'a> {
+    fn new(all: &'a [Source]) -> Self {
+        let mut folders = HashMap::<_, BTreeSet<_>>::new();
+        for folder in all.iter().flat_map(|source| source.folder().ancestors()) {
+            folders.entry(folder.file_name().unwrap_or_default()).or_default().insert(folder);
+        }
+        let (by_path, by_folder) = (Index::by(|it| &it.path, all), Index::by(Source::folder, all));
+        Self { all, by_path, by_folder, by_name: Index::by(|it| Path::new(&it.name), all), folders }
+    }
+
+    fn used_by(&self, user: &Source) -> Vec<(Id, Tie)> {
+        let tied = |ids: Vec<Id>, tie| ids.into_iter().map(move |id| (id, tie));
+        let own_folder = || self.by_path.under(user.folder());
+        match user.form {
+            Form::Kustomization => {
+                let outside = kustomization::entries(user).filter(|entry| entry.contains(".."));
+                let outside = outside.flat_map(|entry| self.by_path.under(&tidy(&user.folder().join(entry))));
+                let patches = kustomization::patch_files(user).into_iter().flat_map(|it| self.by_path.under(&it));
+                tied(own_folder().into_iter().chain(outside).collect(), Tie::Applies)
+                    .chain(self.drawn_on(patches))
+                    .collect()
             }
-            Form::Values => !all.iter().any(|user| reads(user, source)),
-            _ => false,
+            Form::Chart => self.drawn_on(own_folder()).chain(self.named(user)).collect(),
+            Form::Terraform => tied(self.same_module(user), Tie::Reads).chain(self.named(user)).collect(),
+            Form::Generator => self.named(user),
+            Form::Flux | Form::Release => {
+                // A helmfile's documents are one.
+                let own_file = self.by_path.at(&user.path).filter(|_| user.kind.is_empty()).collect();
+                let applied = tied(self.installed(user), Tie::Applies).chain(tied(own_file, Tie::Reads));
+                applied.chain(tied(self.referred_to(user), Tie::Reads)).chain(self.named(user)).collect()
+            }
+            _ => Vec::new(),
         }
-}
-
-/// Whether `source` is among what `user` sends to the cluster.
-fn applies(user: &Source, source: &Source) -> bool {
-    match user.form {
-        Form::Kustomization => kustomization::takes_in(user, source),
-        Form::Chart => source.path.starts_with(user.folder()),
-        Form::Terraform => user.text.contains("*.y") && source.path.starts_with(user.folder()),
-        Form::Flux | Form::Release => {
-            let paths = spec::values(&user.object).flat_map(|it| [it.get("path"), it.get("chart")]);
-            paths.flatten().filter_map(Value::as_str).any(|path| lies_in(source, &tidy(Path::new(path))))
-        }
-        _ => false,
     }
-}
 
-/// `folder` is given from the top of a repository, and that may lie above or below the paths of the plan.
-fn lies_in(source: &Source, folder: &Path) -> bool {
-    let mut own = source.location().ancestors().skip(1).filter(|it| *it != Path::new(""));
-    source.path.ancestors().skip(1).any(|it| it.ends_with(folder)) || own.any(|it| folder.ends_with(it))
-}
-
-/// Whether `user` takes values from `source`.
-fn reads(user: &Source, source: &Source) -> bool {
-    let is_part = matches!(source.form, Form::Values | Form::Data | Form::Aside);
-    match user.form {
-        Form::Chart => is_part && source.form != Form::Aside && source.path.starts_with(user.folder()),
-        Form::Terraform if source.form == Form::Terraform => {
-            user.folder() == source.folder() || name_of(source.folder()).is_some_and(|it| has_path(user, it, '"'))
-        }
-        Form::Terraform => names_file(user, source),
-        Form::Kustomization => is_part && kustomization::patch_files(user).contains(&source.path),
-        Form::Generator => is_part && names_file(user, source),
-        Form::Release | Form::Flux => (is_part && names_file(user, source)) || refers_to(user, source),
-        _ => false,
+    fn with_sources(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = (Id, &'a Source)> {
+        ids.into_iter().filter_map(|id| Some((id, self.all.get(id)?)))
     }
-}
 
-/// Many files are called `values.yaml`, so one that lies elsewhere must be named with its folder.
-fn names_file(user: &Source, source: &Source) -> bool {
-    let Some(file) = name_of(&source.path) else { return false };
-    user.text.contains(file)
-        && (user.folder() == source.folder()
-            || name_of(source.folder()).is_some_and(|folder| user.text.contains(&format!("{folder}/{file}")))
-            || user.text.contains(&format!("../{file}")))
-}
+    /// What has no kind is read, and the rest is applied.
+    fn drawn_on(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = (Id, Tie)> {
+        self.with_sources(ids).filter_map(|(id, source)| match source.form {
+            Form::Aside => None,
+            Form::Values | Form::Data | Form::Terraform => Some((id, Tie::Reads)),
+            _ => Some((id, Tie::Applies)),
+        })
+    }
 
-fn has_path(user: &Source, last: &str, end: char) -> bool {
-    user.text.contains(&format!("/{last}{end}"))
-}
+    /// The files and folders whose paths, from its own folder, stand anywhere in it.
+    fn named(&self, user: &Source) -> Vec<(Id, Tie)> {
+        let mut found = Vec::new();
+        for path in words::paths(&user.text).into_iter().map(|path| tidy(&user.folder().join(path))) {
+            let aside = self.with_sources(self.by_path.at(&path)).filter(|(_, it)| it.form == Form::Aside);
+            found.extend(aside.map(|(id, _)| (id, Tie::Reads)).chain(self.drawn_on(self.by_path.under(&path))));
+        }
+        found
+    }
 
-fn name_of(path: &Path) -> Option<&str> {
-    path.file_name()?.to_str()
-}
+    /// Terraform joins the files of a folder, and Terragrunt adds those of the folders above.
+    fn same_module(&self, user: &Source) -> Vec<Id> {
+        let depth = if user.text.contains("find_in_parent_folders") { usize::MAX } else { 1 };
+        let near = user.folder().ancestors().take(depth).flat_map(|folder| self.by_folder.at(folder));
+        self.with_sources(near).filter(|(_, it)| it.form == Form::Terraform).map(|(id, _)| id).collect()
+    }
 
-/// By Flux's references, or as a patch and the object that it is for. A SealedSecret stands for its Secret.
-fn refers_to(user: &Source, source: &Source) -> bool {
-    let fields = ["valuesFrom", "substituteFrom", "sourceRef", "chartRef"];
-    let is_meant = |reference: &Value| {
-        let text = |key| reference.get(key).and_then(Value::as_str);
-        text("name") == Some(&source.name) && text("kind").is_some_and(|kind| source.kind.ends_with(kind))
-    };
-    let references = || spec::values(&user.object).flat_map(|it| fields.map(|field| it.get(field))).flatten();
-    !source.name.is_empty()
-        && user.text.contains(&source.name)
-        && ((&user.kind, &user.name) == (&source.kind, &source.name)
-            || references().flat_map(spec::values).any(is_meant))
-}
+    /// What lies in the folders that Flux or Argo CD is pointed at. Their paths are from the top of the repository.
+    fn installed(&self, user: &Source) -> Vec<Id> {
+        let spec = user.object.pointer("/spec/template/spec").or(user.object.get("spec")).unwrap_or(&Value::Null);
+        let sources = spec::items(spec, "/sources").iter().chain(spec.get("source")).chain([spec]);
+        let paths =
+            sources.flat_map(|it| it.get("path")).chain(spec.pointer("/chart/spec/chart")).filter_map(Value::as_str);
+        let under = |path: &str| {
+            let path = tidy(Path::new(words::up_to_wildcard(path)));
+            let Some(last) = path.file_name() else { return (0..self.all.len()).collect() };
+            let folders = self.folders.get(last).into_iter().flatten().filter(|folder| folder.ends_with(&path));
+            folders.flat_map(|folder| self.by_path.under(folder)).collect::<Vec<_>>()
+        };
+        paths.flat_map(under).collect()
+    }
 
-/// Flux replaces variables everywhere, in `userData` too.
-fn takes_variable_from(user: &Source, source: &Source) -> bool {
-    let can_set = source.form == Form::Flux || ["ConfigMap", "Secret"].contains(&source.kind.as_str());
-    let is_set = |name: &String| ["\":", "="].iter().any(|sign| source.text.contains(&format!("\"{name}{sign}")));
-    can_set && (user.is_karpenters() || user.form == Form::Release) && user.variables.iter().any(is_set)
+    /// By Flux's references, or as a patch and the object that it is for. A SealedSecret stands for its Secret.
+    fn referred_to(&self, user: &Source) -> Vec<Id> {
+        let fields = ["valuesFrom", "substituteFrom", "sourceRef", "chartRef"];
+        let references = spec::values(&user.object).flat_map(|it| fields.map(|field| it.get(field))).flatten();
+        let references =
+            references.flat_map(spec::values).filter_map(|it| it.get("kind")?.as_str().zip(it.get("name")?.as_str()));
+        let find = |(kind, name): (&'_ str, &'_ str)| {
+            let named = self.with_sources(self.by_name.at(Path::new(name))).filter(|(_, it)| it.kind.ends_with(kind));
+            named.map(|(id, _)| id).collect::<Vec<_>>()
+        };
+        references.chain([(&*user.kind, &*user.name)]).filter(|(_, name)| !name.is_empty()).flat_map(find).collect()
+    }
 }

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{KINDS, words};
-use crate::cli::input::{File, Manifest};
+use super::{KINDS, kustomization, words};
+use crate::cli::input::{self, File, Manifest};
 
 #[derive(Clone)]
 pub struct Source {
@@ -23,8 +23,6 @@ pub struct Source {
     pub object: Value,
     /// The file's text, or the object as JSON.
     pub text: String,
-    /// The `${variables}` that it has.
-    pub variables: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +45,7 @@ pub enum Form {
     Terraform,
     /// Of any other kind.
     Object,
-    /// Helm's values, as far as a file's name can tell.
+    /// Helm's values, or other settings of the tool that applies a folder, as far as a file's name can tell.
     Values,
     /// Anything else with no kind, such as a script or a template's helpers.
     Data,
@@ -60,7 +58,7 @@ impl Source {
         let form = match words::is_judged(manifest.api_version(), manifest.kind()) {
             true if words::has_placeholder(&manifest.object) => Form::Unrendered,
             true => Form::Judged,
-            false => Form::of(file, manifest.api_version(), manifest.kind()),
+            false => Form::of(file, manifest.api_version(), manifest.kind(), manifest.object.get("releases").is_some()),
         };
         let (kind, text) = (manifest.kind().to_owned(), manifest.object.to_string());
         let Manifest { origin, name, object } = manifest;
@@ -73,7 +71,15 @@ impl Source {
         let top = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
         let kind =
             Some(top("kind:")).filter(|kind| kind.chars().all(char::is_alphanumeric) && !text.contains("define "));
-        Self { form: Form::of(file, top("apiVersion:"), kind.unwrap_or_default()), ..Self::bare(file, text.into()) }
+        Self {
+            form: Form::of(
+                file,
+                top("apiVersion:"),
+                kind.unwrap_or_default(),
+                text.lines().any(|it| it == "releases:"),
+            ),
+            ..Self::bare(file, text.into())
+        }
     }
 
     fn bare(file: &File, text: String) -> Self {
@@ -85,7 +91,6 @@ impl Source {
             path: tidy(&file.path),
             place: file.place.clone(),
             object: Value::Null,
-            variables: words::variables(&text),
             text,
         }
     }
@@ -107,12 +112,39 @@ impl Source {
         }
     }
 
-    /// Whether this is `other` at another commit.
+    /// Whether it defines one with blanks, which any tool may fill from any file.
+    pub fn is_template(&self) -> bool {
+        self.form == Form::Unrendered || (self.object.is_null() && self.defines())
+    }
+
+    /// Whether it has no kind, and is of a sort that such blanks are filled from.
+    pub fn holds_settings(&self) -> bool {
+        const SORTS: [&str; 12] =
+            ["yaml", "yml", "json", "toml", "env", "properties", "sh", "gotmpl", "jsonnet", "libsonnet", "cue", "tgz"];
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let is_a_tools_own = ["renovate", "package", "tsconfig", "mkdocs"].iter().any(|it| name.starts_with(it));
+        match self.form {
+            Form::Terraform => self.has_extension(&["tfvars", "hcl"]) && name != "terragrunt.hcl",
+            Form::Data => (self.has_extension(&SORTS) || name.starts_with(".env")) && !is_a_tools_own,
+            form => form == Form::Values,
+        }
+    }
+
+    pub fn has_extension(&self, wanted: &[&str]) -> bool {
+        input::has_extension(&self.path, wanted)
+    }
+
+    /// Whether Flux can take one of these variables from it.
+    pub fn sets_any(&self, variables: &BTreeSet<&str>) -> bool {
+        let can_set = self.form == Form::Flux || ["ConfigMap", "Secret"].contains(&self.kind.as_str());
+        (can_set || self.has_extension(&["env", "properties"]))
+            && self.text.split(['"', '\n']).any(|it| variables.contains(it.split('=').next().unwrap_or(it)))
+    }
+
+    /// Whether this is `other` at another commit. Each environment may have its own object of one name.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let namespace = |it: &Self| it.object.pointer("/metadata/namespace").cloned();
         let is_in_same_place = self.place.as_ref().zip(other.place.as_ref()).is_none_or(|(a, b)| a == b);
-        (&self.kind, &self.name) == (&other.kind, &other.name)
-            && if self.name.is_empty() { is_in_same_place } else { namespace(self) == namespace(other) }
+        (&self.kind, &self.name) == (&other.kind, &other.name) && is_in_same_place
     }
 
     /// What it is compared by. How often Flux looks makes no difference to what it applies.
@@ -154,16 +186,17 @@ impl Source {
         let folder = Some(self.folder()).filter(|it| *it != Path::new("")).unwrap_or(Path::new(".")).display();
         let Self { name, path, .. } = self;
         Some(match self.form {
-            Form::Kustomization | Form::Generator => format!("`kustomize build {folder}`"),
+            Form::Kustomization => format!("`kustomize build {folder}`"),
             Form::Flux => {
                 let target = self.object.pointer("/spec/path").and_then(Value::as_str).unwrap_or(".");
                 format!("`flux build kustomization {name} --path {target} --kustomization-file {}`", path.display())
             }
             Form::Release if self.kind == "Application" => format!("`argocd app manifests {name} --revision COMMIT`"),
-            Form::Release if self.text.contains("\"releases\":") => "`helmfile template`".into(),
-            Form::Release => "`helm template`, given its chart and values".into(),
+            Form::Release if self.kind.is_empty() && self.text.contains("releases") => "`helmfile template`".into(),
+            Form::Release if self.kind == kustomization::CHART => format!("`kustomize build --enable-helm {folder}`"),
+            Form::Release => "`helm template` with its chart and values".into(),
             Form::Chart => format!("`helm template {folder}`"),
-            Form::Terraform => "`terraform show -json`, given a saved plan".into(),
+            Form::Terraform => "`terraform show -json` of a saved plan".into(),
             _ => return None,
         })
     }
@@ -172,11 +205,13 @@ impl Source {
     pub fn likely_command(&self) -> Option<String> {
         let path = self.path.display();
         Some(match self.path.extension().and_then(|it| it.to_str()).unwrap_or_default() {
-            _ if self.form == Form::Values => format!("`helm template CHART -f {path}`"),
-            _ if self.form == Form::Object && !self.defines() => "`flux build kustomization`".into(),
+            "yaml" | "yml" if self.form == Form::Values => format!("`helm template CHART -f {path}`"),
+            _ if matches!(self.form, Form::Object | Form::Generator) && !self.defines() => {
+                "`flux build kustomization`".into()
+            }
             "jsonnet" | "libsonnet" => "`jsonnet`".into(),
-            "tpl" | "tftpl" if self.text.contains("${") => "`terraform show -json`, given a saved plan".into(),
-            _ if !self.variables.is_empty() => format!("`flux envsubst < {path}`"),
+            "tpl" | "tftpl" if self.text.contains("${") => "`terraform show -json` of a saved plan".into(),
+            _ if self.defines() && self.text.contains("${") => format!("`flux envsubst < {path}`"),
             _ if self.text.contains("{{") => "`helm template`".into(),
             _ => return None,
         })
@@ -184,10 +219,14 @@ impl Source {
 }
 
 impl Form {
-    fn of(file: &File, api_version: &str, kind: &str) -> Self {
+    fn of(file: &File, api_version: &str, kind: &str, has_releases: bool) -> Self {
         let location = file.place.as_ref().unwrap_or(&file.path).to_string_lossy().to_lowercase();
         let name = location.rsplit('/').next().unwrap_or_default();
         match kind {
+            _ if [".helmignore", ".sourceignore", ".argocd-source"].iter().any(|it| name.starts_with(it)) => {
+                Self::Values
+            }
+            _ if name.starts_with(".env") => Self::Data,
             _ if file.is_hidden() || file.has_extension(&["md", "mdx", "rst", "adoc", "html", "tfstate", "backup"]) => {
                 Self::Aside
             }
@@ -203,7 +242,7 @@ impl Form {
             }
             _ if name.starts_with("kustomization.y") => Self::Kustomization,
             _ if name == "chart.yaml" => Self::Chart,
-            _ if name.starts_with("helmfile") || name == "fleet.yaml" => Self::Release,
+            _ if has_releases || name.starts_with("helmfile") || name == "fleet.yaml" => Self::Release,
             _ if file.place.is_none() && !file.has_extension(&super::NEEDS_A_TOOL) => Self::Values,
             _ if location.contains("values") && name.contains(".y") => Self::Values,
             _ => Self::Data,

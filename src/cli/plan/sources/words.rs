@@ -51,11 +51,42 @@ pub fn is_schema(text: &str) -> bool {
     ["openAPIV3Schema", "x-kubernetes-validations", "\"$schema\""].iter().any(|sign| text.contains(sign))
 }
 
-/// Whether it names Karpenter or its kinds, other than in the labels and taints that any workload may name.
-pub fn speaks_of_karpenter(text: &str) -> bool {
-    let labels = ["karpenter.sh/nodepool", "karpenter.sh/", "karpenter.k8s.aws/"];
-    let text = labels.iter().fold(text.to_lowercase(), |text, label| text.replace(label, "")).replace(['-', '_'], "");
+/// Whether it names Karpenter or its kinds at all.
+pub fn has_any_sign(text: &str) -> bool {
+    let text = text.to_lowercase();
     ["karpenter", "nodepool", "nodeclass"].iter().any(|word| text.contains(word))
+}
+
+/// The same, but for the labels and taints that any workload may name, and the node pools of other clouds.
+pub fn speaks_of_karpenter(text: &str) -> bool {
+    let others = [
+        "karpenter.sh/nodepool",
+        "karpenter.sh/",
+        "karpenter.k8s.aws/",
+        "nodepool\":\"",
+        "containernodepool",
+        "clusternodepool",
+    ];
+    has_any_sign(&others.iter().fold(text.to_lowercase().replace(['-', '_'], ""), |text, it| text.replace(it, "")))
+}
+
+/// The words that could be relative paths. One with a wildcard stands for the folder before that.
+pub fn paths(text: &str) -> BTreeSet<&str> {
+    fn path(word: &str) -> Option<&str> {
+        // As in `${path.module}/a` and `file://../a`.
+        let word = word.rsplit_once("path.module}/").map_or(word.strip_prefix("//").unwrap_or(word), |(_, rest)| rest);
+        let path = up_to_wildcard(word);
+        let names_something = path.contains(char::is_alphanumeric) || word.starts_with("*.");
+        (word.contains(['.', '/']) && !word.starts_with('/') && names_something).then_some(path)
+    }
+    text.split(|c: char| c.is_whitespace() || "\"'\\=,:[]()".contains(c)).filter_map(path).collect()
+}
+
+pub fn up_to_wildcard(path: &str) -> &str {
+    match path.split_once(['*', '$', '{']) {
+        Some((before, _)) => before.rsplit_once('/').map_or("", |(folder, _)| folder),
+        None => path,
+    }
 }
 
 /// The word that is given to `key`, wherever it is.
@@ -68,9 +99,9 @@ pub fn assigned<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str
 }
 
 /// The names in `${name}` and `${name:=default}`.
-pub fn variables(text: &str) -> BTreeSet<String> {
+pub fn variables(text: &str) -> impl Iterator<Item = &str> {
     let names = text.split("${").skip(1).filter_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_').next());
-    names.filter(|name| !name.is_empty()).map(String::from).collect()
+    names.filter(|name| !name.is_empty())
 }
 
 /// Whether a manifest has `${…}` or `{{…}}`. Scripts have those too, so `userData` does not count, and neither do the

@@ -26,7 +26,7 @@ fn repository() -> Vec<(&'static str, String)> {
             "flux/sync.yaml",
             object("Kustomization", "infra", "spec: {interval: 1m, postBuild: {substitute: {cluster: OLD}}}"),
         ),
-        ("flux/zones.yaml", object("ConfigMap", "zones", "data: {zone: OLD}")),
+        ("flux/zones.yaml", object("ConfigMap", "zones", "data: {zone: OLD, by: flux}")),
         ("flux/gpu.yaml", object("HelmRelease", "gpu", &format!("spec: {embedded}"))),
         ("flux/nodes.yaml", object("HelmRelease", "nodes", fed)),
         ("flux/kustomization.yaml", "configMapGenerator: [{name: settings, files: [settings.yaml]}]".into()),
@@ -57,7 +57,19 @@ fn repository() -> Vec<(&'static str, String)> {
         ("tf/terraform.tfvars", "ami = \"OLD\"".into()),
         ("tf/t/b.yaml.tpl", of("b", "${role}-OLD")),
         ("tf/boot.sh", "echo OLD".into()),
-        ("tf/deploy.sh", "echo OLD".into()),
+        ("tools/cost.py", "print(OLD)".into()),
+        ("tf/envs/prod.tfvars", "ami = \"OLD\"".into()),
+        ("stack/main.tf", "source = \"../tf/\"\nami = \"OLD\"".into()),
+        ("envs/prod.yaml", "ami: OLD".into()),
+        ("umbrella/Chart.yaml", "dependencies: [{repository: 'file://../charts/a'}]".into()),
+        ("umbrella/settings.yaml", "a: {role: OLD}".into()),
+        ("top/kustomization.yaml", "resources: [../middle]\nnamePrefix: OLD".into()),
+        ("middle/kustomization.yaml", "resources: [../plain]".into()),
+        ("dev/nodes.yaml", object("HelmRelease", "karpenter", "spec: {values: {ami: NEW}}")),
+        ("eu/nodes.yaml", object("HelmRelease", "karpenter", "spec: {values: {ami: OLD}}")),
+        ("us/nodes.yaml", object("HelmRelease", "karpenter", "spec: {values: {ami: OLD}}")),
+        ("site/tsconfig.json", "{ // OLD\n\"a\": 1, \"a\": 2}".into()),
+        ("dns/prod.tfvars", "ttl = \"OLD\"".into()),
         ("dns/main.tf", "ttl = \"OLD\"".into()),
     ]
 }
@@ -133,9 +145,12 @@ fn a_patch_is_told_to_be_built_and_is_taken_for_no_manifest() {
 }
 
 #[test]
-fn a_manifest_that_gains_a_variable_is_not_deleted_and_one_that_is_removed_unrendered_is_listed() {
+fn a_manifest_is_listed_if_it_gains_a_variable_moves_or_is_removed_unrendered() {
     let ran = replacing("plain/batch.yaml", "10%", "${budget}");
     assert_has(&ran.out, &["Not judged: NodePool batch: it has changed, and it has variables", "0 to change"]);
+    let ran =
+        plan(|path, text| vec![(if path == "plain/batch.yaml" { "archive/batch.yaml" } else { path }, text)], &[]);
+    assert_has(&ran.out, &["Not judged: NodePool batch: it has moved to another folder"]);
     let ran = plan(|path, text| Vec::from_iter((path != "flux/class.yaml").then_some((path, text))), &[]);
     assert_has(&ran.out, &["Not judged: EC2NodeClass flux: it is gone"]);
 }
