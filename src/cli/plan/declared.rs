@@ -9,7 +9,7 @@ use super::object::{Object, version_of};
 use super::report::NotJudged;
 use super::settings;
 use super::sources::{Files, KINDS, Sources};
-use crate::api::DesiredNodeClass;
+use crate::api::{Adoption, DesiredNodeClass};
 use crate::cli::Failure;
 use crate::cli::input::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
 
@@ -115,6 +115,9 @@ impl Declared {
         let changed =
             self.other_kinds().filter(|new| !has(base, new)).chain(base.other_kinds().filter(|old| !is_named(old)));
         self.not_judged = changed.map(of_other_kind).chain(self.sources.not_judged_since(&base.sources)).collect();
+        let has_crd = |name: &str| self.input.others.iter().any(|it| is_karpenters_crd(it) && it.name == name);
+        let dropped = base.input.others.iter().filter(|it| is_karpenters_crd(it) && !has_crd(&it.name));
+        self.not_judged.extend(dropped.map(of_deleted_crd));
         for (kind, name, why) in &base.mistakes {
             if !self.has(*kind, name) {
                 self.not_judged.push(NotJudged::new(kind.1, name, &unreadable(why)));
@@ -159,6 +162,10 @@ impl Declared {
             }
         }
         for (name, new) in &self.desired {
+            if new.spec.adoption == Adoption::Overwrite && !(base.has(CLASS, name) || base.has(DESIRED, name)) {
+                let reason = "it overwrites any class of its name, and only the cluster shows whether there is one";
+                self.not_judged.push(NotJudged::new(DESIRED.1, name, reason));
+            }
             let Some(old) = base.desired.get(name).filter(|_| !new.is_paused()) else { continue };
             let takes_back = old.spec.ignore.iter().any(|pointer| !new.spec.ignore.contains(pointer));
             if takes_back || (old.is_paused() && !base.classes.contains_key(name)) {
@@ -185,6 +192,16 @@ impl Declared {
 fn of_other_kind(manifest: &Manifest) -> NotJudged {
     let reason = format!("only DesiredNodeClasses, EC2NodeClasses and NodePools are judged ({})", manifest.origin);
     NotJudged::new(manifest.kind(), &manifest.name, &reason)
+}
+
+pub fn is_karpenters_crd(manifest: &Manifest) -> bool {
+    let group = manifest.name.split_once('.').map(|(_, group)| group);
+    manifest.kind() == "CustomResourceDefinition" && KINDS.iter().any(|(ours, _)| group == Some(ours))
+}
+
+pub fn of_deleted_crd(crd: &Manifest) -> NotJudged {
+    let reason = format!("deleting it deletes every object of its kind, and their nodes ({})", crd.origin);
+    NotJudged::new(crd.kind(), &crd.name, &reason)
 }
 
 fn unreadable(why: &str) -> String {

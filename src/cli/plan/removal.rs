@@ -25,12 +25,20 @@ pub enum Pruning {
 pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> {
     let lead = if pruning == Pruning::Certain { "Once it is deleted" } else { "If your tool prunes" };
     let left_in_place = |kind, object| left_in_place(kind, object).filter(|_| pruning == Pruning::UpToTheTool);
-    let users = |class: &str| {
+    let pools_of = |class: &str| {
         let uses = |pool: &&Object| pool.as_pool().is_ok_and(|pool| pool.class.as_deref() == Some(class));
-        match text::list(new.pools.values().filter(uses).map(|pool| &pool.name)) {
-            names if names.is_empty() => "any NodePool that uses it".into(),
-            names => format!("NodePool {names}"),
+        text::list(new.pools.values().filter(uses).map(|pool| &pool.name))
+    };
+    let users = |class: &str| match pools_of(class) {
+        names if names.is_empty() => "any NodePool that uses it".into(),
+        names => format!("NodePool {names}"),
+    };
+    let class_deletion = |kind, name: &str, message: &str| {
+        let mut entry = deletion(kind, name, message);
+        if !pools_of(name).is_empty() {
+            entry.mark_unsafe("ClassInUse");
         }
+        entry
     };
     let mut entries = Vec::new();
     for (name, desired) in base.desired.iter().filter(|(name, _)| !new.has(DESIRED, name)) {
@@ -42,7 +50,7 @@ pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> 
             ),
             DeletionPolicy::Delete => {
                 let message = format!("The class is deleted too, once {} and its nodes have gone.", users(name));
-                deletion(DESIRED, name, &message)
+                class_deletion(DESIRED, name, &message)
             }
         });
     }
@@ -55,7 +63,7 @@ pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> 
                 Pruning::UpToTheTool => "first annotate this manifest so that it is not pruned.",
             };
         }
-        entries.push(left_in_place(CLASS, class).unwrap_or_else(|| deletion(CLASS, name, &message)));
+        entries.push(left_in_place(CLASS, class).unwrap_or_else(|| class_deletion(CLASS, name, &message)));
     }
     for (name, pool) in base.pools.iter().filter(|(name, _)| !new.has(POOL, name)) {
         let drained = &format!("{lead}, its nodes are drained, and pods that fit no other NodePool stay pending.");

@@ -83,6 +83,7 @@ resource "kubernetes_manifest" "a" {
   manifest = merge(local.class, { metadata = { name = "a" }, spec = merge(local.spec, { tags = local.tags }) })
 }
 resource "kubectl_manifest" "b" {
+  lifecycle { create_before_destroy = true }
   yaml_body = yamlencode(merge(local.class, { metadata = { name = "b" }, spec = merge(local.spec, { tags = local.tags }) }))
 }
 resource "kubectl_manifest" "pool" {
@@ -128,6 +129,7 @@ fn plan_reads_the_saved_plans_of_both_providers() {
     expect(&["-var=pools=0"], 1, &["NodePool p: delete, removes all its nodes"]);
     let replace = ["-replace=kubectl_manifest.pool[0]", "-replace=kubernetes_manifest.a"];
     expect(&replace, 1, &["p: update, removes all its nodes", "! Unsafe (Recreated): EC2NodeClass a"]);
+    expect(&["-replace=kubectl_manifest.b"], 0, &["EC2NodeClass b: delete"]);
 
     for class in ["a", "b"] {
         world.damage(class, json!({"tags": {"team": "by-hand"}}));

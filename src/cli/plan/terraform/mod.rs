@@ -17,7 +17,7 @@ pub use resource::UNKNOWN;
 pub use sensitive::Sensitive;
 
 use super::change::Change;
-use super::declared::Declared;
+use super::declared::{Declared, is_karpenters_crd, of_deleted_crd};
 use super::entry::Entry;
 use super::removal::{self, Pruning};
 use super::report::NotJudged;
@@ -133,7 +133,13 @@ impl Found {
             }
             (None, _) => None,
         };
+        // create_before_destroy writes the object, and then deletes it.
+        let after =
+            after.filter(|new| !(sides.deletes_last && before.as_ref().is_some_and(|old| old.name == new.name)));
         if let Some(before) = &before {
+            self.not_judged.extend(
+                (sides.deletes && after.is_some() && is_karpenters_crd(before)).then(|| of_deleted_crd(before)),
+            );
             self.deleted.extend(sides.deletes.then(|| (before.kind().into(), before.name.clone())));
             let reason =
                 "the apply undoes an edit in the cluster, and Terraform does not say which. Add --dry-run client";
@@ -151,6 +157,9 @@ impl Found {
         let identity = |it: &Manifest| (it.kind().to_owned(), it.name.clone());
         let remaining: BTreeSet<_> = self.after.iter().chain(&self.incomplete).map(identity).collect();
         let mut settled: Vec<_> = self.incomplete.iter().filter_map(|it| incomplete::entry(it, &self.before)).collect();
+        let known: BTreeSet<_> = self.before.iter().map(identity).collect();
+        let created = remaining.difference(&known).filter(|(kind, _)| KINDS.iter().any(|it| it.1 == kind));
+        let created = text::list(created.map(|(kind, name)| format!("{kind} {name}")));
         let base = Declared::new(sources::of_rendered(self.before)?);
         let mut declared = Declared::new(sources::of_rendered(self.after)?).without_mistakes()?;
         declared.list_only_changes_since(&base);
@@ -161,6 +170,9 @@ impl Found {
         let unchecked = text::list(settled.iter().map(|entry| &entry.name));
         let unchecked = (!unchecked.is_empty())
             .then(|| format!("whether {unchecked} is valid, safe or held: some values are not known until the apply"));
+        let created = (!created.is_empty()).then(|| {
+            format!("without --dry-run, whether {created} exists outside the state, and would be overwritten")
+        });
         let is_gone = |entry: &Entry| {
             let identity = (entry.kind.to_owned(), entry.name.clone());
             self.deleted.contains(&identity) && !remaining.contains(&identity)
@@ -170,7 +182,7 @@ impl Found {
             declared,
             base: Some(base),
             settled,
-            not_checked: Vec::from_iter(unchecked),
+            not_checked: unchecked.into_iter().chain(created).collect(),
             sensitive: <_>::default(),
         })
     }

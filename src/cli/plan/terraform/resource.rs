@@ -17,6 +17,8 @@ pub struct Sides {
     pub after: Option<Value>,
     /// The apply deletes the object, even if it then creates it again.
     pub deletes: bool,
+    /// It does so after it has created the new one.
+    pub deletes_last: bool,
     /// The cluster has other values than `before`, and the plan does not say which.
     pub has_strayed: bool,
     /// The parts of either side that are marked sensitive.
@@ -25,6 +27,10 @@ pub struct Sides {
 
 pub fn has_action(change: &Value, action: &str) -> bool {
     spec::items(change, "/actions").iter().any(|it| it == action)
+}
+
+fn deletes_last(change: &Value) -> bool {
+    spec::items(change, "/actions") == ["create", "delete"]
 }
 
 pub fn of_kubernetes(change: &Value) -> Sides {
@@ -44,7 +50,14 @@ pub fn of_kubernetes(change: &Value) -> Sides {
     let pairs =
         [&before, &after].into_iter().flatten().flat_map(|it| masks.into_iter().flatten().map(move |mask| (it, mask)));
     let sensitive = pairs.flat_map(|(manifest, mask)| marked(manifest, mask)).cloned().collect();
-    Sides { before, after, deletes: has_action(change, "delete"), has_strayed: false, sensitive }
+    Sides {
+        before,
+        after,
+        deletes: has_action(change, "delete"),
+        deletes_last: deletes_last(change),
+        has_strayed: false,
+        sensitive,
+    }
 }
 
 /// Terraform calls every `yaml_body` sensitive, and then shows all of it but the `sensitive_fields`. So does `plan`.
@@ -64,9 +77,11 @@ pub fn of_kubectl(change: &Value, plan: &Plan) -> Result<Sides, String> {
     let sensitive =
         [&before, &after].into_iter().flatten().flat_map(|it| pointers.iter().filter_map(|at| it.pointer(at)));
     let [applied, live] = ["/before/yaml_incluster", "/before/live_manifest_incluster"].map(|it| change.pointer(it));
+    let deletes = has_action(change, "delete") && change.pointer("/before/apply_only").is_none_or(|it| it != true);
     Ok(Sides {
         sensitive: sensitive.cloned().collect(),
-        deletes: has_action(change, "delete") && change.pointer("/before/apply_only").is_none_or(|it| it != true),
+        deletes,
+        deletes_last: deletes && deletes_last(change),
         has_strayed: after.is_some() && !has_action(change, "no-op") && applied != live,
         before,
         after,

@@ -57,6 +57,8 @@ fn what_cannot_be_judged_is_listed_and_is_no_all_clear() {
         (vec![manual("")], vec![plain()]),
         (vec![broken.clone()], vec![annotated(broken, "nodeclass-keeper.dev/allow", "BlockDeviceInvalid")]),
         (vec![], vec![plain()]),
+        (vec![plain(), V1_14.crds()[2].clone()], vec![plain()]),
+        (vec![plain()], vec![plain(), desired(V1_14, "b", none(), json!({"adoption": "Overwrite"}))]),
         (vec![kept(none(), json!({"mode": "typo"}))], vec![plain()]),
         (vec![kept(none(), json!({"mode": "Observe"}))], vec![plain()]),
         (vec![kept(none(), json!({"ignore": ["/spec/tags"]}))], vec![plain()]),
@@ -125,6 +127,7 @@ fn a_removed_manifest_is_a_deletion_that_says_what_it_stops() {
     let ran = plan(&base, &base[5..], &["--fail-on=replace"]);
     assert_eq!(ran.code, 1);
     insta::assert_snapshot!("deletions", ran.out);
+    assert_eq!(plan(&[base[2].clone(), base[5].clone()], &base[5..], &["--fail-on=replace"]).code, 1);
     assert_eq!(plan(&base, &[], &[]).code, 1);
     assert_eq!(plan(&[], &[], &[]).code, 2);
 }
