@@ -69,13 +69,25 @@ impl Sensitive {
         entry.by_node_pool = entry.by_node_pool.iter().map(|(name, nodes)| (self.name(name), *nodes)).collect();
         for line in entry.differences.iter_mut().chain(entry.settings.iter_mut().map(|it| &mut it.line)) {
             line.path = self.distinct(&line.path);
+            let shown = [line.before.clone(), line.after.clone()];
             [&mut line.before, &mut line.after].into_iter().flatten().for_each(|value| self.hide_in_value(value));
+            // What a secret replaces was most likely one too, and no variable holds it any more.
+            if shown != [line.before.clone(), line.after.clone()] {
+                let sides = [&mut line.before, &mut line.after].into_iter().flatten();
+                sides.filter(|it| *it != super::UNKNOWN).for_each(|value| *value = REDACTED.into());
+            }
         }
         entry.reasons.iter_mut().for_each(|it| it.path = self.distinct(&it.path));
-        entry.pace.iter_mut().for_each(|it| it.node_pool = self.name(&it.node_pool));
+        for pace in &mut entry.pace {
+            // A count is the plan's own, and the budget after it is quoted.
+            let quoted = pace.summary.find("(budget").or(pace.summary.find("at most")).unwrap_or(pace.summary.len());
+            let budget = self.words(&pace.summary.split_off(quoted));
+            pace.summary += &budget;
+            pace.node_pool = self.name(&pace.node_pool);
+        }
         let messages =
             entry.warnings.iter_mut().map(|it| &mut it.message).chain(entry.hold.iter_mut().map(|it| &mut it.message));
-        for message in messages.chain(entry.pace.iter_mut().map(|it| &mut it.summary)).chain(&mut entry.waves) {
+        for message in messages.chain(&mut entry.waves) {
             *message = self.message(message);
         }
     }
