@@ -5,21 +5,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::entry::Entry;
-use super::pace::{self, BLOCKED, Pool, WAITS};
+use super::pace::{self, BLOCKED, Pool, Size, WAITS};
 use crate::api::Warning;
 use crate::cli::workloads::missing;
 use crate::cluster::{Cluster, Resource};
 use crate::explain::few;
-use crate::karpenter::{NodeClaim, NodePool, Taint};
+use crate::karpenter::pool_drift::Member;
+use crate::karpenter::{NodeClaim, NodePool, Stage, Taint};
 use crate::text;
 use crate::workloads::eviction::{DisruptionBudgets, PodBlock, Shortage};
-use crate::workloads::{Hold, Holder, Node, Pod};
+use crate::workloads::{Holder, Node, Pod};
 
 /// What is on the nodes that a plan replaces, by the name of the node.
 #[derive(Default)]
 pub struct Residents {
     pods: HashMap<String, Vec<Pod>>,
-    holds: HashMap<String, Hold>,
+    /// Every one of Karpenter's.
+    nodes: HashMap<String, Node>,
     budgets: DisruptionBudgets,
     pub not_checked: Vec<String>,
 }
@@ -36,7 +38,7 @@ impl Residents {
                 found.pods.entry(pod.node().into()).or_default().push(pod);
             }
         };
-        let take_node = |node: Node| found.holds.extend([(node.name, node.hold)]);
+        let take_node = |node: Node| drop(found.nodes.insert(node.name.clone(), node));
         let (pods, budgets, holds) = tokio::join!(
             cluster.for_each(Resource::POD, Cluster::pages(), take_pod),
             cluster.for_each(Resource::DISRUPTION_BUDGET, Cluster::pages(), |it| found.budgets.add(it)),
@@ -49,6 +51,18 @@ impl Residents {
             found.not_checked.extend(gap.map(|gap| gap.trim_end_matches('.').to_owned()));
         }
         found
+    }
+
+    pub fn size_of(&self, pool: &str, members: &[Member]) -> Size<'_> {
+        let claims = members.iter().map(|member| &member.claim);
+        let counted = claims.filter(|it| it.pool.as_deref() == Some(pool) && it.stage == Stage::Initialized);
+        let staying = counted.clone().filter(|claim| claim.deleted_at.is_none()).filter_map(|claim| self.node(claim));
+        let unready = staying.filter(|node| !node.is_ready()).map(|node| node.name.as_str()).collect();
+        Size { nodes: counted.map(|_| 1).sum(), unready }
+    }
+
+    fn node(&self, claim: &NodeClaim) -> Option<&Node> {
+        self.nodes.get(claim.node.as_ref()?)
     }
 
     fn pods_on(&self, claim: &NodeClaim) -> &[Pod] {
@@ -107,24 +121,24 @@ fn protection(block: &PodBlock, claim: &NodeClaim) -> Block {
 
 /// A node that merely waits for its wave is not blocked.
 fn hold(claim: &NodeClaim, residents: &Residents) -> Option<Block> {
-    let (node, hold) = residents.holds.get_key_value(claim.node.as_ref()?)?;
+    let Node { name, hold, .. } = residents.node(claim)?;
     let (reason, before) = match hold.holder {
         Holder::Others => (BLOCKED, "karpenter.sh/do-not-disrupt is on node"),
         Holder::Us if hold.reasons.freeze.is_some() => (WAITS, "a freeze holds node"),
         Holder::Us | Holder::Nobody => return None,
     };
-    Some(Block { reason, phrase: (before, String::new()), objects: vec![node.clone()] })
+    Some(Block { reason, phrase: (before, String::new()), objects: vec![name.clone()] })
 }
 
 /// Karpenter starts on no node until it has found room for all its pods.
 fn displacement(pod: &Pod, was: &NodePool, is: &NodePool, pools: &BTreeMap<&str, Pool>) -> Option<Block> {
     let is_new = |taint: &&Taint| !was.taints.contains(taint);
     let taint = is.taints.iter().filter(is_new).find(|taint| pod.is_movable() && pod.is_kept_off_by(taint))?;
-    let others = text::list(pools.values().map(|pool| &pool.read).filter(|it| pod.may_run_in(it)).map(|it| &it.name));
-    let (reason, outcome) = match others.as_str() {
-        "" => (BLOCKED, "No other NodePool takes it either, so add a toleration first".into()),
-        _ => ("PodsDisplaced", format!("It moves to NodePool {others} if it fits there, and else blocks its node")),
+    let open = pools.values().filter(|pool| pool.lack_of_room().is_none() && pod.may_run_in(&pool.read));
+    let (reason, outcome) = match text::list(open.map(|pool| &pool.read.name)) {
+        others if others.is_empty() => (BLOCKED, "No other NodePool will do, so add a toleration first".into()),
+        others => ("PodsDisplaced", format!("What does not fit in NodePool {others} blocks its node")),
     };
-    let after = format!(" does not tolerate the new taint {} of NodePool {}. {outcome}", taint.key, is.name);
-    Some(Block { reason, phrase: ("pod", after), objects: vec![pod.key()] })
+    let after = format!(" for the new taint {} of NodePool {}. {outcome}", taint.key, is.name);
+    Some(Block { reason, phrase: ("there is no toleration in pod", after), objects: vec![pod.key()] })
 }

@@ -62,7 +62,7 @@ pub struct Entry {
     /// It brings something that stops launches.
     #[serde(skip)]
     pub is_unsafe: bool,
-    /// Its nodes go with their NodePool, and not by drift.
+    /// Its nodes are deleted outright, and do not go by drift.
     #[serde(skip)]
     pub is_removal: bool,
 }
@@ -229,8 +229,10 @@ impl Entry {
 
     /// Adds a warning that the summary names too.
     pub fn alert(&mut self, warning: Warning) {
-        self.attention.push(warning.reason.clone());
-        self.warnings.push(warning);
+        if !self.warnings.contains(&warning) {
+            self.attention.push(warning.reason.clone());
+            self.warnings.push(warning);
+        }
     }
 
     pub fn mark_unsafe(&mut self, reason: &str) {

@@ -132,6 +132,12 @@ pub fn pool(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) -
     let usage =
         Usage { claims: members.map(|all| all.iter().map(|it| it.claim.clone()).collect()), pools: vec![pool.into()] };
     let mut entry = changes(POOL, edit, stored, with_requirements_by_key).reaching(Reach { effects, claims }, &usage);
+    // Karpenter removes the nodes beyond `replicas` whatever its budgets and limits say.
+    entry.is_removal = entry.reasons.iter().all(|it| it.impact == Impact::None || it.path == "spec.replicas");
+    let has_gap = |object| pace::Pool::of(object).is_some_and(|pool| pool.has_gap(now));
+    if has_gap(stored) && !edit.live.as_ref().is_some_and(has_gap) {
+        usage.pools.iter().filter_map(|pool| pace::unlimited(pool, now)).for_each(|warning| entry.alert(warning));
+    }
 
     let exists = |name: &String| {
         before.classes.contains_key(name) || declared.classes.contains_key(name) || declared.desired.contains_key(name)
@@ -160,21 +166,21 @@ fn undoes_a_hand_edit(edit: &Edit, stored: &Object) -> bool {
     })
 }
 
-/// The field whose edit lets drifted nodes go sooner than they could have, if they could at all.
+/// The field whose edit lets drifted nodes go where none could, sooner than any could, or with no budget at all.
 fn lifted_stop(live: &Object, stored: &Object, now: Timestamp) -> Option<&'static str> {
     let (old, new) = (pace::Pool::of(live)?, pace::Pool::of(stored)?);
     let opens = new.opens(now)?;
     let path = if old.lack_of_room().is_some() { "spec.limits" } else { "spec.disruption.budgets" };
-    old.opens(now).is_none_or(|earlier| opens < earlier).then_some(path)
+    (old.opens(now).is_none_or(|earlier| opens < earlier) || (new.has_gap(now) && !old.has_gap(now))).then_some(path)
 }
 
 /// `waiting` is how many nodes have drifted, if that is known.
 fn release(path: &str, waiting: Option<usize>) -> Option<PathImpact> {
     match waiting {
-        None => Some(may_replace(path, "it releases any nodes that have drifted and could not go")),
+        None => Some(may_replace(path, "it releases any nodes that have drifted and are held back")),
         Some(0) => None,
         Some(nodes) => {
-            let reason = format!("it releases {} that had drifted and could not go", text::count(nodes, "node"));
+            let reason = format!("it releases {} that had drifted and were held back", text::count(nodes, "node"));
             Some(PathImpact { path: path.into(), impact: Impact::Replace, reason })
         }
     }

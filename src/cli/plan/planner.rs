@@ -104,7 +104,8 @@ impl Planner<'_> {
         let (old, members) = (by_name(self.before.pools.values()), self.before.members.as_deref().unwrap_or_default());
         for entry in &mut drifting {
             for (name, nodes) in entry.by_node_pool.clone() {
-                pools.get(name.as_str()).into_iter().for_each(|it| pace::judge(entry, it, nodes, members, self.now));
+                let size = residents.size_of(&name, members);
+                pools.get(name.as_str()).into_iter().for_each(|it| pace::judge(entry, it, nodes, &size, self.now));
             }
             blockers::judge(entry, &residents, &old, pools, self.now);
         }

@@ -169,7 +169,7 @@ fn plan_foresees_what_stops_karpenter_and_what_a_lifted_budget_releases() {
         ("limit", none(), merged(labelled.clone(), json!({"limits": {"cpu": 3}})), "limits.cpu of 3 and uses 4"),
         ("pdb", none(), labelled.clone(), "On 2 nodes: PodDisruptionBudget default/pdb allows no eviction"),
         ("protected", protected, labelled, "On 2 nodes: karpenter.sh/do-not-disrupt is on pod default/protected-"),
-        ("taint", none(), tainted, "does not tolerate the new taint new of NodePool taint. No other NodePool"),
+        ("taint", none(), tainted, "for the new taint new of NodePool taint. No other NodePool"),
     ];
     let mut edited = Vec::new();
     for (name, pod, edit, _) in &cases {
@@ -198,7 +198,7 @@ fn plan_foresees_what_stops_karpenter_and_what_a_lifted_budget_releases() {
             if *name == "free" { json!([]) } else { json!(["RolloutBlocked"]) },
             "{entry:#}"
         );
-        assert_eq!(entry["pace"][0]["atOnce"], if *name == "budget" { 0 } else { 2 });
+        assert_eq!(entry["pace"][0]["atOnce"], if ["budget", "limit"].contains(name) { 0 } else { 2 });
     }
 
     let first: Vec<_> = fleet.claims().iter().map(|claim| claim["metadata"]["name"].clone()).collect();

@@ -239,3 +239,18 @@ fn a_default_that_comes_back_is_named() {
         assert_has(&plan(&[base], &[new], &[]).ok(), &says);
     }
 }
+
+#[test]
+fn an_edit_that_takes_a_brake_off_may_release_nodes() {
+    let with = |edit| [pool("p", "a", edit)];
+    let scheduled = json!({"disruption": {"budgets": [{"nodes": "1", "schedule": "0 0 1 1 *", "duration": "1h"}]}});
+    let fixed = |nodes| json!({"replicas": nodes, "limits": {"nodes": nodes}});
+    for (base, new, attention) in [
+        (none(), scheduled, json!(["NoBudget"])),
+        (json!({"limits": {"cpu": 0}}), json!({"limits": {"cpu": 1000}}), json!([])),
+        (fixed(2), fixed(1), json!([])),
+    ] {
+        let entry = plan(&with(base), &with(new), &["-o", "json"]).json()["nodePools"][0].take();
+        assert_eq!((&entry["impact"], &entry["attention"]), (&json!("MayReplace"), &attention));
+    }
+}

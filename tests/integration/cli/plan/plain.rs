@@ -66,6 +66,13 @@ fn classes_and_node_pools_are_judged_as_their_own_tool_would_apply_them() {
         );
     }
 
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "sick", "labels": {"karpenter.sh/nodepool": "batch"}}});
+    world.api.apply("kubelet", &node).unwrap();
+    let status = format!("{}/c/status", world.nodes("nodeclaims"));
+    world.api.merge("karpenter", &status, &json!({"status": {"nodeName": "sick"}})).unwrap();
+    let stuck = plan(&world, &[pool("batch", "default", tainted())], "text").out;
+    assert_has(&stuck, &["Pace: no node can go", "(nodes: 10%) is used up by NotReady sick"]);
+
     // A revert in the middle of a rollout.
     world.api.apply("git", &class("default", json!({"context": "y"}))).unwrap();
     world.karpenter().stamp("default");
