@@ -19,6 +19,8 @@ pub struct Sources {
     overlays: BTreeSet<Id>,
     by_location: Index,
     by_name: Index,
+    /// Those of files that were given by themselves.
+    unplaced: Vec<Id>,
 }
 
 impl Sources {
@@ -27,7 +29,8 @@ impl Sources {
         let is_overlay = |source| kustomization::patches_ours(source, &all, &by_path);
         let overlays = all.iter().enumerate().filter(|(_, it)| is_overlay(it)).map(|(id, _)| id).collect();
         let (by_location, by_name) = (Index::by(Source::location, &all), Index::by(|it| Path::new(&it.name), &all));
-        Self { involved: involved::find(&all, &links), overlays, links, by_location, by_name, all }
+        let unplaced = all.iter().enumerate().filter(|(_, it)| it.place.is_none()).map(|(id, _)| id).collect();
+        Self { involved: involved::find(&all, &links), overlays, links, by_location, by_name, unplaced, all }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,52 +48,39 @@ impl Sources {
 
     /// With nothing to tell what has changed: all that defines or patches an object, and is not judged.
     pub fn not_judged(&self) -> Vec<NotJudged> {
-        let definitions = self.changeable().filter(|(_, it)| it.form != Form::Judged && it.defines());
+        let definitions = self.unjudged().filter(|(id, it)| it.defines() && !self.overlays.contains(id));
         self.overlays("").chain(definitions.map(|(id, it)| self.listed((id, it), it.why_not_judged(), ""))).collect()
     }
 
     /// All that is involved, is not judged, and is not as it is in `base`.
     pub fn not_judged_since(&self, base: &Self) -> Vec<NotJudged> {
         const BOTH: &str = ", against that of the base";
-        let mut changed: BTreeSet<_> =
-            self.changeable().filter(|(_, it)| self.differs(it, base)).map(|it| it.0).collect();
-        let mut gone = Vec::new();
-        for (id, source) in base.changeable().filter(|(_, it)| it.form != Form::Judged && base.differs(it, self)) {
-            // It may have been involved only until now.
-            let twins: Vec<_> = self.twins(source).map(|(id, _)| id).collect();
-            let why = format!("it is gone, and {}", source.why_not_judged());
-            gone.extend(twins.is_empty().then(|| base.listed((id, source), &why, BOTH)));
-            changed.extend(
-                twins
-                    .into_iter()
-                    .filter(|id| self.all.get(*id).is_some_and(|it| it.form == Form::Judged || self.differs(it, base))),
-            );
+        let (mut candidates, mut gone): (BTreeSet<_>, _) = (self.unjudged().map(|(id, _)| id).collect(), Vec::new());
+        // What was involved until now counts too.
+        for (id, source) in base.unjudged() {
+            let twins: Vec<_> = self.twins(source).filter(|(_, it)| it.form != Form::Judged).map(|it| it.0).collect();
+            if twins.is_empty() && base.differs(source, self) {
+                let change = if self.twins(source).next().is_some() { "has changed" } else { "is gone" };
+                let why = format!("it {change}, and in the base {}", source.why_not_judged());
+                gone.push(base.listed((id, source), &why, BOTH));
+            }
+            candidates.extend(twins);
         }
-        let listed = |(id, source): (Id, &Source)| {
+        let changed = self.with_sources(&candidates - &self.overlays).filter(|(_, it)| self.differs(it, base));
+        let changed = changed.map(|(id, source)| {
             let change = if base.twins(source).next().is_some() { "has changed" } else { "is new" };
-            let why = match source.form {
-                Form::Judged if base.named(&source.kind, &source.name).any(|it| it.form == Form::Judged) => {
-                    let reason = format!(
-                        "it has moved to another folder ({}), which your tool may not apply. Plan just the folder that it does",
-                        source.origin
-                    );
-                    return NotJudged::new(&source.kind, &source.name, &reason);
-                }
-                Form::Judged => "it needed rendering until now".into(),
-                _ => format!("it {change}, and {}", source.why_not_judged()),
-            };
-            self.listed((id, source), &why, BOTH)
-        };
-        let changed = self.with_sources(changed.difference(&self.overlays).copied()).map(listed);
-        self.overlays(BOTH).chain(changed).chain(gone).collect()
+            self.listed((id, source), &format!("it {change}, and {}", source.why_not_judged()), BOTH)
+        });
+        let moved = self.with_sources(self.involved.iter().copied()).filter_map(|it| self.moved(it, base));
+        self.overlays(BOTH).chain(changed).chain(gone).chain(moved).collect()
     }
 
     fn with_sources(&self, ids: impl IntoIterator<Item = Id>) -> impl Iterator<Item = (Id, &Source)> {
         ids.into_iter().filter_map(|id| Some((id, self.all.get(id)?)))
     }
 
-    fn changeable(&self) -> impl Iterator<Item = (Id, &Source)> {
-        self.with_sources(self.involved.difference(&self.overlays).copied())
+    fn unjudged(&self) -> impl Iterator<Item = (Id, &Source)> {
+        self.with_sources(&self.involved | &self.overlays).filter(|(_, it)| it.form != Form::Judged)
     }
 
     pub fn named(&self, kind: &str, name: &str) -> impl Iterator<Item = &Source> {
@@ -104,28 +94,30 @@ impl Sources {
 
     /// Those that are `source`, at whichever commit. There are several if several paths have a file in its place.
     pub fn twins(&self, source: &Source) -> impl Iterator<Item = (Id, &Source)> {
-        let is_placed = source.name.is_empty() && source.place.is_some();
-        let ids =
-            if is_placed { self.by_location.at(source.location()) } else { self.by_name.at(Path::new(&source.name)) };
+        let ids: Vec<_> = match source.name.is_empty() && source.place.is_some() {
+            true => self.by_location.at(source.location()).chain(self.unplaced.iter().copied()).collect(),
+            false => self.by_name.at(Path::new(&source.name)).collect(),
+        };
         self.with_sources(ids).filter(|(_, it)| it.is_same_as(source))
     }
 
     fn differs(&self, source: &Source, other: &Self) -> bool {
         let copies = |side: &Self| side.twins(source).filter(|(_, it)| it.content() == source.content()).count();
         match source.form {
-            Form::Judged => self.has_moved(source, other),
             Form::Kustomization => kustomization::differs(source, self, other),
             _ => copies(self) != copies(other),
         }
     }
 
     /// A tool applies a folder. Where a Kustomization says what, that is compared instead.
-    fn has_moved(&self, source: &Source, other: &Self) -> bool {
-        let folder = |it: &Source| Some(it.place.as_ref()?.parent()?.to_owned());
-        let is_elsewhere = |old: &Source| folder(old).zip(folder(source)).is_some_and(|(old, new)| old != new);
-        let users = self.twins(source).flat_map(|(id, _)| self.links.users(id)).map(|(user, _)| user);
-        other.named(&source.kind, &source.name).any(|it| it.form == Form::Judged && is_elsewhere(it))
-            && !self.with_sources(users).any(|(_, user)| user.form == Form::Kustomization)
+    fn moved(&self, (id, source): (Id, &Source), base: &Self) -> Option<NotJudged> {
+        let folder = |it: &Source| Some(it.place.as_ref().filter(|_| it.form == Form::Judged)?.parent()?.to_owned());
+        let (new, old) = (folder(source)?, base.named(&source.kind, &source.name).find_map(folder)?);
+        let mut users = self.with_sources(self.links.users(id).map(|(user, _)| user));
+        let Source { kind, name, origin, .. } = source;
+        let reason = format!("it has moved to another folder ({origin}). Plan just the folder that your tool applies");
+        (old != new && users.all(|(_, user)| user.form != Form::Kustomization))
+            .then(|| NotJudged::new(kind, name, &reason))
     }
 
     fn overlays(&self, tail: &str) -> impl Iterator<Item = NotJudged> {

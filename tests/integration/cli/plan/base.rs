@@ -49,8 +49,13 @@ fn what_cannot_be_judged_is_listed_and_is_no_all_clear() {
     let broken = kept(json!({"blockDeviceMappings": [{"deviceName": "/dev/xvda"}]}), none());
     let patches = json!([{"path": "taint.yaml", "target": {"kind": "NodePool"}}]);
     let overlay = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "patches": patches});
+    let flux = |patches| {
+        let version = "kustomize.toolkit.fluxcd.io/v1";
+        json!({"apiVersion": version, "kind": "Kustomization", "metadata": {"name": "a"}, "spec": {"patches": patches}})
+    };
     for (base, new) in [
         (vec![plain(), overlay.clone()], vec![plain(), overlay]),
+        (vec![plain(), flux(patches)], vec![plain(), flux(json!([]))]),
         (vec![plain()], vec![plain(), claim.clone()]),
         (vec![plain(), claim], vec![plain()]),
         (vec![manual("")], vec![manual("h0123456789abcde")]),
