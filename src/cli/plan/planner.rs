@@ -60,7 +60,7 @@ impl Planner<'_> {
         let pools = by_name(before.pools.values().filter(|pool| !is_deleted(POOL, &pool.name)).chain(edited));
         let by_class = self.usage(&pools);
         let usage = |name: &str| by_class.get(name).cloned().unwrap_or_else(|| self.unused());
-        entries.extend(pool_edits.iter().map(|edit| plain::pool(edit, declared, before, now)));
+        entries.extend(pool_edits.iter().map(|edit| plain::pool::entry(edit, declared, before, now)));
 
         entries.extend(all(declared.desired.values().map(|it| self.desired(it, usage(it.name())))).await?);
         let class_edit = |class| self.edit(Kind::CLASS, class, before.classes.get(&class.name).map(Object::from));
@@ -70,7 +70,7 @@ impl Planner<'_> {
                 .desired
                 .get(name)
                 .or(before.desired.get(name).filter(|_| before.is_cluster && !is_deleted(DESIRED, name)));
-            entries.push(plain::class(&edit, keeper, before, &usage(name)));
+            entries.push(plain::class::entry(&edit, keeper, before, &usage(name)));
         }
         let mut entries: Vec<_> = entries.into_iter().map(|entry| self.with_recreation(entry)).collect();
         if let Some(members) = &before.members {
