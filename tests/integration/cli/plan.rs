@@ -1,6 +1,7 @@
 mod base;
 mod plain;
 mod sources;
+mod terraform;
 
 use crate::support::*;
 

@@ -93,25 +93,26 @@ impl Found {
             "kubectl_manifest" if speaks || words::assigned(text, "yaml_body_parsed").any(|it| it == "true") => {
                 resource::of_kubectl(&plan.parse(resource.change)?, plan).map(Some)
             }
-            type_ => {
-                let is_release =
-                    type_ == "helm_release" && words::speaks_of_karpenter(&(resource.address.clone() + text));
-                let defines =
-                    || !words::is_schema(text) && (words::spells_manifest(text) || words::has_own_field(text));
-                if is_release || defines() {
-                    let change = plan.parse(resource.change)?;
-                    if !["no-op", "read", "forget"].iter().any(|action| resource::has_action(&change, action)) {
-                        let cure =
-                            if is_release { "the output of `helm template`" } else { "the manifests that it applies" };
-                        self.list(
-                            resource,
-                            &format!("it changes, and may define or feed an object of Karpenter's. Plan {cure}"),
-                        );
-                    }
-                }
-                Ok(None)
-            }
+            _ => self.list_if_it_may_feed(resource, plan).map(|()| None),
         }
+    }
+
+    fn list_if_it_may_feed(&mut self, resource: &Resource, plan: &Plan) -> Result<(), String> {
+        let text = resource.change.get();
+        let cure = if resource.type_ == "helm_release"
+            && [text, &resource.address].into_iter().any(words::speaks_of_karpenter)
+        {
+            "the output of `helm template`"
+        } else if !words::is_schema(text) && (words::spells_manifest(text) || words::has_own_field(text)) {
+            "the manifests that it applies"
+        } else {
+            return Ok(());
+        };
+        let change = plan.parse(resource.change)?;
+        if !["no-op", "read", "forget"].iter().any(|action| resource::has_action(&change, action)) {
+            self.list(resource, &format!("it changes, and may define or feed an object of Karpenter's. Plan {cure}"));
+        }
+        Ok(())
     }
 
     fn list(&mut self, resource: &Resource, reason: &str) {
@@ -136,30 +137,44 @@ impl Found {
         // create_before_destroy writes the object, and then deletes it.
         let after =
             after.filter(|new| !(sides.deletes_last && before.as_ref().is_some_and(|old| old.name == new.name)));
-        if let Some(before) = &before {
-            self.not_judged.extend(
-                (sides.deletes && after.is_some() && is_karpenters_crd(before)).then(|| of_deleted_crd(before)),
-            );
-            self.deleted.extend(sides.deletes.then(|| (before.kind().into(), before.name.clone())));
-            let reason =
-                "the apply undoes an edit in the cluster, and Terraform does not say which. Add --dry-run client";
-            let is_listed = sides.has_strayed && kind_of(before).is_some();
-            self.needs_cluster.extend(is_listed.then(|| NotJudged::new(before.kind(), &before.name, reason)));
+        if let Some(before) = before {
+            if sides.deletes {
+                self.deleted.insert(identity(&before));
+                self.not_judged
+                    .extend((after.is_some() && is_karpenters_crd(&before)).then(|| of_deleted_crd(&before)));
+            }
+            if sides.has_strayed && kind_of(&before).is_some() {
+                let reason =
+                    "the apply undoes an edit in the cluster, and Terraform does not say which. Add --dry-run client";
+                self.needs_cluster.push(NotJudged::new(before.kind(), &before.name, reason));
+            }
+            self.before.push(before);
         }
-        self.before.extend(before);
-        let is_incomplete = |it: &Manifest| kind_of(it).is_some() && incomplete::has_unknown(&it.object);
-        after
-            .into_iter()
-            .for_each(|it| if is_incomplete(&it) { self.incomplete.push(it) } else { self.after.push(it) });
+        match after {
+            Some(it) if kind_of(&it).is_some() && incomplete::has_unknown(&it.object) => self.incomplete.push(it),
+            other => self.after.extend(other),
+        }
+    }
+
+    fn not_checked(&self) -> Vec<String> {
+        let known: BTreeSet<_> = self.before.iter().map(identity).collect();
+        let is_new = |it: &&Manifest| kind_of(it).is_some() && !known.contains(&identity(it));
+        let created = text::list(self.after.iter().chain(&self.incomplete).filter(is_new).map(|it| &it.name));
+        let incomplete = text::list(self.incomplete.iter().map(|it| &it.name));
+        let gaps = [
+            (incomplete, "is valid, safe or held: some values are not known until the apply"),
+            (created, "exists outside the state and would be overwritten, unless --dry-run is given"),
+        ];
+        gaps.into_iter()
+            .filter(|(names, _)| !names.is_empty())
+            .map(|(names, gap)| format!("whether {names} {gap}"))
+            .collect()
     }
 
     fn into_change(self) -> Result<Change, Failure> {
-        let identity = |it: &Manifest| (it.kind().to_owned(), it.name.clone());
+        let not_checked = self.not_checked();
         let remaining: BTreeSet<_> = self.after.iter().chain(&self.incomplete).map(identity).collect();
         let mut settled: Vec<_> = self.incomplete.iter().filter_map(|it| incomplete::entry(it, &self.before)).collect();
-        let known: BTreeSet<_> = self.before.iter().map(identity).collect();
-        let created = remaining.difference(&known).filter(|(kind, _)| KINDS.iter().any(|it| it.1 == kind));
-        let created = text::list(created.map(|(kind, name)| format!("{kind} {name}")));
         let base = Declared::new(sources::of_rendered(self.before)?);
         let mut declared = Declared::new(sources::of_rendered(self.after)?).without_mistakes()?;
         declared.list_only_changes_since(&base);
@@ -167,25 +182,17 @@ impl Found {
         declared.needs_cluster = self.needs_cluster;
         declared.recreated = self.deleted.intersection(&remaining).cloned().collect();
 
-        let unchecked = text::list(settled.iter().map(|entry| &entry.name));
-        let unchecked = (!unchecked.is_empty())
-            .then(|| format!("whether {unchecked} is valid, safe or held: some values are not known until the apply"));
-        let created = (!created.is_empty()).then(|| {
-            format!("without --dry-run, whether {created} exists outside the state, and would be overwritten")
-        });
         let is_gone = |entry: &Entry| {
             let identity = (entry.kind.to_owned(), entry.name.clone());
             self.deleted.contains(&identity) && !remaining.contains(&identity)
         };
         settled.extend(removal::entries(&base, &declared, Pruning::Certain).into_iter().filter(is_gone));
-        Ok(Change {
-            declared,
-            base: Some(base),
-            settled,
-            not_checked: unchecked.into_iter().chain(created).collect(),
-            sensitive: <_>::default(),
-        })
+        Ok(Change { declared, base: Some(base), settled, not_checked, sensitive: <_>::default() })
     }
+}
+
+fn identity(manifest: &Manifest) -> (String, String) {
+    (manifest.kind().into(), manifest.name.clone())
 }
 
 fn kind_of(manifest: &Manifest) -> Option<GroupKind> {
