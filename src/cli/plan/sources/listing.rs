@@ -68,7 +68,14 @@ impl Sources {
         }
         let changed = self.with_sources(&candidates - &self.overlays).filter(|(_, it)| self.differs(it, base));
         let changed = changed.map(|(id, source)| {
-            let change = if base.twins(source).next().is_some() { "has changed" } else { "is new" };
+            let has_same_words = |old: &Source| old.text.split_whitespace().eq(source.text.split_whitespace());
+            let change = match base.twins(source).next() {
+                Some((_, old)) if old.text != source.text && has_same_words(old) => {
+                    "has changed only in spaces or line endings, which count in userData"
+                }
+                Some(_) => "has changed",
+                None => "is new",
+            };
             self.listed((id, source), &format!("it {change}, and {}", source.why_not_judged()), BOTH)
         });
         let moved = self.with_sources(self.involved.iter().copied()).filter_map(|it| self.moved(it, base));

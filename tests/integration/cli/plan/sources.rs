@@ -154,3 +154,12 @@ fn a_manifest_is_listed_if_it_gains_a_variable_moves_or_is_removed_unrendered() 
     let ran = plan(|path, text| Vec::from_iter((path != "flux/class.yaml").then_some((path, text))), &[]);
     assert_has(&ran.out, &["Not judged: EC2NodeClass flux: it is gone"]);
 }
+
+#[test]
+fn other_line_endings_change_a_heredoc_and_no_manifest() {
+    assert_has(
+        &replacing("tf/main.tf", "\n", "\r\n").out,
+        &["tf/main.tf: it has changed only in spaces or line endings"],
+    );
+    assert_has(&replacing("flux/class.yaml", "\n", "\r\n").ok(), &["Replaces no nodes."]);
+}
