@@ -9,10 +9,9 @@ use super::{kustomization, words};
 
 /// From what defines an object, it goes up to all that draws on that, and then down to all that those read. Going up
 /// again would take in every app that shares a file of settings. Last come the settings that nothing else accounts for.
-pub fn find(all: &[Source], links: &Links) -> BTreeSet<Id> {
+pub fn find(all: &[Source], links: &Links, by_path: &Index) -> BTreeSet<Id> {
     let sources = || all.iter().enumerate();
-    let by_path = Index::by(|it| &it.path, all);
-    let mut involved = sources().filter(|(id, it)| is_a_start(*id, it, links, &by_path)).map(|(id, _)| id).collect();
+    let mut involved = sources().filter(|(id, it)| is_a_start(*id, it, links, by_path)).map(|(id, _)| id).collect();
     spread(&mut involved, |id| links.users(id).map(|(user, _)| user).collect());
 
     let variables = |forms: &[Form]| -> BTreeSet<_> {

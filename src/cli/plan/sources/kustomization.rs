@@ -30,7 +30,7 @@ pub fn patches_ours(source: &Source, all: &[Source], by_path: &Index) -> bool {
             || words::assigned(text, "group").any(|group| group.starts_with("karpenter."))
     };
     let is_ours = |patch: &Value| {
-        let files = path_of(patch).into_iter().flat_map(|path| by_path.under(&tidy(&source.folder().join(path))));
+        let files = path_of(patch).into_iter().flat_map(|path| by_path.under(&source.resolve(path)));
         is_for_ours(&patch.to_string()) || files.filter_map(|id| all.get(id)).any(|file| is_for_ours(&file.text))
     };
     let mut patches = items(source, &PATCHES).chain(items(source, &["transformers"]));
@@ -40,7 +40,7 @@ pub fn patches_ours(source: &Source, all: &[Source], by_path: &Index) -> bool {
 /// The files with its patches, but for those that are plainly for another kind.
 pub fn patch_files(source: &Source) -> Vec<PathBuf> {
     let patches = items(source, &PATCHES).filter(|it| source.form == Form::Kustomization && may_bear(it));
-    patches.filter_map(path_of).map(|path| tidy(&source.folder().join(path))).collect()
+    patches.filter_map(path_of).map(|path| source.resolve(path)).collect()
 }
 
 pub fn generated(source: &Source) -> Vec<Source> {
@@ -68,7 +68,7 @@ pub fn generated(source: &Source) -> Vec<Source> {
 
 /// Whether it has a URL, or a path at which nothing is at hand.
 pub fn reaches_outside(kustomization: &Source, by_path: &Index) -> bool {
-    entries(kustomization).any(|entry| by_path.under(&tidy(&kustomization.folder().join(entry))).is_empty())
+    entries(kustomization).any(|entry| by_path.under(&kustomization.resolve(entry)).is_empty())
 }
 
 /// Whether it does anything else to Karpenter's objects than the one in its place on the `other` side. A folder with no

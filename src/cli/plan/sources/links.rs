@@ -27,8 +27,8 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn of(all: &[Source]) -> Self {
-        let finder = Finder::new(all);
+    pub fn of(all: &[Source], by_path: &Index, by_name: &Index) -> Self {
+        let finder = Finder::new(all, by_path, by_name);
         let uses: Vec<_> = all.iter().map(|user| finder.used_by(user)).collect();
         let mut users = vec![Vec::new(); all.len()];
         for (user, used) in uses.iter().enumerate() {
@@ -48,21 +48,20 @@ impl Links {
 
 struct Finder<'a> {
     all: &'a [Source],
-    by_path: Index,
+    by_path: &'a Index,
+    by_name: &'a Index,
     by_folder: Index,
-    by_name: Index,
     /// By their last part.
     folders: HashMap<&'a OsStr, BTreeSet<&'a Path>>,
 }
 
 impl<'a> Finder<'a> {
-    fn new(all: &'a [Source]) -> Self {
+    fn new(all: &'a [Source], by_path: &'a Index, by_name: &'a Index) -> Self {
         let mut folders = HashMap::<_, BTreeSet<_>>::new();
         for folder in all.iter().flat_map(|source| source.folder().ancestors()) {
             folders.entry(folder.file_name().unwrap_or_default()).or_default().insert(folder);
         }
-        let (by_path, by_folder) = (Index::by(|it| &it.path, all), Index::by(Source::folder, all));
-        Self { all, by_path, by_folder, by_name: Index::by(|it| Path::new(&it.name), all), folders }
+        Self { all, by_path, by_name, by_folder: Index::by(Source::folder, all), folders }
     }
 
     fn used_by(&self, user: &Source) -> Vec<(Id, Tie)> {
@@ -71,7 +70,7 @@ impl<'a> Finder<'a> {
         match user.form {
             Form::Kustomization => {
                 let outside = kustomization::entries(user).filter(|entry| entry.contains(".."));
-                let outside = outside.flat_map(|entry| self.by_path.under(&tidy(&user.folder().join(entry))));
+                let outside = outside.flat_map(|entry| self.by_path.under(&user.resolve(entry)));
                 let patches = kustomization::patch_files(user).into_iter().flat_map(|it| self.by_path.under(&it));
                 tied(own_folder().into_iter().chain(outside).collect(), Tie::Applies)
                     .chain(self.drawn_on(patches))
@@ -106,7 +105,7 @@ impl<'a> Finder<'a> {
     /// The files and folders whose paths, from its own folder, stand anywhere in it.
     fn named(&self, user: &Source) -> Vec<(Id, Tie)> {
         let mut found = Vec::new();
-        for path in words::paths(&user.text).into_iter().map(|path| tidy(&user.folder().join(path))) {
+        for path in words::paths(&user.text).into_iter().map(|path| user.resolve(path)) {
             let aside = self.with_sources(self.by_path.at(&path)).filter(|(_, it)| it.form == Form::Aside);
             found.extend(aside.map(|(id, _)| (id, Tie::Reads)).chain(self.drawn_on(self.by_path.under(&path))));
         }

@@ -25,12 +25,13 @@ pub struct Sources {
 
 impl Sources {
     pub fn of(all: Vec<Source>) -> Self {
-        let (links, by_path) = (Links::of(&all), Index::by(|it| &it.path, &all));
+        let (by_path, by_name) = (Index::by(|it| &it.path, &all), Index::by(|it| Path::new(&it.name), &all));
+        let links = Links::of(&all, &by_path, &by_name);
         let is_overlay = |source| kustomization::patches_ours(source, &all, &by_path);
         let overlays = all.iter().enumerate().filter(|(_, it)| is_overlay(it)).map(|(id, _)| id).collect();
-        let (by_location, by_name) = (Index::by(Source::location, &all), Index::by(|it| Path::new(&it.name), &all));
+        let by_location = Index::by(Source::location, &all);
         let unplaced = all.iter().enumerate().filter(|(_, it)| it.place.is_none()).map(|(id, _)| id).collect();
-        Self { involved: involved::find(&all, &links), overlays, links, by_location, by_name, unplaced, all }
+        Self { involved: involved::find(&all, &links, &by_path), overlays, links, by_location, by_name, unplaced, all }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -98,7 +98,7 @@ fn sort_out(mut all: Vec<Source>) -> Result<Files, Failure> {
     let generated: Vec<_> = all.iter().flat_map(kustomization::generated).collect();
     let mut input = Input::default();
     for source in &mut all {
-        if source.is_karpenters() && patches.contains(&source.path) {
+        if matches!(source.form, Form::Judged | Form::Unrendered) && patches.contains(&source.path) {
             source.form = Form::Patch;
         }
         if !matches!(source.form, Form::Patch | Form::Unrendered) {

@@ -95,10 +95,6 @@ impl Source {
         }
     }
 
-    pub fn is_karpenters(&self) -> bool {
-        matches!(self.form, Form::Judged | Form::Unrendered | Form::Patch)
-    }
-
     /// Whether one of Karpenter's objects is written down in it, in whole or in part.
     pub fn defines(&self) -> bool {
         match self.form {
@@ -158,6 +154,11 @@ impl Source {
 
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// What a path that it names leads to.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        tidy(&self.folder().join(path))
     }
 
     /// Its path in a form that is the same in the base.
