@@ -77,7 +77,6 @@ impl<'a> Pool<'a> {
 }
 
 /// A NodePool's initialized nodes, which its budgets are reckoned from.
-#[derive(Default)]
 pub struct Size<'a> {
     pub nodes: u32,
     /// Each of these uses up one of what the budget allows.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -32,32 +33,33 @@ pub fn entry(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) 
         .members
         .as_ref()
         .map(|all| all.iter().filter(|it| it.claim.pool.as_ref() == Some(&stored.name)).collect());
+    let pool = Arc::new(pool);
+    let (old, new) = (edit.live.as_ref().and_then(pace::Pool::of), pace::Pool { object: stored, read: pool.clone() });
+    let opens_a_gap = new.has_gap(now) && !old.as_ref().is_some_and(|old| old.has_gap(now));
+    let lifted = old.and_then(|old| lifted_stop(&old, &new, opens_a_gap, now));
+    let class = pool.class.as_ref().and_then(|name| before.classes.get(name));
     let reach = match &edit.live {
-        Some(live) => {
-            reach(live, stored, members.as_deref(), pool.class.as_ref().and_then(|it| before.classes.get(it)), now)
-        }
+        Some(live) => reach(live, stored, members.as_deref(), class, lifted),
         None => Reach { effects: Vec::new(), claims: Some(Vec::new()) },
     };
-    let (class, is_class_mistyped) = (pool.class.clone(), pool.is_class_mistyped);
     let usage =
-        Usage { claims: members.map(|all| all.iter().map(|it| it.claim.clone()).collect()), pools: vec![pool.into()] };
+        Usage { claims: members.map(|all| all.iter().map(|it| it.claim.clone()).collect()), pools: vec![new.read] };
     let mut entry = changes(POOL, edit, stored, with_requirements_by_key).reaching(reach, &usage);
     // Karpenter removes the nodes beyond `replicas` whatever its budgets and limits say.
     entry.is_removal = entry.impact != Impact::None
         && entry.reasons.iter().all(|it| it.impact == Impact::None || it.path == "spec.replicas");
-    let has_gap = |object| pace::Pool::of(object).is_some_and(|pool| pool.has_gap(now));
-    if has_gap(stored) && !edit.live.as_ref().is_some_and(has_gap) {
-        usage.pools.iter().filter_map(|pool| pace::unlimited(pool, now)).for_each(|warning| entry.alert(warning));
+    if opens_a_gap {
+        pace::unlimited(&pool, now).into_iter().for_each(|warning| entry.alert(warning));
     }
 
     let exists =
         |name: &String| before.classes.contains_key(name) || declared.has(CLASS, name) || declared.has(DESIRED, name);
-    if let Some(class) = class.filter(|class| before.is_cluster && !exists(class)) {
+    if let Some(class) = pool.class.as_ref().filter(|class| before.is_cluster && !exists(class)) {
         let message =
             format!("There is no EC2NodeClass {class:?}, in the cluster or in these files, so it launches no nodes.");
         entry.alert(Warning::new("ClassMissing", message));
     }
-    if is_class_mistyped {
+    if pool.is_class_mistyped {
         entry.alert(Warning::new("ClassMissing", NodePool::MISTYPED));
     }
     if let Some(version) = edit.live.as_ref().and_then(|live| pool_drift::unknown_hash_version(&live.metadata)) {
@@ -68,11 +70,17 @@ pub fn entry(edit: &Edit, declared: &Declared, before: &Before, now: Timestamp) 
     entry
 }
 
-/// The nodes that the edit drifts, and those that had drifted and that it releases.
-fn reach(live: &Object, stored: &Object, members: Option<&[&Member]>, class: Option<&Class>, now: Timestamp) -> Reach {
+/// The nodes that the edit drifts, and those that had drifted and that it releases if it has `lifted` a stop.
+fn reach(
+    live: &Object,
+    stored: &Object,
+    members: Option<&[&Member]>,
+    class: Option<&Class>,
+    lifted: Option<&str>,
+) -> Reach {
     let [old, new] = [live, stored].map(|it| Pool { metadata: &it.metadata, spec: &it.spec });
     let (mut effects, mut claims) = pool_drift::predict(old, new, members);
-    let Some(path) = lifted_stop(live, stored, now) else { return Reach { effects, claims } };
+    let Some(path) = lifted else { return Reach { effects, claims } };
     let release = match members.map(|members| pool_drift::still_drifted(old, new, members, class)) {
         None => may_replace(path, "it releases any nodes that have drifted and are held back"),
         Some(waiting) if waiting.is_empty() => return Reach { effects, claims },
@@ -93,11 +101,10 @@ fn reach(live: &Object, stored: &Object, members: Option<&[&Member]>, class: Opt
 }
 
 /// The field whose edit lets drifted nodes go where none could, sooner than any could, or with no budget at all.
-fn lifted_stop(live: &Object, stored: &Object, now: Timestamp) -> Option<&'static str> {
-    let (old, new) = (pace::Pool::of(live)?, pace::Pool::of(stored)?);
+fn lifted_stop(old: &pace::Pool, new: &pace::Pool, opens_a_gap: bool, now: Timestamp) -> Option<&'static str> {
     let opens = new.opens(now)?;
     let path = if old.lack_of_room().is_some() { "spec.limits" } else { "spec.disruption.budgets" };
-    (old.opens(now).is_none_or(|earlier| opens < earlier) || (new.has_gap(now) && !old.has_gap(now))).then_some(path)
+    (old.opens(now).is_none_or(|earlier| opens < earlier) || opens_a_gap).then_some(path)
 }
 
 /// As a list, one more requirement would show as all of them changing.
