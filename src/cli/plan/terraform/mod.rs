@@ -26,7 +26,7 @@ use crate::cli::Failure;
 use crate::cli::input::{File, GroupKind, Manifest};
 use crate::text;
 use format::{Plan, Resource};
-use resource::Sides;
+use resource::{Deletion, Sides};
 
 /// All that the plans say of Karpenter.
 #[derive(Default)]
@@ -135,10 +135,10 @@ impl Found {
             (None, _) => None,
         };
         // create_before_destroy writes the object, and then deletes it.
-        let after =
-            after.filter(|new| !(sides.deletes_last && before.as_ref().is_some_and(|old| old.name == new.name)));
+        let deletes_last = sides.deletion == Some(Deletion::Last);
+        let after = after.filter(|new| !(deletes_last && before.as_ref().is_some_and(|old| old.name == new.name)));
         if let Some(before) = before {
-            if sides.deletes {
+            if sides.deletion.is_some() {
                 self.deleted.insert(identity(&before));
                 self.not_judged
                     .extend((after.is_some() && is_karpenters_crd(&before)).then(|| of_deleted_crd(&before)));

@@ -10,15 +10,11 @@ use crate::spec;
 /// What stands for a value that Terraform does not know yet.
 pub const UNKNOWN: &str = "(known after apply)";
 
-#[derive(Default)]
 pub struct Sides {
     pub before: Option<Value>,
     /// It may hold [`UNKNOWN`], or be that as a whole.
     pub after: Option<Value>,
-    /// The apply deletes the object, even if it then creates it again.
-    pub deletes: bool,
-    /// It does so after it has created the new one.
-    pub deletes_last: bool,
+    pub deletion: Option<Deletion>,
     /// The cluster has other values than `before`, and the plan does not say which.
     pub has_strayed: bool,
     /// The parts of either side that are marked sensitive.
@@ -29,8 +25,16 @@ pub fn has_action(change: &Value, action: &str) -> bool {
     spec::items(change, "/actions").iter().any(|it| it == action)
 }
 
-fn deletes_last(change: &Value) -> bool {
-    spec::items(change, "/actions") == ["create", "delete"]
+/// When the apply deletes the object, beside any creation of a new one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deletion {
+    First,
+    Last,
+}
+
+fn deletion(change: &Value) -> Option<Deletion> {
+    let is_last = spec::items(change, "/actions") == ["create", "delete"];
+    has_action(change, "delete").then_some(if is_last { Deletion::Last } else { Deletion::First })
 }
 
 pub fn of_kubernetes(change: &Value) -> Sides {
@@ -50,14 +54,7 @@ pub fn of_kubernetes(change: &Value) -> Sides {
     let pairs =
         [&before, &after].into_iter().flatten().flat_map(|it| masks.into_iter().flatten().map(move |mask| (it, mask)));
     let sensitive = pairs.flat_map(|(manifest, mask)| marked(manifest, mask)).cloned().collect();
-    Sides {
-        before,
-        after,
-        deletes: has_action(change, "delete"),
-        deletes_last: deletes_last(change),
-        has_strayed: false,
-        sensitive,
-    }
+    Sides { before, after, deletion: deletion(change), has_strayed: false, sensitive }
 }
 
 /// Terraform calls every `yaml_body` sensitive, and then shows all of it but the `sensitive_fields`. So does `plan`.
@@ -77,11 +74,10 @@ pub fn of_kubectl(change: &Value, plan: &Plan) -> Result<Sides, String> {
     let sensitive =
         [&before, &after].into_iter().flatten().flat_map(|it| pointers.iter().filter_map(|at| it.pointer(at)));
     let [applied, live] = ["/before/yaml_incluster", "/before/live_manifest_incluster"].map(|it| change.pointer(it));
-    let deletes = has_action(change, "delete") && change.pointer("/before/apply_only").is_none_or(|it| it != true);
+    let only_applies = change.pointer("/before/apply_only").is_some_and(|it| it == true);
     Ok(Sides {
         sensitive: sensitive.cloned().collect(),
-        deletes,
-        deletes_last: deletes && deletes_last(change),
+        deletion: deletion(change).filter(|_| !only_applies),
         has_strayed: after.is_some() && !has_action(change, "no-op") && applied != live,
         before,
         after,
