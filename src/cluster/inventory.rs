@@ -8,6 +8,7 @@ use kube::config::Kubeconfig;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::list::unreadable;
 use super::resource::Desired;
 use super::{Cluster, Error, Resource};
 use crate::api::DesiredNodeClass;
@@ -48,9 +49,10 @@ impl Cluster {
         &self,
         names: &BTreeSet<&str>,
     ) -> Result<Vec<(DesiredNodeClass, T)>, Error> {
-        let both = |raw: &RawValue| {
-            Some((serde_json::from_str::<Desired>(raw.get()).ok()?.0, serde_json::from_str(raw.get()).ok()?))
+        let both = |raw: &RawValue| match (serde_json::from_str(raw.get()), serde_json::from_str(raw.get())) {
+            (Ok(Desired(desired)), Ok(other)) => Ok((desired, other)),
+            _ => Err(unreadable(Resource::DESIRED, raw)),
         };
-        Ok(self.named::<Box<RawValue>>(Resource::DESIRED, names).await?.iter().filter_map(|raw| both(raw)).collect())
+        self.named::<Box<RawValue>>(Resource::DESIRED, names).await?.iter().map(|raw| both(raw)).collect()
     }
 }

@@ -49,7 +49,7 @@ impl Cluster {
 }
 
 /// Not the parser's own message, which quotes values.
-fn unreadable(resource: Resource, item: &RawValue) -> Error {
+pub(super) fn unreadable(resource: Resource, item: &RawValue) -> Error {
     #[derive(Default, Deserialize)]
     struct Head {
         metadata: Metadata,
