@@ -38,7 +38,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Files, Failure> {
     let (mut all, mut terraform_plans) = (Vec::new(), Vec::new());
     for file in File::find(paths)? {
         if !file.is_manifest() || file.has_extension(&NEEDS_A_TOOL) {
-            all.push(Source::of_text(&file, &file.gist()?));
+            let gist = file.gist()?;
+            // A change past the limit would go unseen, so `text` refuses it.
+            let text = if file.is_too_large() && words::has_any_sign(&gist) { file.text()? } else { gist };
+            all.push(Source::of_text(&file, &text));
             continue;
         }
         let parsed = file.text().map_err(Unreadable::from).and_then(|text| parse(&file, text));

@@ -163,3 +163,9 @@ fn other_line_endings_change_a_heredoc_and_no_manifest() {
     );
     assert_has(&replacing("flux/class.yaml", "\n", "\r\n").ok(), &["Replaces no nodes."]);
 }
+
+#[test]
+fn a_file_that_names_karpenter_is_refused_past_the_limit_of_size() {
+    let ran = replacing("tf/main.tf", "boot.sh", &"#".repeat(16 << 20));
+    assert_has(&ran.err, &["new/tf/main.tf: larger than the limit of 16 MiB"]);
+}
