@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Error;
 use super::rollout::Facts;
-use crate::api::{ALLOW, DesiredNodeClass};
+use crate::api::{ALLOW, DesiredNodeClass, Template};
 use crate::checks::Subject;
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
 use crate::workloads::Sight;
@@ -77,6 +77,16 @@ impl Snapshot {
 
     pub fn class(&self) -> Option<&Class> {
         self.class.as_deref()
+    }
+
+    /// What the class is to be. Every decision about a change goes by this, and not by `desired`.
+    pub fn template(&self) -> &Arc<Template> {
+        &self.desired.spec.template
+    }
+
+    /// The drift hash of that, by which a change is approved, aborted and retried.
+    pub fn template_hash(&self) -> String {
+        crate::spec::drift_hash(&self.template().spec)
     }
 
     /// Such as `v1`; empty unless Karpenter is installed.

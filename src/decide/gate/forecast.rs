@@ -39,7 +39,7 @@ pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Que
     lifecycle::advance(&mut record, seen);
     lifecycle::advance_preflight(&mut record, seen);
     let record = lifecycle::resumed(&record, seen);
-    let hash = spec::drift_hash(&spec.template.spec);
+    let hash = seen.template_hash();
     let context = Context { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
     // Karpenter calls the nodes from before a hand edit drifted, and undoing the edit makes them current again.
     let undoing = |reach: Reach| reach.without(|claim| claim.drift_from_class(seen.class()).is_some());

@@ -80,7 +80,7 @@ pub fn review<'a>(seen: &'a Snapshot, context: Context<'a>) -> Result<Review<'a>
         let message = "The class is being deleted, and launches no nodes.";
         return Ok(Review::Refused(Problem::new(Reason::ClassTerminating, message)));
     }
-    if baseline::in_force(context.record, seen).is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)) {
+    if baseline::in_force(context.record, seen).is_some_and(|keeping| keeping.in_force.is_for(seen)) {
         return Ok(Review::InForce);
     }
     let baseline = baseline::baseline(context.record, seen);
@@ -117,7 +117,7 @@ impl Case<'_> {
 }
 
 fn aborted(case: &Case) -> Option<Held> {
-    let declared = spec::drift_hash(&case.seen.desired.spec.template.spec);
+    let declared = case.seen.template_hash();
     let why = case.baseline.rollout.has_aborted(&declared).filter(|_| !case.is_ordered(Order::LiftAbort(&declared)))?;
     hold_aborted(case, &format!("The change was aborted, and the class is back on its last good spec. {why}"))
 }

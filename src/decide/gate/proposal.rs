@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::{Change, ChangedValue, Impact, PathImpact, Spec};
+use crate::api::{Change, ChangedValue, Impact, PathImpact};
 use crate::decide::gate::baseline::{Baseline, Source};
 use crate::decide::record::mark::Mark;
 use crate::decide::record::revision::Revision;
@@ -50,13 +50,13 @@ pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: 
     let free_revert = baseline.rollout.free_revert(&baseline.verdict);
     let restored = match baseline.source {
         Source::InForce(keeping) => {
-            reverted_to(keeping, spec).filter(|_| free_revert.is_some()).map(|it| it.restored_after(&keeping.in_force))
+            reverted_to(keeping, seen).filter(|_| free_revert.is_some()).map(|it| it.restored_after(&keeping.in_force))
         }
         _ => None,
     };
     let is_restored = restored.is_some();
     let revision = restored.map_or_else(|| resolve(seen, record, baseline, dry_runs), Ok)?;
-    let revision = Revision { stale_approval: stale_approval(spec), ..revision };
+    let revision = Revision { stale_approval: stale_approval(seen), ..revision };
     let target = Target::new(seen.desired.name(), &revision, seen.class());
     let prediction = match &baseline.spec {
         Some(old) => karpenter::predict(seen.release(), old, &target.spec),
@@ -71,19 +71,20 @@ pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: 
     Ok(Proposal { revision: revision.into(), target, prediction, reach, values, hash, is_way_back: way_back.is_some() })
 }
 
-/// The last good revision, if `spec` takes back the commits since. That revision is restored as it was stored: a dry run
+/// The last good revision, if the template takes back the commits since. That revision is restored as it was stored: a dry run
 /// would give today's additions, and any byte of difference would replace the nodes that a revert is to spare.
-fn reverted_to<'a>(keeping: &'a Keeping, spec: &Spec) -> Option<&'a Revision> {
+fn reverted_to<'a>(keeping: &'a Keeping, seen: &Snapshot) -> Option<&'a Revision> {
+    let ignore = &seen.desired.spec.ignore;
     let (before, now) = (keeping.rollout.last_good.as_ref()?.revision.as_deref()?, &keeping.in_force);
     let taken_back: Vec<_> = before.ignore.iter().filter(|it| !now.ignore.contains(it)).collect();
-    let is_as_before = before.template == spec.template && taken_back.iter().all(|it| spec.ignore.contains(it));
+    let is_as_before = before.template == *seen.template() && taken_back.iter().all(|it| ignore.contains(it));
     let was_a_change = before.template != now.template || !taken_back.is_empty();
     (is_as_before && was_a_change).then_some(before)
 }
 
 /// Whether the template is such a revert, and needs no gate.
 pub fn is_free_revert(keeping: &Keeping, record: &Record, seen: &Snapshot) -> bool {
-    reverted_to(keeping, &seen.desired.spec).is_some()
+    reverted_to(keeping, seen).is_some()
         && keeping.rollout.free_revert(&keeping.judge(&record.evidence, seen.facts())).is_some()
 }
 
@@ -98,12 +99,12 @@ fn resolve(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: &Dry
     };
     let declared = Revision {
         number: baseline.past.as_ref().map_or(0, |past| past.revision).saturating_add(1),
-        template: spec.template.clone(),
+        template: seen.template().clone(),
         ignore: spec.ignore.clone(),
         tag: baseline.tag.clone(),
         ..Revision::default()
     };
-    let theirs = baseline.spec.clone().unwrap_or_else(|| as_last_seen(&spec.template.spec, record));
+    let theirs = baseline.spec.clone().unwrap_or_else(|| as_last_seen(&seen.template().spec, record));
     let mut revision = with_additions(declared.remembering(&theirs))?;
     if let Some(old) = &baseline.spec {
         revision.tag = baseline.tag.after(old, &revision.spec(seen.class()), seen.release(), spec.rollout.force_drift);
@@ -133,9 +134,9 @@ fn creation(seen: &Snapshot) -> Prediction {
 }
 
 /// The `approvedHash` of another template, which was left in Git while this one was approved by command or needed none.
-fn stale_approval(spec: &Spec) -> Option<String> {
-    let approved = spec.rollout.approved_hash.trim();
-    (!approved.is_empty() && approved != spec::drift_hash(&spec.template.spec)).then(|| text::clip(approved, 32))
+fn stale_approval(seen: &Snapshot) -> Option<String> {
+    let approved = seen.desired.spec.rollout.approved_hash.trim();
+    (!approved.is_empty() && approved != seen.template_hash()).then(|| text::clip(approved, 32))
 }
 
 /// An approval stays in Git after its change has landed, so a hash must never stand for two changes. The template's
@@ -145,7 +146,7 @@ fn stale_approval(spec: &Spec) -> Option<String> {
 /// approval has been lying in Git since before the latest change.
 fn hash_to_approve(seen: &Snapshot, baseline: &Baseline, prediction: &Prediction) -> String {
     let spec = &seen.desired.spec;
-    let template = spec::drift_hash(&spec.template.spec);
+    let template = seen.template_hash();
     let revision = baseline.past.as_ref().map(|past| past.revision);
     let mut own = vec![json!(template), json!(spec.template.api_version), json!(spec.ignore), json!(revision)];
     let is_the_templates = match baseline.source {

@@ -19,12 +19,11 @@ pub(super) fn follow_cancellation(record: &mut Record, seen: &Snapshot) {
     if record.cancelled.is_none() && seen.desired.annotation(Order::Cancel("").annotation()).is_none() {
         return;
     }
-    let declared = spec::drift_hash(&seen.desired.spec.template.spec);
+    let declared = seen.template_hash();
     let is_given = |order: Order| order.is_given(&seen.desired, record);
     let is_cancelled = is_given(Order::Cancel(&declared))
         || (record.cancelled.as_ref() == Some(&declared) && !is_given(Order::LiftAbort(&declared)));
-    let is_in_force =
-        record.lifecycle.latest().is_some_and(|it| it.in_force.is_for(&seen.desired.spec) && it.is_on(seen.class()));
+    let is_in_force = record.lifecycle.latest().is_some_and(|it| it.in_force.is_for(seen) && it.is_on(seen.class()));
     record.cancelled = (is_cancelled && !is_in_force).then_some(declared);
 }
 
@@ -39,8 +38,8 @@ pub fn abort(record: &Record, seen: &Snapshot) -> Option<Applying> {
         return None;
     };
     let WayBack { revision, prediction, reach, values, .. } = WayBack::of(keeping, seen).ok()?;
-    let [restored, template, declared] = [&revision.template, &keeping.in_force.template, &seen.desired.spec.template]
-        .map(|it| spec::drift_hash(&it.spec));
+    let [restored, template, declared] =
+        [&revision.template, &keeping.in_force.template, seen.template()].map(|it| spec::drift_hash(&it.spec));
     let waiting = Some(declared).filter(|declared| ![&restored, &template].contains(&declared));
     let rollout = Rollout {
         state: RolloutState::Aborted { template, waiting, why },
@@ -110,7 +109,7 @@ pub enum Undo {
 
 /// Or else why there is nothing that it could do.
 pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
-    let (declared, mut record) = (&seen.desired.spec, Record::of(&seen.desired));
+    let mut record = Record::of(&seen.desired);
     if seen.desired.is_paused() {
         return Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first".into());
     }
@@ -119,7 +118,7 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     super::advance(&mut record, seen);
     // A command that timed out is run again, and must then mean the same change and not the one before it.
     record.cancelled.take_if(|now| cancelled.as_ref() != Some(now));
-    let template = spec::drift_hash(&declared.template.spec);
+    let template = seen.template_hash();
     let keeping = match &record.lifecycle {
         Lifecycle::Keeping(keeping) => keeping,
         Lifecycle::Applying(_) => return Err("a change is being written just now. Try again".into()),
@@ -133,7 +132,7 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     let way_back = WayBack::of(keeping, seen);
     let state = keeping.rollout.state.clone();
     if is_at_gate(&record, keeping, &template, seen) {
-        let values = changed_values(&keeping.in_force.template.spec, &declared.template.spec);
+        let values = changed_values(&keeping.in_force.template.spec, &seen.template().spec);
         return Ok(Undo::Cancel { template, values, earlier: way_back.is_ok().then_some(state) });
     }
     let WayBack { last_good, prediction, reach, values, .. } = way_back.map_err(|why| why.to_string())?;
@@ -152,7 +151,7 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
 fn is_at_gate(record: &Record, keeping: &Keeping, declared: &str, seen: &Snapshot) -> bool {
     let is_retried = Order::LiftAbort(declared).is_given(&seen.desired, record);
     let is_aborted = keeping.rollout.has_aborted(declared).is_some() && !is_retried;
-    !keeping.in_force.is_for(&seen.desired.spec)
+    !keeping.in_force.is_for(seen)
         && !is_aborted
         && record.cancelled.is_none()
         && !proposal::is_free_revert(keeping, record, seen)

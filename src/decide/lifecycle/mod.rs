@@ -16,7 +16,7 @@ use serde_json::json;
 pub use abort::{Undo, abort, undo};
 pub use accept::{accept, purpose};
 
-use crate::api::{Change, Impact, OnFailure, Outcome, PastChange, PreflightCheck, Spec};
+use crate::api::{Change, Impact, OnFailure, Outcome, PastChange, PreflightCheck};
 use crate::decide::gate::baseline;
 use crate::decide::gate::proposal;
 use crate::decide::lifecycle::order::Order;
@@ -83,7 +83,7 @@ pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
 }
 
 fn preflight_subject(record: &Record, seen: &Snapshot) -> String {
-    let Spec { template, ignore, .. } = &seen.desired.spec;
+    let (template, ignore) = (seen.template(), &seen.desired.spec.ignore);
     spec::digest(json!([
         record.keeper,
         record.lifecycle.landed_revision(),
@@ -126,7 +126,7 @@ fn carries(class: Option<&Class>, keeper: &str, keeping: &Keeping) -> bool {
 fn premise_holds(applying: &Applying, seen: &Snapshot) -> bool {
     applying.premise == Premise::InForce
         || seen.class.is_none()
-        || (applying.premise == baseline::premise_of(seen.class()) && applying.next.in_force.is_for(&seen.desired.spec))
+        || (applying.premise == baseline::premise_of(seen.class()) && applying.next.in_force.is_for(seen))
 }
 
 /// A record in format `v1:` names no resource, so it may have come from a backup. It was also written after the class,
@@ -142,7 +142,7 @@ fn is_disputed(keeping: &Keeping, seen: &Snapshot) -> bool {
 
 /// Nearly always the template in force is the declared one, and a second copy would be a fifth of all memory.
 fn share_template(keeping: &mut Keeping, seen: &Snapshot) {
-    let declared = &seen.desired.spec.template;
+    let declared = seen.template();
     if !Arc::ptr_eq(&keeping.in_force.template, declared) && keeping.in_force.template == *declared {
         Arc::make_mut(&mut keeping.in_force).template = declared.clone();
     }
@@ -192,7 +192,7 @@ fn follow_rollout(record: &mut Record, seen: &Snapshot) {
         return;
     }
     if let Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) = &mut record.lifecycle
-        && keeping.in_force.is_for(&seen.desired.spec)
+        && keeping.in_force.is_for(seen)
     {
         keeping.rollout.end_abort();
     }

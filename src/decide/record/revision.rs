@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{Metadata, Spec, Template};
+use crate::api::{Metadata, Template};
+use crate::decide::Snapshot;
 use crate::karpenter::{Class, tag};
 use crate::spec::{self, Pointer};
 
@@ -39,9 +40,13 @@ impl Revision {
         found.remembering(&class.spec).sealed()
     }
 
-    /// Whether `spec` asks for just what this revision enforces.
-    pub fn is_for(&self, spec: &Spec) -> bool {
-        self.template == spec.template && same_set(&self.ignore, &spec.ignore)
+    /// Whether the resource asks for just what this revision enforces.
+    pub fn is_for(&self, seen: &Snapshot) -> bool {
+        self.enforces(seen.template(), &seen.desired.spec.ignore)
+    }
+
+    pub fn enforces(&self, template: &Arc<Template>, ignore: &[String]) -> bool {
+        self.template == *template && same_set(&self.ignore, ignore)
     }
 
     pub fn pointers(&self) -> impl Iterator<Item = Pointer> {

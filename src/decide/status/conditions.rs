@@ -61,7 +61,7 @@ pub(super) fn all(
     };
     let healthy = nodes_healthy(verdict);
     let is_applied = problem.is_none()
-        || (findings.pending.is_none() && keeping.is_some_and(|keeping| keeping.in_force.is_for(&seen.desired.spec)));
+        || (findings.pending.is_none() && keeping.is_some_and(|keeping| keeping.in_force.is_for(seen)));
     // A template that merely waits must not hide that the spec in force breaks nodes.
     let halt = waves.filter(|it| it.state == WaveState::Halted).map(|it| Statement::no("Halted", it.to_string()));
     let failure = verdict.failures.first().map(Statement::failed).or(halt);
