@@ -7,10 +7,10 @@ use super::objects::Claim;
 use super::pools::Pools;
 use super::report::{ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
 use super::{Query, advice, blockers, causes, changes, holds, leaving, state, tally};
-use crate::api::{PAUSED, WaveState};
+use crate::api::{PAUSED, Warning, WaveState};
 use crate::decide::rollout::Failure;
-use crate::karpenter::Class;
 use crate::karpenter::health::{self, Standing};
+use crate::karpenter::{Class, warnings};
 use crate::{NAME, text};
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
@@ -40,8 +40,14 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         rollout: rollout(view),
         wave: view.waves().cloned(),
         holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.sight, &arguments),
+        warnings: warnings(view),
         advice: next_step(view, state, &arguments),
     }
+}
+
+fn warnings(view: &ClassView) -> Vec<Warning> {
+    let minor = view.inventory.kubernetes_minor;
+    view.class.and_then(|class| warnings::pin_not_resolving(class, &class.spec, minor)).into_iter().collect()
 }
 
 fn failing(failure: &Failure) -> Failing {

@@ -14,7 +14,7 @@ use crate::checks::fit::{self, Misfit, Offer};
 use crate::checks::{self, Severity, Subject};
 use crate::decide::holds::HoldReason;
 use crate::decide::rollout::{Facts, Failure, Progress, Readiness, Verdict};
-use crate::karpenter::{self, Class, NodePool, Release, Usage};
+use crate::karpenter::{self, Class, NodePool, Release, Usage, warnings};
 use crate::text;
 
 pub const NODE_POOL: &str = "NodePool";
@@ -77,6 +77,8 @@ impl Examined<'_> {
             finding(failure.kind.reason(), format!("{} {} Next: {advice}.", failure.sentence(), failure.cause()))
         };
         let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
+        let pin = warnings::pin_not_resolving(self.class, &self.class.spec, kubernetes_minor);
+        findings.extend(pin.map(|it| finding(&it.reason, it.message)));
         findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(verdict.failures.iter().map(of_failure));

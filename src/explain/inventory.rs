@@ -30,6 +30,7 @@ pub struct Inventory {
     pub cluster: String,
     pub now: Timestamp,
     pub class_version: String,
+    pub kubernetes_minor: Option<u32>,
     pub classes: BTreeMap<String, Class>,
     pub pools: BTreeMap<String, Pool>,
     /// Oldest first. `drift` includes what Karpenter is certain to find: see [`Claim::foreseen_drift`].

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::holds::Holds;
 use super::operator::Absence;
 use super::scratch::LeftBehind;
-use crate::api::{ChangedValue, Impact, Outcome, WaveStatus};
+use crate::api::{ChangedValue, Impact, Outcome, Warning, WaveStatus};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -111,6 +111,9 @@ pub struct ClassReport {
     /// Ours, on its nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Holds>,
+    /// About its AMI, which needs a person before the state shows it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// What a person can do about the state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,

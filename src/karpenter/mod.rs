@@ -1,5 +1,6 @@
 //! Karpenter's objects, and what each release sees and misses in them.
 
+pub mod ami;
 mod blind_spot;
 pub mod budget;
 mod claim;

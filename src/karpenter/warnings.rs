@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
+use super::ami::{self, Alias};
 use super::impact::is_known_field;
 use super::{Class, HASH_VERSION, Release, Usage};
 use crate::api::Warning;
 use crate::spec::Pointer;
 use crate::text;
+
+pub const PIN_NOT_RESOLVING: &str = "PinNotResolving";
 
 /// Pointers in `ignore` that are probably misspelled, and so leave enforced what they were meant to free.
 pub fn idle_pointers(ignore: &[String], spec: &Value) -> Option<Warning> {
@@ -41,6 +44,18 @@ pub fn doubts(class: &Class, release: &Release, usage: &Usage) -> Vec<Warning> {
         ));
     }
     warnings
+}
+
+/// For a class that has, or is to get, `spec`.
+pub fn pin_not_resolving(class: &Class, spec: &Value, kubernetes_minor: Option<u32>) -> Option<Warning> {
+    let (alias, minor) = (Alias::of(spec).filter(|it| Some(*it) == Alias::of(&class.spec))?, kubernetes_minor?);
+    let message = format!(
+        "{alias} still stands for AMIs of Kubernetes 1.{}, and this is 1.{minor}. Unless the control plane was upgraded \
+         in the last ten minutes, AWS has no such release for 1.{minor}, and the next write of the class's spec stops \
+         every launch. Change the alias first, to a version that exists for 1.{minor}.",
+        ami::outdated_pin(class, minor)?
+    );
+    Some(Warning::new(PIN_NOT_RESOLVING, message))
 }
 
 /// Whether Karpenter is stamping the class and its NodeClaims with a new hash version.

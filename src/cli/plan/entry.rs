@@ -13,6 +13,7 @@ use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
 use crate::cli::input::{GroupKind, POOL};
 use crate::decide::{Problem, Reach};
 use crate::karpenter::pool_drift::Member;
+use crate::karpenter::warnings::PIN_NOT_RESOLVING;
 use crate::karpenter::{self, NodeClaim, Usage};
 use crate::spec::Difference;
 use crate::spec::redact::REDACTED;
@@ -244,7 +245,10 @@ impl Entry {
     pub fn finished(mut self) -> Self {
         let hold = self.hold.as_ref().map(|hold| self.label(hold));
         let weakened = self.settings.iter().any(|setting| setting.weakens.is_some()).then(|| "Guard weakened".into());
-        self.attention = hold.into_iter().chain(weakened).chain(self.attention).collect();
+        // Any write of the spec would stop launches.
+        let is_written = self.differences.iter().any(|line| line.path.starts_with("spec."));
+        let trap = self.warnings.iter().map(|it| it.reason.clone()).find(|it| is_written && it == PIN_NOT_RESOLVING);
+        self.attention = hold.into_iter().chain(trap).chain(weakened).chain(self.attention).collect();
         let mut seen = BTreeSet::new();
         self.attention.retain(|label| seen.insert(label.clone()));
         self

@@ -22,6 +22,7 @@ pub struct Reader<'a> {
     class_version: String,
     claim_version: String,
     pool_version: String,
+    kubernetes_minor: Option<u32>,
     /// With the time until which they will do.
     workloads: Option<(Instant, Rc<Workloads>)>,
 }
@@ -35,7 +36,8 @@ impl<'a> Reader<'a> {
             })
         };
         let (claim_version, pool_version) = tokio::try_join!(version(Kind::NODE_CLAIM), version(Kind::NODE_POOL))?;
-        Ok(Self { cluster, class_version, claim_version, pool_version, workloads: None })
+        let kubernetes_minor = cluster.kubernetes_minor().await.ok().flatten();
+        Ok(Self { cluster, class_version, claim_version, pool_version, kubernetes_minor, workloads: None })
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -61,7 +63,7 @@ impl<'a> Reader<'a> {
         let claims = self.cluster.list(Kind::NODE_CLAIM.at(&self.claim_version)).await?;
         let mut inventory = Inventory::new(classes, pools, claims, desired, Timestamp::now());
         (inventory.cluster, inventory.class_version) = (self.cluster.url().into(), self.class_version.clone());
-        inventory.not_read = not_read;
+        (inventory.not_read, inventory.kubernetes_minor) = (not_read, self.kubernetes_minor);
         if inventory.desired.keys().any(|name| query.includes(name)) {
             inventory.leases = self.cluster.leases().await.ok();
         }

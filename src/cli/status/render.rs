@@ -39,6 +39,7 @@ pub fn render(report: &Report, detail: Detail) -> String {
             || class.advice.is_some()
             || !class.not_compared.is_empty()
             || !class.holds.is_empty()
+            || !class.warnings.is_empty()
             || !class.leaving.is_empty();
         let needs_nobody = class.state == State::Done && !has_notes;
         if detail == Detail::Full || !needs_nobody {
@@ -162,6 +163,7 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Earlier", lines(&unrelated, detail.at_most(0)), 0);
     let rollout = class.rollout.iter().filter(|it| detail == Detail::Full || it.state != "Done");
     add("Rollout", rollout.map(|it| it.message.clone()).collect(), 1);
+    add("Warning", class.warnings.iter().map(|it| format!("{}: {}", it.reason, it.message)).collect(), 2);
     add("Next", class.advice.iter().cloned().collect(), 1);
     add("Remove", removal(class, detail), 2);
     out

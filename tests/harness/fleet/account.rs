@@ -80,6 +80,7 @@ impl Instance {
 pub struct Account {
     /// Oldest first.
     pub images: Vec<Resource>,
+    images_made: usize,
     pub subnets: Vec<Resource>,
     pub security_groups: Vec<Resource>,
     /// Each for the machines with that AMI id, that instance id, or that text in their user data. A fault holds for
@@ -91,7 +92,7 @@ pub struct Account {
     /// as a label's value. An empty text stands for all, and the last one that applies counts.
     pub ailments: Vec<(String, String, Ailment)>,
     pub no_capacity: bool,
-    /// The one that Karpenter believes in.
+    /// The one that Karpenter believes in. At first it is the API server's.
     pub kubernetes_version: String,
     /// Each for ten m5.large. The stand-in reads neither these nor the fields below.
     pub reservations: Vec<Resource>,
@@ -103,10 +104,10 @@ pub struct Account {
     pub hours_passed: u32,
 }
 
-impl Default for Account {
+impl Account {
     /// The discovery tag `prod` and the tag `tier: private` each select subnet-a, -b and -c, and sg-1 and -2.
     /// The discovery tag `other` selects subnet-d and sg-3.
-    fn default() -> Self {
+    pub(super) fn new(kubernetes_minor: u32) -> Self {
         let resource = |id: &str, zone: &str, cluster: &str| {
             let tier = if cluster == "prod" { "private" } else { "public" };
             let tags = [("karpenter.sh/discovery", cluster), ("tier", tier), ("Name", id)];
@@ -115,6 +116,7 @@ impl Default for Account {
         };
         let mut account = Self {
             images: Vec::new(),
+            images_made: 0,
             subnets: vec![
                 resource("subnet-a", "test-zone-1a", "prod"),
                 resource("subnet-b", "test-zone-1b", "prod"),
@@ -130,7 +132,7 @@ impl Default for Account {
             next_faults: VecDeque::new(),
             ailments: Vec::new(),
             no_capacity: false,
-            kubernetes_version: "1.32".into(),
+            kubernetes_version: format!("1.{kubernetes_minor}"),
             reservations: Vec::new(),
             placement_groups: Vec::new(),
             retired_types: Vec::new(),
@@ -142,9 +144,13 @@ impl Default for Account {
         }
         account
     }
-}
 
-impl Account {
+    /// Karpenter believes in a version of Kubernetes that is this much newer, for which nothing is published yet.
+    pub fn move_kubernetes(&mut self, minors: i32) {
+        let minor: i32 = self.kubernetes_version["1.".len()..].parse().unwrap();
+        self.kubernetes_version = format!("1.{}", minor + minors);
+    }
+
     /// Adds a release of a family for the cluster's version of Kubernetes, which becomes its `@latest` there. Returns
     /// the ids for amd64 and arm64.
     pub fn publish(&mut self, alias: &str) -> [String; 2] {
@@ -167,7 +173,8 @@ impl Account {
 
     /// Adds an image of the account's own, and returns its id.
     pub fn add_image(&mut self, name: &str, arch: &str) -> String {
-        let id = format!("ami-{:017x}", self.images.len() + 1);
+        self.images_made += 1;
+        let id = format!("ami-{:017x}", self.images_made);
         self.images.push(Resource { id: id.clone(), name: name.into(), arch: arch.into(), ..Resource::default() });
         id
     }

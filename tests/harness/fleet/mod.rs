@@ -98,7 +98,7 @@ impl Fleet {
     }
 
     fn start(world: World, controllers: Controllers) -> Self {
-        let (account, token) = (Account::default(), world.karpenter_token());
+        let (account, token) = (Account::new(world.minor_version()), world.karpenter_token());
         if let Controllers::Real(rig) = &controllers {
             rig.call("setAccount", &account.for_rig()).unwrap();
             rig.call("start", &json!(world.kubeconfig(&world.url, &token, "kube-system"))).unwrap();

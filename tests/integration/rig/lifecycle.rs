@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::way_back::command;
 use crate::support::*;
 
 on_both!(
@@ -122,14 +123,37 @@ fn a_claim_goes_when_its_machine_has_a_mishap(fleet: &Fleet) {
 
 fn a_pinned_alias_stops_launches_at_the_first_write_after_a_control_plane_upgrade(fleet: &Fleet) {
     let latest = json!({"amiSelectorTerms": [{"alias": "al2023@latest"}]});
+    fleet.aws(|aws| {
+        aws.move_kubernetes(-1);
+        aws.publish(ALIAS)
+    });
     let (pinned, _) = (ready_class(fleet, "pinned", none()), ready_class(fleet, "latest", latest));
     fleet.aws(|aws| {
-        aws.kubernetes_version = "1.33".into();
+        aws.move_kubernetes(1);
+        aws.images.retain(|image| image.kubernetes != aws.kubernetes_version);
         aws.publish("al2023@v20251015")
     });
-    let name = "amazon-eks-node-al2023-arm64-standard-1.33-v20251015";
-    until(|| fleet.class("latest")["status"]["amis"].to_string(), |amis| amis.contains(name));
+    let name = format!("amazon-eks-node-al2023-arm64-standard-1.{}-v20251015", fleet.minor_version());
+    until(|| fleet.class("latest")["status"]["amis"].to_string(), |amis| amis.contains(&name));
     assert_eq!(fleet.class("pinned")["status"], pinned["status"]);
+
+    let findings = command(fleet, &["doctor", "-o", "json"]).json()["findings"].take();
+    let traps = findings.as_array().unwrap().iter().filter(|it| it["reason"] == "PinNotResolving");
+    assert_eq!(Vec::from_iter(traps.map(|it| &it["name"])), ["pinned"]);
+    assert_has(&command(fleet, &["status"]).out, &["Warning  PinNotResolving: al2023@v20250915 still stands for"]);
+    let attention = |manifest: Value| {
+        let file = fleet.file("pinned.json", &manifest.to_string());
+        command(fleet, &["plan", "-o", "json", "-f", file.to_str().unwrap()]).out.matches("\"PinNotResolving\"").count()
+    };
+    let (bump, overwrite) =
+        (json!({"amiSelectorTerms": [{"alias": "al2023@v20251015"}]}), json!({"adoption": "Overwrite"}));
+    assert_eq!(attention(fleet.manifest("pinned", none())), 1, "a warning");
+    assert_eq!(attention(fleet.manifest("pinned", disk("60Gi"))), 2, "a warning that the summary names");
+    assert_eq!(attention(desired(fleet.release, "pinned", disk("60Gi"), overwrite)), 2);
+    assert_eq!(attention(fleet.manifest("pinned", bump)), 0);
+    let _operator = fleet.operator();
+    fleet.declare("pinned", none(), json!({"mode": "Observe"}));
+    fleet.warns("pinned", &["PinNotResolving"]);
 
     plain_class(fleet, "pinned", disk("60Gi"));
     shows(fleet, &fleet.class_url("pinned"), "Ready", "Unknown", "ReconcilingDependents");

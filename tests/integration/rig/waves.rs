@@ -137,7 +137,7 @@ fn drift_from_outside_is_paced_and_a_failure_halts_it() {
     });
     halts("with no change of its spec", &|| {
         fleet.aws(|aws| {
-            aws.kubernetes_version = "1.33".into();
+            aws.move_kubernetes(1);
             let [ami, _] = aws.publish("al2023@v20251001");
             aws.afflict(&ami, "", Ailment::Crashes);
         })
