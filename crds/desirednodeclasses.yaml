@@ -53,6 +53,10 @@ spec:
         - name: Age
           jsonPath: ".metadata.creationTimestamp"
           type: date
+        - name: Release
+          jsonPath: ".status.releases.inForce"
+          priority: 1
+          type: string
         - name: Hash
           jsonPath: ".status.driftHash"
           priority: 1
@@ -118,6 +122,13 @@ spec:
                       check: None
                       soak: "2m"
                   properties:
+                    after:
+                      description: The DesiredNodeClasses that go first. A change that may replace nodes waits until they have finished theirs, and stays held if one fails there. Only a release that they have finished is taken.
+                      items:
+                        pattern: "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$"
+                        type: string
+                      maxItems: 32
+                      type: array
                     approval:
                       description: "Automatic applies each valid change at once. Manual holds a change that may replace nodes until approvedHash equals its hash. Default: Automatic."
                       default: Automatic
@@ -163,6 +174,17 @@ spec:
                         soak:
                           description: "How long that node and its DaemonSet pods must stay ready. Default: 2m."
                           default: "2m"
+                          maxLength: 32
+                          pattern: "^([0-9]{1,5}[hms])+$"
+                          type: string
+                      type: object
+                    releases:
+                      description: "Makes the alias's @latest mean the newest release that has been seen for minAge and has not failed. The class carries that version, and each release is a change like any other. Turning it on replaces no node."
+                      nullable: true
+                      properties:
+                        minAge:
+                          description: "How long a release must have been seen before it is taken. Default: 168h."
+                          default: "168h"
                           maxLength: 32
                           pattern: "^([0-9]{1,5}[hms])+$"
                           type: string
@@ -581,6 +603,69 @@ spec:
                   description: "The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData. Not for other programs to read."
                   nullable: true
                   type: string
+                releases:
+                  description: The AMI release in force and those that could follow it, with spec.rollout.releases.
+                  nullable: true
+                  properties:
+                    behindSince:
+                      description: Since when there has been a newer release that AWS has not taken back.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    candidates:
+                      description: The releases that could follow the one in force, newest first.
+                      items:
+                        properties:
+                          due:
+                            description: When it is old enough.
+                            format: date-time
+                            type: string
+                          firstSeen:
+                            description: When it was first seen with the variants in use.
+                            format: date-time
+                            type: string
+                          message:
+                            description: The state in words.
+                            type: string
+                          state:
+                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn was taken back by AWS.
+                            enum:
+                              - Waiting
+                              - AwaitingOthers
+                              - Due
+                              - Incomplete
+                              - Skipped
+                              - Withdrawn
+                            type: string
+                          version:
+                            description: Such as v20251120.
+                            type: string
+                        required:
+                          - due
+                          - firstSeen
+                          - message
+                          - state
+                          - version
+                        type: object
+                      type: array
+                    family:
+                      description: The family of the alias, such as al2023.
+                      type: string
+                    inForce:
+                      description: The version that the class is pinned to. Absent until it is.
+                      nullable: true
+                      type: string
+                    latest:
+                      description: The version that AWS calls the latest.
+                      nullable: true
+                      type: string
+                    next:
+                      description: The candidate that will be taken next.
+                      nullable: true
+                      type: string
+                  required:
+                    - family
+                  type: object
                 rollout:
                   description: How the waves stand, while nodes are held or replaced in waves.
                   nullable: true
@@ -629,7 +714,7 @@ spec:
                     - waves
                   type: object
                 rolloutRecord:
-                  description: "The operator's record of what the nodes have shown, and of a change that was aborted at the gate. Not for other programs to read."
+                  description: "The operator's record of what the nodes have shown, of AMI releases, and of a change that waits or was aborted at the gate. Not for other programs to read."
                   nullable: true
                   type: string
                 warnings:

@@ -1,5 +1,6 @@
 //! The `DesiredNodeClass` resource. Doc comments on these types are the text of `kubectl explain`.
 
+mod releases;
 mod status;
 mod waves;
 
@@ -15,6 +16,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use releases::*;
 pub use status::*;
 pub use waves::*;
 
@@ -26,6 +28,8 @@ pub const PREFIX: &str = "nodeclass-keeper.dev/";
 pub const FINALIZER: &str = "nodeclass-keeper.dev/delete-class";
 /// On every object of a pre-flight, and so on its Node. The value is the name of the class.
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
+/// On the class by which the releases of an AMI family are watched. The value is the family.
+pub const RELEASES_LABEL: &str = "nodeclass-keeper.dev/releases";
 /// The annotation that lists the reasons of checks to pass over, with commas between them.
 pub const ALLOW: &str = "nodeclass-keeper.dev/allow";
 /// With any value, this annotation has the effect of `mode: Observe`. Unlike that field, it is not Git's to set back.
@@ -36,6 +40,9 @@ pub const FROZEN: &str = "nodeclass-keeper.dev/frozen";
 pub const MAX_IGNORED: usize = 64;
 /// The longest pointer in `ignore`.
 pub const MAX_POINTER_CHARS: usize = 256;
+/// The most names that `after` may hold, and what each must look like.
+pub const MAX_AFTER: usize = 32;
+pub const NAME_PATTERN: &str = "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$";
 /// The durations that the CRD accepts: whole hours, minutes and seconds, too few to overflow.
 pub const DURATION_PATTERN: &str = "^([0-9]{1,5}[hms])+$";
 
@@ -63,6 +70,7 @@ pub const DURATION_PATTERN: &str = "^([0-9]{1,5}[hms])+$";
     printcolumn = r#"{"name":"WaveState","type":"string","jsonPath":".status.rollout.state"}"#,
     printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Release","type":"string","priority":1,"jsonPath":".status.releases.inForce"}"#,
     printcolumn = r#"{"name":"Hash","type":"string","priority":1,"jsonPath":".status.driftHash"}"#,
     printcolumn = r#"{"name":"Change","type":"string","priority":1,"jsonPath":".status.change.hash"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
@@ -189,6 +197,15 @@ pub struct RolloutSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_WAVES))]
     pub waves: Vec<Wave>,
+    /// Makes the alias's @latest mean the newest release that has been seen for minAge and has not failed. The class
+    /// carries that version, and each release is a change like any other. Turning it on replaces no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub releases: Option<ReleasesSpec>,
+    /// The DesiredNodeClasses that go first. A change that may replace nodes waits until they have finished theirs, and
+    /// stays held if one fails there. Only a release that they have finished is taken.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_AFTER), inner(regex(pattern = NAME_PATTERN)))]
+    pub after: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -227,6 +244,8 @@ impl Default for RolloutSpec {
             on_failure: OnFailure::Report,
             preflight: PreflightSpec::default(),
             waves: Vec::new(),
+            releases: None,
+            after: Vec::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PreflightCheck, WaveStatus};
+use super::{PreflightCheck, ReleasesStatus, WaveStatus};
 use crate::spec::Cause;
 
 /// What the operator last saw and did.
@@ -40,6 +40,9 @@ pub struct Status {
     /// How the waves stand, while nodes are held or replaced in waves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<WaveStatus>,
+    /// The AMI release in force and those that could follow it, with spec.rollout.releases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub releases: Option<ReleasesStatus>,
     /// The last ten changes of the class's spec, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastChange>,
@@ -53,8 +56,8 @@ pub struct Status {
     /// The operator's record of the pre-flight of the held change. Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight_record: Option<String>,
-    /// The operator's record of what the nodes have shown, and of a change that was aborted at the gate. Not for other
-    /// programs to read.
+    /// The operator's record of what the nodes have shown, of AMI releases, and of a change that waits or was aborted at
+    /// the gate. Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout_record: Option<String>,
 }

@@ -157,7 +157,8 @@ pub fn not_pinned(class: &Context, report: &mut Report) {
         return;
     }
     let aliases = terms(class, "alias").filter(|(_, alias)| alias.ends_with("@latest")).map(|(path, alias)| {
-        (path, if alias.starts_with("windows") { "Select the AMI by id" } else { "Pin the alias to a version" })
+        let follow = "Pin the alias to a version, or set spec.rollout.releases to take each release through the gate";
+        (path, if alias.starts_with("windows") { "Select the AMI by id" } else { follow })
     });
     let moves =
         |name: &str| name.starts_with("/aws/") && ["/recommended/", "latest/"].iter().any(|step| name.contains(step));

@@ -1,6 +1,6 @@
 //! The operator's picture of the cluster: exactly what the watches have delivered.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Error, Update};
 use crate::decide::holds::HoldReason;
-use crate::decide::{Karpenter, Scratch, Snapshot};
-use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage};
+use crate::decide::{Karpenter, Scratch, Snapshot, after, releases};
+use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage, scratch};
 use crate::workloads::{Census, Sight};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
@@ -213,8 +213,13 @@ impl Cache {
             &self.policy.sync,
             &self.binding.sync,
         ];
+        let watch =
+            releases::watched(&desired.spec).and_then(|it| self.classes.by_name.get(&*scratch::watch_name(it.family)));
         Some(Snapshot {
+            earlier: after::gather(&desired, |name| self.desired.get(name).cloned()),
+            release_watch: watch.cloned().map(unpack),
             desired,
+            pinned: None,
             desired_is_watched: self.desired_sync == SyncState::Synced,
             karpenter: match (self.classes.overall_sync(), &self.classes.crd) {
                 (SyncState::Pending | SyncState::Stale(_), _) => Karpenter::Unknown,
@@ -236,6 +241,23 @@ impl Cache {
                 && self.coverage.is_some(),
             now,
         })
+    }
+
+    /// The resources that go after the one of this name, directly or not.
+    pub fn later<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
+        let (mut found, mut rest) = (BTreeSet::new(), vec![name]);
+        while let Some(name) = rest.pop() {
+            let next = self.desired.values().filter(|it| it.spec.rollout.after.iter().any(|earlier| earlier == name));
+            rest.extend(next.map(|desired| desired.name()).filter(|name| found.insert(*name)));
+        }
+        found
+    }
+
+    /// The resources that watch releases by the class of this name.
+    pub fn followers<'a>(&'a self, class: &'a str) -> impl Iterator<Item = &'a str> {
+        let family = scratch::watched_by(class);
+        let all = family.into_iter().flat_map(|_| self.desired.values());
+        all.filter(move |it| releases::watched(&it.spec).map(|alias| alias.family) == family).map(|it| it.name())
     }
 
     fn sight(&self) -> Sight {
@@ -264,12 +286,14 @@ impl Cache {
         })
     }
 
-    /// The scratch objects whose `DesiredNodeClass` has gone, and that are not being deleted yet.
+    /// The scratch objects whose `DesiredNodeClass` or last follower has gone, and that are not being deleted yet.
     pub fn orphans(&self) -> Scratch {
         let has_gone = |name: &&String| self.desired_sync == SyncState::Synced && !self.desired.contains_key(*name);
         let classes = self.classes.by_resource.keys().filter(has_gone).flat_map(|name| self.classes.of(name));
         let claims = self.claims.by_resource.keys().filter(has_gone).flat_map(|name| self.claims.of(name));
-        let is_left_over = |class: &Class| class.preflight_of.is_some() && class.deleted_at.is_none();
+        let is_unused = |class: &Class| class.watches.is_some() && self.followers(&class.name).next().is_none();
+        let is_left_over =
+            |class: &Class| (class.preflight_of.is_some() || is_unused(class)) && class.deleted_at.is_none();
         Scratch {
             classes: classes.filter(|class| is_left_over(class.without_spec())).map(unpack).collect(),
             claims: claims.filter(|claim| claim.preflight_of.is_some() && claim.deleted_at.is_none()).collect(),

@@ -111,7 +111,7 @@ impl Driver<'_> {
                 self.timers.insert((time, name.into()));
             }
             Effect::Announce(notice) => self.outbox.announce(&seen.desired, notice),
-            Effect::Failed(Problem { reason, message }) => {
+            Effect::Failed(Problem { reason, message, .. }) => {
                 metrics.failed(reason);
                 match reason {
                     Reason::ApiError => tracing::warn!(nodeclass = name, reason = reason.as_str(), "{message}"),

@@ -51,9 +51,11 @@ async fn desired(operator: &Operator) {
                 let old = cache.desired.insert(object.name.clone(), object.value.clone());
                 let is_status_only = old.is_some_and(|old| differ_only_in_status(&old, &object.value));
                 if is_status_only { &operator.routine } else { &operator.urgent }.push(&object.name);
+                cache.later(&object.name).into_iter().for_each(|name| operator.routine.push(name));
             }
             Update::Deleted(object) => {
                 cache.desired.remove(&object.name);
+                cache.later(&object.name).into_iter().for_each(|name| operator.routine.push(name));
                 operator.urgent.push(&object.name);
             }
             Update::Failed(_) => {}
@@ -130,6 +132,7 @@ where
                 let concerns_all = note(&mut select(&mut cache).sync, &update, &name);
                 let concerned = select(&mut cache).apply(update);
                 concerned.iter().filter(|name| cache.desired.contains_key(*name)).for_each(|name| queue.push(name));
+                concerned.iter().flat_map(|name| cache.followers(name)).for_each(|name| operator.routine.push(name));
                 if concerns_all {
                     operator.wake_all(&cache);
                 }

@@ -103,7 +103,9 @@ impl<'a> Requests<'a> {
     ) -> Result<Answer, Error> {
         let (cluster, claims) = (self.cluster, Kind::NODE_CLAIM.at(CLAIM_VERSION));
         match request {
-            ScratchRequest::CreateClass(class) => cluster.create(Kind::CLASS.at(version), class, quotable).await?,
+            ScratchRequest::CreateClass(class) | ScratchRequest::CreateWatch(class) => {
+                cluster.create(Kind::CLASS.at(version), class, quotable).await?
+            }
             ScratchRequest::LaunchClaim(claim) => {
                 // The cache may lag, and may not know of an earlier leader's last request. So the server is asked.
                 let _alone = self.launching.lock().await;

@@ -1,5 +1,6 @@
 //! What outlives a resource. Its scratch objects are removed: the garbage collector does that too, but in its own time,
-//! and an unlaunched NodeClaim stops Karpenter meanwhile. Its holds stay, and so are counted here.
+//! and an unlaunched NodeClaim stops Karpenter meanwhile. So is a watch class that nobody follows. Its
+//! holds stay, and so are counted here.
 
 use std::time::Duration;
 

@@ -4,7 +4,9 @@
 //! |---|---|
 //! | [`record`] | Nothing: it is what status stores, as named states |
 //! | [`lifecycle`] | The moves between those states |
+//! | [`releases`] | Which version a template's `@latest` means |
 //! | `gate` | What a new template would do, and whether it may |
+//! | [`after`] | Whether the classes that go first have finished |
 //! | [`preflight`] | Whether a change works on a copy of the class, and on one node of each kind |
 //! | [`rollout`] | How a change fares on the real nodes, and where the way back leads |
 //! | [`holds`] | Which nodes to keep Karpenter from, and which to let go |
@@ -15,6 +17,7 @@
 //!
 //! [`forecast`] gives the commands the gate's answer without the requests.
 
+pub mod after;
 pub mod backoff;
 pub mod clearing;
 mod error;
@@ -24,6 +27,7 @@ pub mod lifecycle;
 pub mod machine;
 pub mod preflight;
 pub mod record;
+pub mod releases;
 pub mod rollout;
 #[cfg(test)]
 mod simulation;

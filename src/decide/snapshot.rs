@@ -1,12 +1,14 @@
 //! What the cluster looks like, as far as it bears on one `DesiredNodeClass`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Error;
+use super::record::Record;
 use super::rollout::Facts;
-use crate::api::{ALLOW, DesiredNodeClass, Template};
+use super::{Error, releases};
+use crate::api::{ALLOW, Approval, DesiredNodeClass, Template};
 use crate::checks::Subject;
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
 use crate::workloads::Sight;
@@ -14,6 +16,10 @@ use crate::workloads::Sight;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub desired: Arc<DesiredNodeClass>,
+    /// Its template with the AMI release in it, where there is one. Only the record says which: see [`Self::resolved`].
+    pub pinned: Option<Arc<Template>>,
+    /// By name, the resources that go before it, directly or not.
+    pub earlier: BTreeMap<String, Arc<DesiredNodeClass>>,
     /// The watch on DesiredNodeClasses is up, so `desired` is at most moments old.
     pub desired_is_watched: bool,
     pub karpenter: Karpenter,
@@ -26,6 +32,8 @@ pub struct Snapshot {
     /// Otherwise a NodePool that `usage` lacks may still exist.
     pub pools_are_listed: bool,
     pub scratch: Scratch,
+    /// The watch class of its AMI family.
+    pub release_watch: Option<Arc<Class>>,
     /// Of every node and pod in the cluster, while some change needs them.
     pub sight: Sight,
     /// The admission policy behind `protect` and its binding exist.
@@ -59,6 +67,8 @@ impl Snapshot {
     pub fn of(desired: DesiredNodeClass, crd: Arc<Crd>, class: Option<Class>, usage: Usage, now: Timestamp) -> Self {
         Self {
             desired: Arc::new(desired),
+            pinned: None,
+            earlier: BTreeMap::new(),
             desired_is_watched: true,
             karpenter: Karpenter::Installed(crd),
             class: class.map(Arc::new),
@@ -67,6 +77,7 @@ impl Snapshot {
             pools_are_listed: true,
             usage,
             scratch: Scratch::default(),
+            release_watch: None,
             sight: Sight::Unread,
             policy_installed: true,
             kubernetes_minor: None,
@@ -75,13 +86,18 @@ impl Snapshot {
         }
     }
 
+    /// With the template that `record` makes of the declared one.
+    pub fn resolved(self, record: &Record) -> Self {
+        Self { pinned: releases::resolve(record, &self.desired.spec), ..self }
+    }
+
     pub fn class(&self) -> Option<&Class> {
         self.class.as_deref()
     }
 
     /// What the class is to be. Every decision about a change goes by this, and not by `desired`.
     pub fn template(&self) -> &Arc<Template> {
-        &self.desired.spec.template
+        self.pinned.as_ref().unwrap_or(&self.desired.spec.template)
     }
 
     /// The drift hash of that, by which a change is approved, aborted and retried.
@@ -118,12 +134,13 @@ impl Snapshot {
 
     /// `spec` as the checks are to judge it in this cluster.
     pub(super) fn subject<'a>(&'a self, spec: &'a serde_json::Value) -> Subject<'a> {
+        let declared = &self.desired.spec;
         Subject {
             spec,
             release: self.release(),
             kubernetes_minor: self.kubernetes_minor,
             pools: &self.usage.pools,
-            manual_approval: self.desired.spec.rollout.approval == crate::api::Approval::Manual,
+            manual_approval: declared.rollout.approval == Approval::Manual && !releases::are_followed(declared),
             allow: self.allow(),
         }
     }

@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::Class;
 use super::resolved::Ami;
 
+pub const LATEST: &str = "latest";
+
 /// The families whose aliases take a version, by how the names of their AMIs begin. The more particular come first.
 const FAMILIES: [(&str, &str); 3] =
     [("al2023", "amazon-eks-node-al2023-"), ("al2", "amazon-eks-"), ("bottlerocket", "bottlerocket-aws-k8s-")];
@@ -32,12 +34,32 @@ pub struct Image {
     pub variant: String,
     pub kubernetes_minor: u32,
     pub version: Version,
+    pub is_deprecated: bool,
+}
+
+/// The family of this name, if it has versions.
+pub fn family(name: &str) -> Option<&'static str> {
+    FAMILIES.iter().map(|(family, _)| *family).find(|family| *family == name)
+}
+
+/// Gives the spec's alias another version.
+pub fn set_version(spec: &mut Value, version: &str) {
+    let terms = spec.get_mut("amiSelectorTerms").and_then(Value::as_array_mut).into_iter().flatten();
+    for alias in terms.filter_map(|term| term.get_mut("alias")) {
+        if let Some((family, _)) = alias.as_str().and_then(|it| it.split_once('@')) {
+            *alias = format!("{family}@{version}").into();
+        }
+    }
 }
 
 impl<'a> Alias<'a> {
     pub fn of(spec: &'a Value) -> Option<Self> {
         let (named, version) = super::alias(spec)?.split_once('@')?;
-        FAMILIES.iter().find(|(family, _)| *family == named).map(|(family, _)| Self { family, version })
+        Some(Self { family: family(named)?, version })
+    }
+
+    pub fn is_latest(self) -> bool {
+        self.version == LATEST
     }
 
     pub fn pin(self) -> Option<Version> {
@@ -106,7 +128,7 @@ impl Image {
         let is_telling = |word: &&str| *word != "node" && !word.starts_with(|c: char| c.is_ascii_digit());
         let variant = before.iter().copied().filter(is_telling).collect::<Vec<_>>().join("-");
         let variant = if variant.is_empty() { "standard".into() } else { variant };
-        Some(Self { family, variant, kubernetes_minor, version })
+        Some(Self { family, variant, kubernetes_minor, version, is_deprecated: ami.deprecated })
     }
 }
 

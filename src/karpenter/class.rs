@@ -28,6 +28,8 @@ pub struct Class {
     pub resolved: Resolved,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<String>,
+    /// The AMI family whose releases the operator watches by it.
+    pub watches: Option<String>,
     /// The `userData` in the copies that tools have left in annotations, which may be an older one.
     applied_secrets: Value,
     /// As text: parsed, it would be most of the operator's memory.
@@ -42,6 +44,11 @@ impl Class {
 
     pub fn owners(&self) -> Owners {
         Owners::of(self.managed_fields.as_deref())
+    }
+
+    /// Whether the operator has made it for its own use.
+    pub fn is_scratch(&self) -> bool {
+        self.preflight_of.is_some() || self.watches.is_some()
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -121,6 +128,7 @@ impl From<Wire> for PackedClass {
         let copies = metadata.annotations.values().filter_map(|json| serde_json::from_str::<Value>(json).ok());
         let without_spec = Class {
             preflight_of: scratch::resource_of(&metadata),
+            watches: scratch::family_of(&metadata).map(String::from),
             applied_secrets: redact::secrets(&copies.collect()),
             name: metadata.name,
             uid: metadata.uid,

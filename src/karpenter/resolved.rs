@@ -21,6 +21,8 @@ pub struct Ami {
     pub id: String,
     pub name: String,
     pub requirements: Vec<Requirement>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deprecated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
-//! How the objects of a pre-flight are named, and told from all others.
+//! How the objects of a pre-flight and the watch classes of AMI releases are named, and told from all others.
 
-use crate::api::PREFLIGHT_LABEL;
+use super::ami;
+use crate::api::{PREFLIGHT_LABEL, RELEASES_LABEL};
 use crate::meta::Meta;
 
 const INFIX: &str = "-preflight-";
+const WATCH_PREFIX: &str = "nodeclass-keeper-releases-";
 const ID_LENGTH: usize = 10;
 
 /// At most 63 characters, since Karpenter makes a label's value of a class's name. `id` is a digest.
@@ -14,6 +16,20 @@ pub fn name(resource: &str, id: &str) -> String {
 /// The value of the label [`PREFLIGHT_LABEL`].
 pub fn label(resource: &str) -> &str {
     prefix(resource, 63)
+}
+
+pub fn watch_name(family: &str) -> String {
+    format!("{WATCH_PREFIX}{family}")
+}
+
+/// The AMI family whose watch class has this name.
+pub fn watched_by(class: &str) -> Option<&'static str> {
+    ami::family(class.strip_prefix(WATCH_PREFIX)?)
+}
+
+/// The same, if the class has the label too. The operator deletes such a class.
+pub(super) fn family_of(meta: &Meta) -> Option<&'static str> {
+    watched_by(&meta.name).filter(|family| meta.label(RELEASES_LABEL) == Some(family))
 }
 
 fn prefix(name: &str, length: usize) -> &str {

@@ -90,5 +90,5 @@ fn ami(term: &Value, resolved: &[Ami]) -> Option<Ami> {
         (false, true) => "arm64",
         _ => return None,
     };
-    Some(Ami { id: String::new(), name: name.into(), requirements: vec![Requirement::one_of(ARCH, [arch])] })
+    Some(Ami { name: name.into(), requirements: vec![Requirement::one_of(ARCH, [arch])], ..Ami::default() })
 }

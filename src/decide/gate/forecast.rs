@@ -8,7 +8,7 @@ use crate::decide::gate::{self, Context, Review};
 use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::fingerprint;
 use crate::decide::record::{Purpose, Record};
-use crate::decide::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, status};
+use crate::decide::{DryRuns, Problem, Question, Reach, Snapshot, Target, lifecycle, preflight, releases, status};
 use crate::karpenter::{self, Class};
 use crate::spec;
 
@@ -35,12 +35,14 @@ pub struct Forecast {
 /// For a manifest, `seen.desired` has its spec, and the uid and status of the installed resource if there is one.
 pub fn forecast(seen: &Snapshot, dry_runs: &DryRuns) -> Result<Forecast, Box<Question>> {
     let (spec, mut record) = (&seen.desired.spec, Record::of(&seen.desired));
+    releases::follow(&mut record, seen);
+    let seen = &seen.clone().resolved(&record);
     lifecycle::resume(&mut record, seen);
     lifecycle::advance(&mut record, seen);
     lifecycle::advance_preflight(&mut record, seen);
     let record = lifecycle::resumed(&record, seen);
     let hash = seen.template_hash();
-    let context = Context { record: &record, dry_runs, upgrading_since: None, assume_preflight: true };
+    let context = Context { record: &record, dry_runs, upgrading_since: None, is_forecast: true };
     // Karpenter calls the nodes from before a hand edit drifted, and undoing the edit makes them current again.
     let undoing = |reach: Reach| reach.without(|claim| claim.drift_from_class(seen.class()).is_some());
     let mut forecast = match gate::review(seen, context)? {

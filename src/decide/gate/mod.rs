@@ -15,7 +15,8 @@ use crate::decide::backoff::later;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::Record;
 use crate::decide::rollout::RolloutState;
-use crate::decide::{DryRuns, Problem, Question, Reason, Snapshot, preflight};
+use crate::decide::{DryRuns, Problem, Question, Reason, Snapshot, after, preflight, releases};
+use crate::karpenter::ami::Alias;
 use crate::karpenter::{Class, warnings};
 use crate::spec::{self, Path};
 use crate::{checks, text};
@@ -23,14 +24,16 @@ use baseline::{Baseline, Source};
 use proposal::{Proposal, Stop};
 
 /// The dry run comes before these: it makes the proposal that they judge.
-const STEPS: [fn(&Case) -> Option<Held>; 9] = [
+const STEPS: [fn(&Case) -> Option<Held>; 11] = [
     aborted,
     cancelled,
+    unpinned,
     adoption,
     unsafe_template,
     frozen,
     class_preflight,
     approval,
+    earlier_classes,
     node_preflight,
     karpenter_upgrade,
 ];
@@ -45,8 +48,9 @@ pub struct Context<'a> {
     pub dry_runs: &'a DryRuns,
     /// Since when Karpenter has been seen stamping NodeClaims anew.
     pub upgrading_since: Option<Timestamp>,
-    /// Judge as if every pre-flight had passed that has not failed. `plan` cannot run one, and must still show what lies beyond.
-    pub assume_preflight: bool,
+    /// Judge as if all had passed that passes by itself, such as a pre-flight that has not failed. `plan` cannot wait
+    /// for that, and must still show what lies beyond.
+    pub is_forecast: bool,
 }
 
 pub enum Review<'a> {
@@ -80,6 +84,9 @@ pub fn review<'a>(seen: &'a Snapshot, context: Context<'a>) -> Result<Review<'a>
         let message = "The class is being deleted, and launches no nodes.";
         return Ok(Review::Refused(Problem::new(Reason::ClassTerminating, message)));
     }
+    if let Some(problem) = releases::refusal(&seen.desired.spec) {
+        return Ok(Review::Refused(problem));
+    }
     if baseline::in_force(context.record, seen).is_some_and(|keeping| keeping.in_force.is_for(seen)) {
         return Ok(Review::InForce);
     }
@@ -95,7 +102,13 @@ pub fn review<'a>(seen: &'a Snapshot, context: Context<'a>) -> Result<Review<'a>
 }
 
 fn hold(reason: Reason, message: String) -> Option<Held> {
-    Some(Held { problem: Problem::new(reason, message), needs: PreflightCheck::None })
+    Some(Problem::new(reason, message).into())
+}
+
+impl From<Problem> for Held {
+    fn from(problem: Problem) -> Self {
+        Self { problem, needs: PreflightCheck::None }
+    }
 }
 
 impl Case<'_> {
@@ -103,11 +116,19 @@ impl Case<'_> {
         order.is_given(&self.seen.desired, self.context.record)
     }
 
+    /// Whether it changes the spec under a version that the operator has chosen. If that version does not resolve, the
+    /// most harmless change stops every launch.
+    fn writes_a_pin(&self) -> bool {
+        self.seen.pinned.is_some() && self.baseline.spec.as_ref().is_some_and(|old| *old != self.proposal.target.spec)
+    }
+
     fn preflight(&self, check: PreflightCheck) -> Option<Held> {
         let running = self.context.record.preflight.as_deref();
         // The nodes that a change would replace can scale to zero, and that must not pass for a verdict.
-        let is_needed = self.proposal.reach.impact() != Impact::None || running.is_some_and(|it| it.has_begun(check));
-        let is_assumed = self.context.assume_preflight && !running.is_some_and(|it| it.has_failed());
+        let is_needed = self.proposal.reach.impact() != Impact::None
+            || running.is_some_and(|it| it.has_begun(check))
+            || (check == PreflightCheck::Class && self.writes_a_pin());
+        let is_assumed = self.context.is_forecast && !running.is_some_and(|it| it.has_failed());
         if preflight::check_for(self.seen) < check || !is_needed || is_assumed {
             return None;
         }
@@ -132,12 +153,22 @@ fn hold_aborted(case: &Case, what: &str) -> Option<Held> {
     hold(Reason::Aborted, format!("{what} Revert or correct the template, or run `nodeclass-keeper retry {name}`."))
 }
 
+/// Under `releases`, `@latest` is never written to a class that does not have it.
+fn unpinned(case: &Case) -> Option<Held> {
+    let declared = &case.seen.desired.spec;
+    let alias = releases::watched(declared).filter(|alias| alias.is_latest() && case.seen.pinned.is_none())?;
+    let has_it = case.baseline.spec.as_ref().and_then(Alias::of) == Some(alias);
+    let message = format!("The change waits for Karpenter to show which version {alias} stands for.");
+    hold(Reason::AwaitingRelease, message).filter(|_| !has_it && !case.context.is_forecast)
+}
+
 fn adoption(case: &Case) -> Option<Held> {
     let (Source::Foreign(class), Adoption::IfUnchanged) = (case.baseline.source, case.seen.desired.spec.adoption)
     else {
         return None;
     };
-    let differences = spec::diff(&Path::spec(), &case.proposal.target.spec, &class.spec);
+    let mut differences = spec::diff(&Path::spec(), &case.proposal.target.spec, &class.spec);
+    differences.retain(|it| !(it.path.keys().last() == Some(&"alias") && releases::pins_what_runs(case.seen)));
     let message = format!(
         "The class exists, and taking it over would change {}. Make the template match it, as `nodeclass-keeper \
          import {}` does, or set spec.adoption to Overwrite.",
@@ -200,6 +231,15 @@ fn approval(case: &Case) -> Option<Held> {
     hold(Reason::AwaitingApproval, message)
 }
 
+/// It comes after approval, so that the classes of one commit can be approved together.
+fn earlier_classes(case: &Case) -> Option<Held> {
+    let problem = match case.context.is_forecast {
+        true => after::flaw(case.seen).map(|why| Problem::new(Reason::AwaitingOthers, why)),
+        false => case.context.record.wait.as_ref()?.problem(case.seen),
+    };
+    problem.filter(|_| case.proposal.reach.may_replace_nodes()).map(Held::from)
+}
+
 fn node_preflight(case: &Case) -> Option<Held> {
     case.preflight(PreflightCheck::Node)
 }
@@ -244,8 +284,7 @@ mod tests {
             let (record, mut dry_runs) = (Record::default(), DryRuns::default());
             let upgrading_since = Some(now - SignedDuration::from_secs(seconds));
             loop {
-                let context =
-                    Context { record: &record, dry_runs: &dry_runs, upgrading_since, assume_preflight: false };
+                let context = Context { record: &record, dry_runs: &dry_runs, upgrading_since, is_forecast: false };
                 let question = match review(&seen, context) {
                     Ok(Review::Judged { hold, .. }) => return hold.map(|hold| hold.problem.reason),
                     Ok(_) => panic!("it was not judged"),

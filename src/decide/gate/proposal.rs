@@ -10,7 +10,8 @@ use crate::decide::record::mark::Mark;
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Keeping, Record};
 use crate::decide::status::changed_values;
-use crate::decide::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, validate};
+use crate::decide::{DryRuns, Problem, Question, Reach, Reason, Snapshot, Target, releases, validate};
+use crate::karpenter::ami::Alias;
 use crate::karpenter::{self, Prediction};
 use crate::{spec, text};
 
@@ -59,7 +60,7 @@ pub fn propose(seen: &Snapshot, record: &Record, baseline: &Baseline, dry_runs: 
     let revision = Revision { stale_approval: stale_approval(seen), ..revision };
     let target = Target::new(seen.desired.name(), &revision, seen.class());
     let prediction = match &baseline.spec {
-        Some(old) => karpenter::predict(seen.release(), old, &target.spec),
+        Some(old) => predict(old, &target.spec, seen),
         None => creation(seen),
     };
     let resolved = record.preflight.as_ref().and_then(|preflight| preflight.resolved());
@@ -124,6 +125,18 @@ fn as_last_seen(template: &Value, record: &Record) -> Value {
         in_force.pointers().for_each(|pointer| pointer.copy(theirs, &mut spec));
     }
     spec
+}
+
+/// Pinning the release that runs alters no node. The class pre-flight confirms that.
+fn predict(old: &Value, new: &Value, seen: &Snapshot) -> Prediction {
+    let mut prediction = karpenter::predict(seen.release(), old, new);
+    if Alias::of(old).is_some_and(Alias::is_latest) && releases::pins_what_runs(seen) {
+        for effect in prediction.effects.iter_mut().filter(|effect| effect.path.ends_with("].alias")) {
+            (effect.impact, effect.reason) = (Impact::None, "it pins the release that @latest stands for now".into());
+        }
+        prediction.effects.sort_by_key(|effect| std::cmp::Reverse(effect.impact));
+    }
+    prediction
 }
 
 /// NodeClaims name their class, so they become this one's the moment that it exists.

@@ -10,7 +10,7 @@ use crate::decide::record::revision::Revision;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Record};
 use crate::decide::rollout::{Lag, LastGood, NoWayBack, Rollout, RolloutState, Watch};
 use crate::decide::status::changed_values;
-use crate::decide::{Reach, Snapshot};
+use crate::decide::{Reach, Snapshot, releases};
 use crate::karpenter::{self, NodeClaim, Prediction, Stage, drift};
 use crate::{NAME, spec};
 
@@ -113,6 +113,11 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     if seen.desired.is_paused() {
         return Err("it is paused or in mode Observe, so the operator writes nothing. Resume it first".into());
     }
+    // The operator's choice of release stands, unless the resource has been edited since.
+    if !seen.desired.is_observed() {
+        releases::follow(&mut record, seen);
+    }
+    let seen = &seen.clone().resolved(&record);
     let cancelled = record.cancelled.clone();
     super::resume(&mut record, seen);
     super::advance(&mut record, seen);

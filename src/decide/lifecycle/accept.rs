@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::NAME;
 use crate::api::{Change, Impact};
 use crate::decide::gate::baseline::{Baseline, Source};
 use crate::decide::gate::proposal::Proposal;
 use crate::decide::record::{Applying, Keeping, Lifecycle, Missed, Purpose, Record};
 use crate::decide::rollout::{Lag, LastGood, Rollout, RolloutState, Watch};
 use crate::decide::status::UNKNOWN_MANAGER;
-use crate::decide::{MAX_LISTED, Snapshot};
+use crate::decide::{MAX_LISTED, Snapshot, releases};
 use crate::karpenter::{self, Prediction, Stage, drift};
 
 /// The state that follows once `proposal` has passed the gate.
@@ -35,7 +36,8 @@ pub fn accept(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &
         next.missed = Some(missed);
     }
 
-    let (purpose, manager) = (purpose(baseline, proposal), seen.desired.template_manager().unwrap_or(UNKNOWN_MANAGER));
+    let author = if releases::has_commit(record, seen) { seen.desired.template_manager() } else { Some(NAME) };
+    let (purpose, manager) = (purpose(baseline, proposal), author.unwrap_or(UNKNOWN_MANAGER));
     Applying {
         next,
         purpose,
@@ -57,7 +59,8 @@ pub fn purpose(baseline: &Baseline, proposal: &Proposal) -> Purpose {
 }
 
 fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Snapshot) -> Rollout {
-    let last_good = last_good(record, baseline, seen);
+    let mut last_good = last_good(record, baseline, seen);
+    last_good.iter_mut().for_each(|good| good.is_pin_gone |= releases::is_pin_gone(record, seen));
     let goes_back = proposal.is_way_back
         || last_good.as_ref().is_some_and(|good| good.fingerprint == proposal.revision.fingerprint);
     let before = &baseline.rollout;

@@ -16,7 +16,7 @@ use serde_json::json;
 pub use abort::{Undo, abort, undo};
 pub use accept::{accept, purpose};
 
-use crate::api::{Change, Impact, OnFailure, Outcome, PastChange, PreflightCheck};
+use crate::api::{Change, Impact, OnFailure, Outcome, PastChange, PreflightCheck, Template};
 use crate::decide::gate::baseline;
 use crate::decide::gate::proposal;
 use crate::decide::lifecycle::order::Order;
@@ -67,14 +67,17 @@ pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
 
 /// Starts `check` for the current template, unless it is running or has a verdict.
 pub fn begin_preflight(record: &mut Record, check: PreflightCheck, seen: &Snapshot) {
-    let subject = preflight_subject(record, seen);
+    let subject = preflight_subject(record, seen.template(), seen);
     record.preflight.get_or_insert_with(|| Preflight::new(subject).into()).begin(check, seen);
 }
 
 /// Moves the pre-flight on, or ends it if it is for a change that is no longer wanted.
 pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
     let running = record.preflight.take().filter(|_| record.cancelled.is_none());
-    let Some(mut preflight) = running.filter(|it| it.is_for(&preflight_subject(record, seen), seen)) else { return };
+    let Some(mut preflight) = running.filter(|it| it.is_for(&preflight_subject(record, seen.template(), seen), seen))
+    else {
+        return;
+    };
     if preflight.failed_attempt().is_some_and(|id| Order::Rerun(&id).is_given(&seen.desired, record)) {
         preflight.again();
     }
@@ -82,8 +85,13 @@ pub fn advance_preflight(record: &mut Record, seen: &Snapshot) {
     record.preflight = Some(preflight);
 }
 
-fn preflight_subject(record: &Record, seen: &Snapshot) -> String {
-    let (template, ignore) = (seen.template(), &seen.desired.spec.ignore);
+/// Why the pre-flight of `template` has failed, if it has.
+pub fn failed_preflight<'a>(record: &'a Record, template: &Template, seen: &Snapshot) -> Option<&'a str> {
+    record.preflight.as_ref()?.failure_of(|| preflight_subject(record, template, seen))
+}
+
+fn preflight_subject(record: &Record, template: &Template, seen: &Snapshot) -> String {
+    let ignore = &seen.desired.spec.ignore;
     spec::digest(json!([
         record.keeper,
         record.lifecycle.landed_revision(),

@@ -26,6 +26,10 @@ pub enum Order<'a> {
     ApproveWave(&'a str),
     /// Let the waves go on after this halt.
     LiftHalt(&'a str),
+    /// Let the change go on that an earlier class's failure has stopped.
+    LiftStop(&'a str),
+    /// Take this AMI release, however young it is and whatever has become of it.
+    Take(&'a str),
 }
 
 impl Order<'_> {
@@ -38,6 +42,8 @@ impl Order<'_> {
             Self::Rerun(_) => "nodeclass-keeper.dev/retry-preflight",
             Self::ApproveWave(_) => "nodeclass-keeper.dev/approve-wave",
             Self::LiftHalt(_) => "nodeclass-keeper.dev/retry-waves",
+            Self::LiftStop(_) => "nodeclass-keeper.dev/retry-after",
+            Self::Take(_) => "nodeclass-keeper.dev/take",
         }
     }
 
@@ -45,8 +51,13 @@ impl Order<'_> {
     pub fn overrides(self) -> Option<&'static str> {
         match self {
             Self::Cancel(template) => Some(Self::LiftAbort(template).annotation()),
-            Self::LiftAbort(template) => Some(Self::Cancel(template).annotation()),
-            Self::Approve(_) | Self::Abort | Self::Rerun(_) | Self::ApproveWave(_) | Self::LiftHalt(_) => None,
+            Self::LiftAbort(template) | Self::Take(template) => Some(Self::Cancel(template).annotation()),
+            Self::Approve(_)
+            | Self::Abort
+            | Self::Rerun(_)
+            | Self::ApproveWave(_)
+            | Self::LiftHalt(_)
+            | Self::LiftStop(_) => None,
         }
     }
 
@@ -56,7 +67,11 @@ impl Order<'_> {
             Self::Approve(subject) | Self::Cancel(subject) | Self::LiftAbort(subject) => {
                 (subject, desired.metadata.generation)
             }
-            Self::Rerun(subject) | Self::ApproveWave(subject) | Self::LiftHalt(subject) => (subject, None),
+            Self::Rerun(subject)
+            | Self::ApproveWave(subject)
+            | Self::LiftHalt(subject)
+            | Self::LiftStop(subject)
+            | Self::Take(subject) => (subject, None),
             Self::Abort => ("revision", None),
         };
         format!("{subject}.{}", spec::digest(json!([record.keeper, record.lifecycle.landed_revision(), generation])))

@@ -13,7 +13,7 @@ use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Reco
 use crate::decide::rollout::RolloutState;
 use crate::decide::status::{self, Findings};
 use crate::decide::write::target;
-use crate::decide::{Karpenter, Problem, Reason, Target, Task, Write, backoff, lifecycle};
+use crate::decide::{Karpenter, Problem, Reason, Target, Task, Write, after, backoff, lifecycle};
 use crate::karpenter::{Usage, warnings};
 use crate::spec::Difference;
 use crate::workloads::Sight;
@@ -81,6 +81,8 @@ impl Step<'_> {
             self.effects.push(super::Effect::Announce(news));
         }
         lifecycle::advance_preflight(&mut self.state.record, self.seen);
+        after::follow(&mut self.state.record, self.seen);
+        self.wake(self.state.record.wait.as_ref().map(|wait| wait.commit_is_whole()));
         let is_upgrading = self.seen.class().is_some_and(|class| warnings::is_upgrading(class, &self.seen.usage));
         self.state.upgrading_since = is_upgrading.then(|| self.state.upgrading_since.unwrap_or(self.seen.now));
         self.wake(self.state.upgrading_since.map(|since| backoff::later(since, gate::UPGRADE_PATIENCE)));
@@ -142,7 +144,7 @@ impl Step<'_> {
             record: resumed.as_ref().unwrap_or(&state.record),
             dry_runs: &state.attempts.dry_runs,
             upgrading_since: state.upgrading_since,
-            assume_preflight: seen.desired.is_paused(),
+            is_forecast: seen.desired.is_paused(),
         };
         let (applying, hold, goes_in_waves) = match gate::review(seen, context) {
             Err(_) if self.outage().is_some() => {
@@ -264,7 +266,8 @@ impl Step<'_> {
                 .or_else(|| class.and_then(|class| Mark::on(class).filter(|mark| mark.was_written_on(class)))),
             _ => None,
         };
-        target.replacing(earlier.as_ref()).marked(&Mark::new(&record.keeper, keeping, class))
+        let releases = record.releases.as_ref().map(|ledger| ledger.for_mark().into());
+        target.replacing(earlier.as_ref()).marked(&Mark { releases, ..Mark::new(&record.keeper, keeping, class) })
     }
 
     /// Those of `differences` that others have made. Under a new revision, they are where the class departs from the

@@ -28,7 +28,7 @@ use crate::decide::backoff::later;
 use crate::decide::machine::pace::Pace;
 use crate::decide::record::Record;
 use crate::decide::status::Findings;
-use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Problems, Snapshot, Task};
+use crate::decide::{DryRuns, Error, Karpenter, Notice, Problem, Problems, Snapshot, Task, releases};
 use crate::spec::Difference;
 use clearing::ClearingLane;
 use holds::HoldLane;
@@ -155,6 +155,13 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
         step.take_answer(*call, result);
     }
     step.follow_stored_record();
+
+    // What has just happened may change which release the template means, and all that follows goes by that.
+    let Step { mut state, effects, wake_at, .. } = step;
+    releases::follow(&mut state.record, &seen);
+    let seen = seen.resolved(&state.record);
+    let mut step = Step { state, seen: &seen, effects, wake_at };
+    step.wake(releases::next_look(&step.state.record, &seen));
     step.forget_outdated_attempts();
     step.state.superseded_until.take_if(|until| *until <= seen.now);
     step.wake(step.state.superseded_until);

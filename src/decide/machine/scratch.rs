@@ -1,4 +1,4 @@
-//! The scratch lane: the requests of a pre-flight.
+//! The scratch lane: the requests of a pre-flight, and the one that creates a watch class.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::{Answer, Effect, Request, Step};
 use crate::decide::backoff::later;
 use crate::decide::preflight::Preflight;
 use crate::decide::preflight::scratch::{self, Inspection, ScratchRequest};
+use crate::decide::releases::watch;
 use crate::decide::{Error, Karpenter, lifecycle};
 
 /// A request is not made again before the watch has had time to show its result. It is also how often a Node is read,
@@ -22,6 +23,8 @@ pub(super) struct ScratchLane {
     recent: Vec<(ScratchRequest, Timestamp)>,
     /// The write that the latest reading of the scratch node has called for.
     patch: Option<ScratchRequest>,
+    /// Why the watch class could not be created.
+    watch_refusal: Option<String>,
 }
 
 impl Step<'_> {
@@ -36,6 +39,8 @@ impl Step<'_> {
         state.preflight_spec.take_if(|_| preflight.is_none());
         state.scratch.recent.retain(|(_, again)| *again > seen.now);
         let requests = scratch::requests(preflight, state.preflight_spec.as_deref(), seen).into_iter();
+        let requests = requests.chain(watch::missing(seen).map(ScratchRequest::CreateWatch));
+        state.findings.iter_mut().for_each(|findings| findings.watch_refusal = state.scratch.watch_refusal.clone());
         let mut requests = requests.filter(|request| match request {
             // The next leader must know of it, or would delete it as left over.
             ScratchRequest::LaunchClaim(_) => state.record.is_preflight_stored(&seen.desired),
@@ -64,8 +69,15 @@ impl Step<'_> {
             _ => !request.is_cleanup() && wanted.contains(&request),
         };
         let preflight = state.record.preflight.as_deref_mut().filter(|preflight| is_wanted(preflight));
-        let lacks_rights = request == ScratchRequest::Inspect(Inspection::Rights) && result.is_err();
-        let pause = if lacks_rights { RIGHTS_PAUSE } else { PAUSE };
+        let is_watch = matches!(request, ScratchRequest::CreateWatch(_));
+        if is_watch {
+            state.scratch.watch_refusal = result.as_ref().err().and_then(|error| match error {
+                Error::Denied(why) | Error::Refused(why) => Some(why.clone()),
+                _ => None,
+            });
+        }
+        let needs_person = is_watch || request == ScratchRequest::Inspect(Inspection::Rights);
+        let pause = if needs_person && result.is_err() { RIGHTS_PAUSE } else { PAUSE };
         let wait = if let Err(Error::Throttled { wait, .. }) = &result { pause.max(*wait) } else { pause };
         match (result, preflight) {
             (Ok(Answer::Done), Some(preflight)) => preflight.provided(seen.now),

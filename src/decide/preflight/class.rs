@@ -5,9 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Phase, Preflight};
 use crate::api::PreflightCheck;
 use crate::checks::fit::{self, Offer};
-use crate::decide::Snapshot;
 use crate::decide::backoff::later;
 use crate::decide::rollout::REST_OF_COMMIT;
+use crate::decide::{Snapshot, releases};
 use crate::karpenter::{Class, Condition};
 
 /// A new instance profile takes a few seconds to be usable, and Karpenter may call the class not ready meanwhile.
@@ -91,5 +91,6 @@ impl Preflight {
 /// Karpenter calls a class ready that has any AMI and any subnet at all.
 fn strands(scratch: &Class, seen: &Snapshot) -> Option<String> {
     let stranded = fit::stranded([&Offer::of(seen.class()?), &Offer::of(scratch)], &seen.usage, seen.allow());
-    stranded.first().map(|misfit| format!("{}: With the new spec, {}", misfit.reason, misfit.message()))
+    let why = stranded.first().map(|misfit| format!("{}: With the new spec, {}", misfit.reason, misfit.message()));
+    why.or_else(|| releases::objection(scratch, seen))
 }

@@ -34,7 +34,7 @@ pub use report::{Inspected, NodeReport, ReadyState};
 
 use self::scratch::ScratchRequest;
 use super::backoff::{Backoff, later};
-use super::{Error, Problem, Reason, Snapshot};
+use super::{Error, Problem, Reason, Snapshot, releases};
 use crate::api::{PreflightCheck, PreflightState, PreflightStatus};
 use crate::karpenter::resolved::Resolved;
 use crate::spec;
@@ -149,9 +149,15 @@ enum Phase {
     },
 }
 
-/// The check that the resource asks for, where Karpenter allows one: before 1.0 a class has no reliable verdict.
+/// The check that the resource asks for, where Karpenter allows one: before 1.0 a class has no reliable verdict. A pin
+/// that the operator has chosen is always tried on a class.
 pub fn check_for(seen: &Snapshot) -> PreflightCheck {
-    if seen.release().reports_ready { seen.desired.spec.rollout.preflight.check } else { PreflightCheck::None }
+    let spec = &seen.desired.spec;
+    match spec.rollout.preflight.check {
+        _ if !seen.release().reports_ready => PreflightCheck::None,
+        PreflightCheck::None if releases::are_followed(spec) => PreflightCheck::Class,
+        check => check,
+    }
 }
 
 /// Why `check` has not passed, if it has not.
@@ -194,6 +200,12 @@ impl Preflight {
 
     pub(super) fn has_failed(&self) -> bool {
         matches!(self.phase, Phase::Failed { .. })
+    }
+
+    /// Why `subject` has failed, if that is what it has tried.
+    pub(super) fn failure_of(&self, subject: impl FnOnce() -> String) -> Option<&str> {
+        let Phase::Failed { why } = &self.phase else { return None };
+        (self.subject == subject()).then_some(why)
     }
 
     pub(super) fn resolved(&self) -> Option<&Resolved> {

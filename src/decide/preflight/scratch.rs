@@ -14,6 +14,8 @@ use crate::spec;
 #[derive(Clone, Debug, PartialEq)]
 pub enum ScratchRequest {
     CreateClass(Value),
+    /// The watch class of an AMI family, which belongs to no pre-flight.
+    CreateWatch(Value),
     /// Create this NodeClaim, unless one of any pre-flight has yet to launch, or the operator lacks a right.
     LaunchClaim(Value),
     Inspect(Inspection),

@@ -1,14 +1,15 @@
 //! The annotation by which a class is known again after its `DesiredNodeClass` has gone.
 //!
 //! Terraform deletes and creates the resource on every edit, and status goes with it. The mark carries over what the
-//! next resource needs in order to judge its template as the last one would have. It holds digests and no value of
-//! the spec, so whoever copies or forges one cannot have the operator write anything that was not declared.
+//! next resource needs in order to judge its template as the last one would have. Of the spec it holds only digests
+//! and AMI versions, so whoever copies or forges one cannot have the operator write anything that was not declared.
 
 use serde::{Deserialize, Serialize};
 
 use crate::NAME;
 use crate::decide::record::revision::fingerprint;
 use crate::decide::record::{Keeping, v1, v2};
+use crate::decide::releases::Ledger;
 use crate::decide::rollout::Rollout;
 use crate::karpenter::{Class, tag};
 use crate::spec;
@@ -42,6 +43,8 @@ pub struct Mark {
     pub stale_approval: Option<String>,
     #[serde(skip_serializing_if = "Rollout::is_blank")]
     pub rollout: Rollout,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub releases: Option<Box<Ledger>>,
 }
 
 impl Mark {
@@ -60,6 +63,7 @@ impl Mark {
             tag: revision.tag.clone(),
             stale_approval: revision.stale_approval.clone(),
             rollout: keeping.rollout.without_values(),
+            releases: None,
         }
     }
 

@@ -24,8 +24,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Change, PastChange};
 use crate::decide::Task;
+use crate::decide::after::Wait;
 use crate::decide::preflight::Preflight;
 use crate::decide::record::revision::Revision;
+use crate::decide::releases::Ledger;
 use crate::decide::rollout::{self, Evidence, Facts, Rollout, Verdict};
 use crate::karpenter::Class;
 
@@ -40,6 +42,9 @@ pub struct Record {
     pub cancelled: Option<String>,
     /// Since when the nodes are being held for a change that has passed the gate, and has yet to land.
     pub holding: Option<Timestamp>,
+    /// That of the template, for the classes that go first.
+    pub wait: Option<Box<Wait>>,
+    pub releases: Option<Box<Ledger>>,
     pub preflight: Option<Box<Preflight>>,
     pub history: Vec<PastChange>,
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lifecycle, Record, v1, v2};
 use crate::api::{DesiredNodeClass, Status};
+use crate::decide::after::Wait;
+use crate::decide::releases::Ledger;
 use crate::decide::rollout::Evidence;
 
 const FORMAT: &str = "v3:";
@@ -30,6 +32,10 @@ struct StoredRollout<E> {
     cancelled: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     holding: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait: Option<Box<Wait>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    releases: Option<Box<Ledger>>,
 }
 
 impl Record {
@@ -43,7 +49,7 @@ impl Record {
             _ => v1::decode(desired.name(), text).map(Lifecycle::Keeping),
         });
         let lifecycle = lifecycle.unwrap_or_default();
-        let StoredRollout { evidence, cancelled, holding, .. } = match &status.rollout_record {
+        let StoredRollout { evidence, cancelled, holding, wait, releases, .. } = match &status.rollout_record {
             Some(json) => serde_json::from_str(json).ok().filter(|it: &StoredRollout<_>| it.keeper == keeper),
             None => status.nodes.as_ref().map(|nodes| {
                 let evidence = Evidence::from_counts(nodes, lifecycle.landed().and_then(|it| it.rollout.since));
@@ -52,7 +58,17 @@ impl Record {
         }
         .unwrap_or_default();
         let preflight = status.preflight_record.as_deref().and_then(|json| serde_json::from_str(json).ok());
-        Self { keeper, lifecycle, evidence, cancelled, holding, preflight, history: status.history.clone() }
+        Self {
+            keeper,
+            lifecycle,
+            evidence,
+            cancelled,
+            holding,
+            wait,
+            releases,
+            preflight,
+            history: status.history.clone(),
+        }
     }
 
     /// `status` with this record in it.
@@ -66,8 +82,14 @@ impl Record {
             evidence: &self.evidence,
             cancelled: self.cancelled.clone(),
             holding: self.holding,
+            wait: self.wait.clone(),
+            releases: self.releases.clone(),
         };
-        let is_blank = self.evidence.is_blank() && self.cancelled.is_none() && self.holding.is_none();
+        let is_blank = self.evidence.is_blank()
+            && self.cancelled.is_none()
+            && self.holding.is_none()
+            && self.wait.is_none()
+            && self.releases.is_none();
         Status {
             record: record.map(|json| format!("{FORMAT}{}", BASE64_STANDARD.encode(json))),
             rollout_record: serde_json::to_string(&rollout).ok().filter(|_| !is_blank),

@@ -37,6 +37,9 @@ pub struct LastGood {
     pub only_amis_differ: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traits: Option<Traits>,
+    /// Its AMI version does not exist for the cluster's Kubernetes, so writing it again would stop every launch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pin_gone: bool,
 }
 
 /// What a node that was launched from a spec shows of it.
@@ -55,6 +58,7 @@ pub enum NoWayBack {
     NoEarlierSpec,
     Recreated,
     OtherApiVersion,
+    PinGone,
 }
 
 impl fmt::Display for NoWayBack {
@@ -67,6 +71,10 @@ impl fmt::Display for NoWayBack {
             Self::Recreated => {
                 "the resource was deleted and created again, and the last good spec went with its status. Revert the \
                  commit instead, which needs no approval while the change is rolling out or failing"
+            }
+            Self::PinGone => {
+                "the AMI version of the last good spec does not exist for this version of Kubernetes, so going back would \
+                 stop every launch. Wait for a later release, or pin one in Git"
             }
             Self::OtherApiVersion => {
                 "the last good spec is of another API version than the cluster stores. Change the template in Git instead"
@@ -97,6 +105,7 @@ impl LastGood {
             failing: verdict.failures.iter().filter_map(|failure| Some(failure.group.as_ref()?.of_any_ami())).collect(),
             only_amis_differ: false,
             traits,
+            is_pin_gone: false,
         }
     }
 
@@ -131,6 +140,9 @@ impl Rollout {
     /// The last good spec, and what an abort would write.
     pub fn way_back(&self, api_version: &str) -> Result<(&LastGood, &Revision), NoWayBack> {
         let good = self.last_good.as_ref().ok_or(NoWayBack::NoEarlierSpec)?;
+        if good.is_pin_gone {
+            return Err(NoWayBack::PinGone);
+        }
         let revision = good.revision.as_deref().ok_or(NoWayBack::Recreated)?;
         (revision.template.api_version == api_version).then_some((good, revision)).ok_or(NoWayBack::OtherApiVersion)
     }

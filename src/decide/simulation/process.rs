@@ -39,6 +39,9 @@ impl Process {
         let crd = serde_json::from_value(json!({"spec": {"versions": [{"name": "v1", "storage": true}]}})).unwrap();
         Some(Snapshot {
             desired: server.desired_versions[..self.desired_seen].last()?.1.clone()?,
+            pinned: None,
+            earlier: Default::default(),
+            release_watch: server.scratch_named(&crate::karpenter::scratch::watch_name("al2023")),
             desired_is_watched: true,
             karpenter: Karpenter::Installed(Arc::new(crd)),
             class,

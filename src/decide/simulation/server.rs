@@ -185,7 +185,9 @@ impl Server {
 
     fn scratch_request(&mut self, request: &ScratchRequest) -> Result<Answer, Error> {
         match request {
-            ScratchRequest::CreateClass(object) | ScratchRequest::LaunchClaim(object) => {
+            ScratchRequest::CreateClass(object)
+            | ScratchRequest::CreateWatch(object)
+            | ScratchRequest::LaunchClaim(object) => {
                 if self.scratch.iter().any(|other| other["metadata"]["name"] == object["metadata"]["name"]) {
                     return Err(Error::Conflict);
                 }
@@ -206,8 +208,14 @@ impl Server {
         Ok(Answer::Done)
     }
 
+    pub fn scratch_named(&self, name: &str) -> Option<Arc<Class>> {
+        self.scratch.iter().find(|object| object["metadata"]["name"] == name).map(parse)
+    }
+
     pub fn scratch(&self) -> Scratch {
-        let of = |kind: &'static str| self.scratch.iter().filter(move |object| object["kind"] == kind);
+        let of = |kind: &'static str| {
+            self.scratch.iter().filter(move |it| it["kind"] == kind && it["metadata"]["ownerReferences"].is_array())
+        };
         Scratch { classes: of(karpenter::KIND).map(parse).collect(), claims: of("NodeClaim").map(parse).collect() }
     }
 }

@@ -120,7 +120,7 @@ fn problem(findings: &Findings) -> Option<Problem> {
 }
 
 fn synced(problem: Option<&Problem>, seen: &Snapshot) -> Statement {
-    let Some(Problem { reason, message }) = problem else {
+    let Some(Problem { reason, message, .. }) = problem else {
         return Statement::new(Truth::True, "InSync", "The class matches the template.");
     };
     let holder = match (reason, seen.usage.total(), seen.class()) {
@@ -152,13 +152,8 @@ fn ready(
     }
     if let Some(problem) = problem {
         let needs_person = match problem.reason {
-            Reason::ApiError
-            | Reason::KarpenterMissing
-            | Reason::KarpenterUpgrading
-            | Reason::Preflight
-            | Reason::HoldingNodes => false,
             Reason::ClassTerminating => seen.usage.claims().next().is_some(),
-            _ => true,
+            _ => problem.needs_person,
         };
         return (synced.clone(), needs_person);
     }

@@ -17,7 +17,7 @@ use crate::api::{Change, ChangedValue, OpenDifference, Reassertion, Status, Warn
 use crate::decide::record::Record;
 use crate::decide::rollout::waves;
 use crate::decide::write::target;
-use crate::decide::{MAX_LISTED, Problem, Problems, Reason, Snapshot, Task};
+use crate::decide::{MAX_LISTED, Problem, Problems, Reason, Snapshot, Task, releases};
 use crate::karpenter::Class;
 use crate::ownership::Owners;
 use crate::spec::{self, Difference, Path};
@@ -39,6 +39,8 @@ pub struct Findings {
     pub clear_up_blocked: Option<String>,
     /// Why no node can be held, although waves are asked for.
     pub waves_unavailable: Option<String>,
+    /// Why the watch class of its AMI family cannot be created.
+    pub watch_refusal: Option<String>,
 }
 
 impl Findings {
@@ -59,6 +61,9 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
     warnings.extend(leftovers.as_ref().and_then(Leftovers::warning));
     warnings
         .extend(findings.waves_unavailable.as_ref().map(|why| Warning::new(Reason::WavesUnavailable.as_str(), why)));
+    let releases = releases::outlook(record, seen);
+    warnings
+        .extend(releases.iter().flat_map(|it| releases::warnings(record, it, findings.watch_refusal.as_deref(), seen)));
     let rollout = keeping.and_then(|it| waves::outlook(&it.rollout, &seen.desired, &verdict, it.facts(seen.facts())));
     let status = Status {
         observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
@@ -70,6 +75,7 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
         change: pending.or_else(|| record.lifecycle.latest()?.change.as_deref().cloned()),
         nodes: verdict.nodes,
         rollout,
+        releases,
         warnings,
         ..Status::default()
     };

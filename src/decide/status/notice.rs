@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Change, Impact, Status, WaveState};
+use crate::api::{Candidate, Change, Impact, Status, WaveState};
 use crate::decide::record::{Keeping, Purpose};
 use crate::spec::{self, Difference};
 use crate::text;
@@ -72,6 +72,15 @@ impl Notice {
         is_news.then(|| Self::new(is_warning, &format!("Wave{:?}", now.state), &now.to_string(), time))
     }
 
+    fn of_release(old: Option<&Status>, new: &Status, time: Timestamp) -> Option<Self> {
+        let (before, now) = (old?.releases.as_ref()?, new.releases.as_ref()?);
+        let is_new = |candidate: &&Candidate| {
+            before.latest.as_ref() != Some(&candidate.version) && now.latest.as_ref() == Some(&candidate.version)
+        };
+        let Candidate { version, message, .. } = now.candidates.iter().find(is_new)?;
+        Some(Self::new(false, "ReleaseSeen", &format!("AWS's latest is {}@{version}. {message}", now.family), time))
+    }
+
     /// What is new in a status. It is told by comparing stored statuses, so a restart repeats nothing.
     pub fn of_status<'a>(old: Option<&'a Status>, new: &'a Status, time: Timestamp) -> impl Iterator<Item = Self> + 'a {
         let before = old.and_then(|old| old.condition("Synced"));
@@ -94,17 +103,18 @@ impl Notice {
             let with_reason = |status: &'a Status| status.condition(type_).filter(|it| it.reason == reason);
             with_reason(new).filter(|_| old.and_then(with_reason).is_none())
         });
+        let is_stalled = new.condition("Stalled").is_some_and(|it| it.status == "True");
+        let is_routine = move |reason| match reason {
+            "AwaitingOthers" => !is_stalled,
+            _ => ["Preflight", "HoldingNodes", "AwaitingRelease"].contains(&reason),
+        };
         let conditions = synced.into_iter().chain(begun).map(move |now| {
-            Self::new(
-                now.status != "True" && !["Preflight", "HoldingNodes"].contains(&&*now.reason),
-                &now.reason,
-                &now.message,
-                time,
-            )
+            Self::new(now.status != "True" && !is_routine(now.reason.as_str()), &now.reason, &now.message, time)
         });
         let warnings = new.warnings.iter().filter(move |warning| old.is_none_or(|old| !old.warnings.contains(warning)));
         conditions
             .chain(Self::of_waves(old, new, time))
+            .chain(Self::of_release(old, new, time))
             .chain(warnings.map(move |warning| Self::new(true, &warning.reason, &warning.message, time)))
     }
 }

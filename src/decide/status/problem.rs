@@ -15,6 +15,8 @@ pub enum Reason {
     KarpenterUpgrading,
     AdoptionBlocked,
     AwaitingApproval,
+    AwaitingOthers,
+    AwaitingRelease,
     Preflight,
     PreflightFailed,
     PreflightInconclusive,
@@ -39,6 +41,8 @@ impl Reason {
             Self::KarpenterUpgrading => "KarpenterUpgrading",
             Self::AdoptionBlocked => "AdoptionBlocked",
             Self::AwaitingApproval => "AwaitingApproval",
+            Self::AwaitingOthers => "AwaitingOthers",
+            Self::AwaitingRelease => "AwaitingRelease",
             Self::Preflight => "Preflight",
             Self::PreflightFailed => "PreflightFailed",
             Self::PreflightInconclusive => "PreflightInconclusive",
@@ -84,11 +88,23 @@ pub type Problems = BTreeMap<Task, Problem>;
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
+    /// It will not pass by itself.
+    pub needs_person: bool,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        let passes = matches!(
+            reason,
+            Reason::ApiError
+                | Reason::KarpenterMissing
+                | Reason::KarpenterUpgrading
+                | Reason::AwaitingOthers
+                | Reason::AwaitingRelease
+                | Reason::Preflight
+                | Reason::HoldingNodes
+        );
+        Self { reason, message: message.into(), needs_person: !passes }
     }
 
     /// What a pause has to report, if anything.

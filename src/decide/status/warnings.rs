@@ -9,7 +9,7 @@ use crate::checks::fit::{self, Offer};
 use crate::decide::record::Keeping;
 use crate::decide::record::mark::Mark;
 use crate::decide::rollout::{Rollout, RolloutState};
-use crate::decide::{MAX_LISTED, Snapshot, preflight};
+use crate::decide::{MAX_LISTED, Snapshot, after, preflight};
 use crate::karpenter::{NodePool, budget, warnings};
 use crate::ownership::tracking;
 use crate::{checks, text};
@@ -36,9 +36,10 @@ pub fn about_spec(seen: &Snapshot, spec: &Value) -> Vec<Warning> {
         found.extend(warnings::pin_not_resolving(class, spec, seen.kubernetes_minor));
     }
     found.extend(checks::run(&seen.subject(spec)).into_iter().map(Warning::from));
+    found.extend(after::flaw(seen).map(|why| Warning::new("OrderBroken", why)));
     found.extend(warnings::idle_pointers(&declared.ignore, spec));
     found.extend(seen.class().map(|class| warnings::doubts(class, seen.release(), &seen.usage)).unwrap_or_default());
-    if preflight::check_for(seen) != declared.rollout.preflight.check {
+    if preflight::check_for(seen) < declared.rollout.preflight.check {
         let message = "spec.rollout.preflight needs Karpenter 1.0 or later, so changes go ahead without one.";
         found.push(Warning::new("PreflightUnavailable", message));
     }

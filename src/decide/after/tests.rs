@@ -1,0 +1,101 @@
+use serde_json::json;
+
+use super::*;
+use crate::api::{Spec, Status};
+use crate::decide::record::Keeping;
+use crate::decide::rollout::Rollout;
+use crate::decide::rollout::tests::trial::{at, parse};
+
+fn resource(name: &str, after: &[&str]) -> DesiredNodeClass {
+    let mut spec = Spec::default();
+    spec.rollout.after = after.iter().map(|name| name.to_string()).collect();
+    DesiredNodeClass::new(name, spec)
+}
+
+/// The class `batch`, from a word for how it stands and a digit for its template.
+fn batch(look: &str) -> DesiredNodeClass {
+    let (word, template) = look.split_at(look.len() - 1);
+    let (held, state) = match word {
+        "done" | "unseen" => (None, RolloutState::Done),
+        "gate" => (Some("AwaitingApproval"), RolloutState::Done),
+        "preflight-failed" => (Some("PreflightFailed"), RolloutState::Done),
+        "fix-at-gate" => (Some("Preflight"), RolloutState::Failed),
+        "rolling" | "empty" | "harmless" => (None, RolloutState::Unproven),
+        "failed" => (None, RolloutState::Failed),
+        "aborted" => (Some("Aborted"), RolloutState::GoingBack),
+        "back" => (None, RolloutState::GoingBack),
+        _ => unreachable!("{word}"),
+    };
+    let rolled_out = if word == "rolling" { "False" } else { "True" };
+    let condition =
+        json!({"type": "RolledOut", "status": rolled_out, "reason": "", "message": "", "lastTransitionTime": at(0)});
+    let nodes = json!({"total": u32::from(word != "empty"), "drifted": 0});
+    let status: Status =
+        parse(&json!({"observedGeneration": 1, "held": held, "nodes": nodes, "conditions": [condition]}));
+    let keeping = Keeping { rollout: Rollout { state, ..Rollout::default() }, ..Keeping::default() };
+    let mut batch = resource("batch", &[]);
+    Arc::make_mut(&mut batch.spec.template).spec = json!({"context": template});
+    batch.metadata.generation = Some(1 + i64::from(word == "unseen"));
+    batch.status = Some(Record { lifecycle: Lifecycle::Keeping(keeping), ..Record::default() }.stored_in(status));
+    batch
+}
+
+fn snapshot(all: &[DesiredNodeClass], second: i64) -> Snapshot {
+    let seen = Snapshot::of(all[0].clone(), Default::default(), None, Default::default(), at(second));
+    Snapshot { earlier: gather(&all[0], |name| all.iter().find(|it| it.name() == name).cloned().map(Arc::new)), ..seen }
+}
+
+#[test]
+fn a_change_goes_only_once_the_earlier_one_has_ended_well() {
+    // There are twenty seconds between two looks.
+    let cases = [
+        ("done0 done0", "waits"),
+        ("done0 done0 done0", "goes"),
+        ("done0 done0 unseen1", "waits"),
+        ("done0 gate1 rolling1", "waits"),
+        ("done0 gate1 rolling1 done1", "goes"),
+        ("rolling1 rolling2 done2", "goes"),
+        ("rolling1 done1 done2", "goes"),
+        ("done0 empty1 empty1", "waits"),
+        ("done0 harmless1 harmless1", "goes"),
+        ("done0 rolling1 failed1 done1", "stops"),
+        ("gate1 preflight-failed1 gate2 done2", "stops"),
+        ("rolling1 aborted1 unseen0 back0 done0", "stops"),
+        ("rolling1 unseen0 back0 done0", "stops"),
+        ("gate1 unseen0 done0", "stops"),
+        ("aborted1 aborted1 aborted1", "stops"),
+        // The same commit mends an earlier failure.
+        ("aborted1 unseen2 fix-at-gate2 rolling2 done2", "goes"),
+        // An AMI release is taken back there, under one and the same template.
+        ("rolling1 back1 back1", "waits"),
+        ("rolling1 back1 done1", "goes"),
+    ];
+    for (looks, expected) in cases {
+        let (mut record, mut problem) = (Record::default(), None);
+        for (look, second) in looks.split(' ').zip((0..).step_by(20)) {
+            let seen = snapshot(&[resource("web", &["batch"]), batch(look)], second);
+            follow(&mut record, &seen);
+            problem = record.wait.as_ref().unwrap().problem(&seen);
+        }
+        assert_eq!(problem.map_or("goes", |it| if it.needs_person { "stops" } else { "waits" }), expected, "{looks}");
+    }
+}
+
+#[test]
+fn a_cycle_through_the_class_or_a_class_that_it_names_and_is_missing_is_a_flaw() {
+    let cases = [
+        ("a>b b>c c>", ""),
+        ("a>a", "cycle: a waits for a"),
+        ("a>b b>c c>a", "cycle: a waits for c, and c for a"),
+        ("a>b b>c c>b", ""),
+        ("a>b,c b>", "names c, which has no"),
+        ("a>b b>c", ""),
+    ];
+    for (graph, words) in cases {
+        let edges = graph.split(' ').filter_map(|edge| edge.split_once('>'));
+        let all: Vec<_> =
+            edges.map(|(name, after)| resource(name, &Vec::from_iter(after.split_terminator(',')))).collect();
+        let why = flaw(&snapshot(&all, 0)).unwrap_or_default();
+        assert!(why.contains(words) && why.is_empty() == words.is_empty(), "{graph}: {why}");
+    }
+}

@@ -1,0 +1,91 @@
+//! Which version the class is to carry.
+//!
+//! A release and a commit go one after the other. In one change, a failure could be down to either, and the hash that a
+//! pull request approves would change when a release fell due.
+
+use super::candidates::Candidate;
+use super::ledger::Ledger;
+use super::{current_spec, has_commit, pin, pinned, watch};
+use crate::api::CandidateState;
+use crate::decide::lifecycle::order::Order;
+use crate::decide::record::{Lifecycle, Record};
+use crate::decide::rollout::{Progress, RolloutState};
+use crate::decide::{Snapshot, after};
+use crate::karpenter::ami::{Alias, Version};
+use crate::spec;
+
+impl Ledger {
+    /// None while nothing says which version the nodes have, or which there is.
+    pub(super) fn choose(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
+        let (carried, has_commit) = (self.carried(record, seen), has_commit(record, seen));
+        let reverted = (has_commit || carried.is_none()).then(|| self.reverted_to(record, seen));
+        // With another version, an aborted template would pass for a new one.
+        let aborted =
+            self.wanted.iter().chain(&carried).find(|version| has_commit && is_aborted(version, record, seen));
+        if let Some(version) = aborted.cloned().or(reverted.flatten()) {
+            return Some(version);
+        }
+        let Some(carried) = carried else { return self.first_pin(record, seen) };
+        let due = self.candidates(seen).into_iter().find(|candidate| candidate.state == CandidateState::Due);
+        Some(due.filter(|due| self.obstacle(due, record, seen).is_none()).map_or(carried, |due| due.version.clone()))
+    }
+
+    /// Why a release that is due does not go to the gate yet.
+    pub(super) fn obstacle(&self, due: &Candidate, record: &Record, seen: &Snapshot) -> Option<&'static str> {
+        if !super::are_followed(&seen.desired.spec) {
+            Some("the template names a version")
+        } else if seen.desired.is_paused() {
+            Some("the resource is paused")
+        } else if watch::shown(seen).is_empty() {
+            Some("nothing shows whether AWS has taken it back")
+        } else if matches!(record.lifecycle, Lifecycle::Applying(_)) {
+            Some("a change is being written")
+        } else if self.is_pin_lost(seen) {
+            // No commit could land with that pin, so waiting for one would never end.
+            None
+        } else if has_commit(record, seen) {
+            Some("a change of the template is held, and goes first")
+        } else {
+            let is_unfinished = || {
+                let verdict = record.judge(seen.facts());
+                let has_ended = matches!(verdict.state, RolloutState::Done | RolloutState::Failed);
+                !has_ended && verdict.progress != Progress::NodesCurrent
+            };
+            (!due.sighting.is_ordered() && is_unfinished()).then_some("the change before it has yet to finish")
+        }
+    }
+
+    /// The version of the last good spec, if the template has gone back to that while the change since is open.
+    fn reverted_to(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
+        let rollout = Some(&record.lifecycle.latest()?.rollout).filter(|rollout| rollout.is_open())?;
+        let before = &rollout.last_good.as_ref()?.revision.as_ref()?.template;
+        // A version from before `releases` was turned on is not one to return to.
+        let version = Alias::of(&before.spec)?.pin().filter(|version| self.known.contains_key(version))?;
+        (pinned(&seen.desired.spec, Some(&version)) == *before).then_some(version)
+    }
+
+    /// For a class that carries no version of this family: what it runs, or else what the earlier classes do, or else
+    /// the latest.
+    fn first_pin(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
+        if let Some((class, spec)) = seen.class().zip(current_spec(record, seen)) {
+            let is_resolved = class.ready.is_some() && !class.is_ahead_of_karpenter();
+            if !is_resolved || class.spec.get("amiSelectorTerms") != spec.get("amiSelectorTerms") {
+                return self.wanted.clone();
+            }
+            let running = pin::running(&self.family, seen);
+            if running.is_some() || Alias::of(&spec).is_some_and(|it| it.is_latest() && it.family == self.family) {
+                return running;
+            }
+        }
+        let ledgers = after::named(seen).filter_map(|earlier| Record::of(earlier).releases);
+        let earlier = ledgers.filter(|ledger| ledger.family == self.family).filter_map(|ledger| ledger.in_force);
+        earlier.min().or_else(|| self.latest.clone())
+    }
+}
+
+fn is_aborted(version: &Version, record: &Record, seen: &Snapshot) -> bool {
+    let hash = spec::drift_hash(&pinned(&seen.desired.spec, Some(version)).spec);
+    let was_written = record.lifecycle.latest().is_some_and(|keeping| keeping.rollout.has_aborted(&hash).is_some());
+    (was_written || record.cancelled.as_ref() == Some(&hash))
+        && !Order::LiftAbort(&hash).is_given(&seen.desired, record)
+}

@@ -1,0 +1,226 @@
+use jiff::SignedDuration;
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::api::{CandidateState, DesiredNodeClass};
+use crate::decide::record::mark::{self, Mark};
+use crate::decide::record::revision::Revision;
+use crate::decide::record::{Keeping, Lifecycle};
+use crate::decide::rollout::tests::trial::{at, parse};
+use crate::karpenter::label::ARCH;
+use crate::karpenter::{Class, Usage};
+
+fn terms(alias: &str) -> Value {
+    json!({"amiSelectorTerms": [{"alias": alias}]})
+}
+
+/// `shown` has the version for amd64 and then for arm64. `-` is a variant that is missing, and `!` marks a deprecated one.
+fn class(name: &str, alias: &str, shown: &str, minor: u32) -> Class {
+    let ami = |(version, arch): (&str, &str)| {
+        let name = format!("amazon-eks-node-al2023-{arch}-standard-1.{minor}-v{}", version.trim_end_matches('!'));
+        let requirements = json!([{"key": ARCH, "operator": "In", "values": [arch]}]);
+        (version != "-").then(
+            || json!({"id": name, "name": name, "deprecated": version.ends_with('!'), "requirements": requirements}),
+        )
+    };
+    let amis: Vec<_> = shown.split(' ').zip(["amd64", "arm64"]).filter_map(ami).collect();
+    parse(&json!({
+        "metadata": {"name": name, "uid": name, "labels": {crate::api::RELEASES_LABEL: "al2023"}},
+        "spec": terms(alias),
+        "status": {"amis": amis, "conditions": [{"type": "Ready", "status": "True"}]},
+    }))
+}
+
+/// A class that is kept at version 1 with a `minAge` of 100 s, and has a node of each architecture.
+struct Follower {
+    record: Record,
+    seen: Snapshot,
+}
+
+impl Follower {
+    fn new() -> Self {
+        let spec = json!({"template": {"spec": terms("al2023@latest")}, "rollout": {"releases": {"minAge": "100s"}}});
+        let desired = DesiredNodeClass::new("web", parse(&spec));
+        let in_force = Revision {
+            template: pinned(&desired.spec, Version::parse("v1").as_ref()),
+            additions: json!({}),
+            ..Revision::default()
+        };
+        let keeping = Keeping { in_force: in_force.into(), ..Keeping::default() };
+        let claim = |arch| {
+            let labels = json!({"karpenter.sh/nodepool": "web", ARCH: arch});
+            let status = json!({"imageID": format!("amazon-eks-node-al2023-{arch}-standard-1.34-v1")});
+            parse(&json!({"metadata": {"name": arch, "labels": labels}, "status": status}))
+        };
+        let usage = Usage { claims: Some(["amd64", "arm64"].map(claim).into()), pools: Vec::new() };
+        let crd = parse(&json!({"spec": {"versions": [{"name": "v1", "storage": true}]}}));
+        Self {
+            record: Record { lifecycle: Lifecycle::Keeping(keeping), ..Record::default() },
+            seen: Snapshot::of(desired, crd, Some(class("web", "al2023@v1", "1 1", 34)), usage, at(0)),
+        }
+    }
+
+    fn look(&mut self, second: i64, shown: &str, minor: u32) -> &mut Self {
+        let watch = class(&karpenter::scratch::watch_name("al2023"), "al2023@latest", shown, minor);
+        (self.seen.now, self.seen.release_watch) = (at(second), Some(watch.into()));
+        follow(&mut self.record, &self.seen);
+        self
+    }
+
+    /// Each look is a second, a colon, and what the watch class shows.
+    fn after(looks: &str) -> Self {
+        let mut follower = Self::new();
+        for (second, shown) in looks.split(", ").filter_map(|look| look.split_once(": ")) {
+            follower.look(second.parse().unwrap(), shown, 34);
+        }
+        follower
+    }
+
+    fn wanted(&self) -> String {
+        karpenter::alias(&self.seen.clone().resolved(&self.record).template().spec).unwrap()["al2023@".len()..].into()
+    }
+
+    fn candidates(&self) -> String {
+        let all = outlook(&self.record, &self.seen).unwrap().candidates;
+        all.iter().map(|it| format!("{} {:?}", it.version, it.state)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn edit(&mut self, edit: Value) -> &mut Self {
+        let mut spec = json!(self.seen.desired.spec);
+        json_patch::merge(&mut spec, &edit);
+        Arc::make_mut(&mut self.seen.desired).spec = parse(&spec);
+        self
+    }
+}
+
+#[test]
+fn the_newest_release_that_is_old_enough_whole_and_on_offer_is_chosen() {
+    let cases = [
+        ("0: 1 1", "v1", ""),
+        ("0: 2 2, 99: 2 2", "v1", "v2 Waiting"),
+        ("0: 2 2, 100: 2 2", "v2", "v2 Due"),
+        ("0: 2 2, 50: 3 3, 100: 3 3", "v2", "v3 Waiting, v2 Due"),
+        ("0: 2 2, 50: 3 3, 150: 3 3", "v3", "v3 Due, v2 Due"),
+        ("0: 2 1, 500: 2 1", "v1", "v2 Incomplete"),
+        ("0: 2 -, 500: 2 -", "v1", "v2 Incomplete"),
+        ("0: 2 1, 90: 2 2, 189: 2 2", "v1", "v2 Waiting"),
+        ("0: 2 2, 50: 2 -, 100: 2 2", "v2", "v2 Due"),
+        ("0: 2 2, 50: 1 1, 500: 1 1", "v1", "v2 Withdrawn"),
+        ("0: 2 2, 50: 2 1, 500: 2 1", "v1", "v2 Withdrawn"),
+        ("0: 2 2, 50: 2! 2!, 500: 2! 2!", "v1", "v2 Withdrawn"),
+        ("0: 2 2, 50: 1 1, 60: 3 3, 159: 3 3", "v1", "v3 Waiting, v2 Withdrawn"),
+        ("0: 2 2, 50: 1 1, 60: 2 2, 159: 2 2", "v1", "v2 Waiting"),
+        ("0: 2 2, 50: 3 3, 60: 2 2, 500: 2 2", "v2", "v3 Withdrawn, v2 Due"),
+        // Karpenter's cache is behind a pin that a person had chosen, and AWS has taken nothing back.
+        ("0: 0 0, 500: 0 0", "v1", ""),
+        ("0: 1 1, 50: 0 0, 150: 0 0", "v0", "v0 Due"),
+        // With nothing to show whether it is still on offer.
+        ("0: 2 2, 500: - -", "v1", "v2 Due"),
+    ];
+    for (looks, wanted, candidates) in cases {
+        let follower = Follower::after(looks);
+        assert_eq!((follower.wanted(), follower.candidates()), (wanted.into(), candidates.into()), "{looks}");
+    }
+}
+
+#[test]
+fn a_commit_goes_first_and_keeps_the_pin_unless_that_is_gone() {
+    let mut follower = Follower::after("0: 2 2, 100: 2 2");
+    follower.edit(json!({"template": {"spec": {"context": "edited"}}}));
+    assert_eq!(follower.look(101, "2 2", 34).wanted(), "v1");
+    assert_eq!(follower.look(200, "3 3", 35).look(799, "3 3", 35).wanted(), "v1");
+    assert_eq!(follower.look(800, "3 3", 35).wanted(), "v3");
+    assert_eq!(follower.candidates(), "v3 Due");
+
+    // Karpenter has found the pin for the new Kubernetes after all.
+    follower.seen.class = Some(class("web", "al2023@v1", "1 1", 35).into());
+    assert_eq!(follower.look(801, "3 3", 35).wanted(), "v1");
+}
+
+#[test]
+fn a_class_on_latest_is_pinned_only_to_a_version_that_all_its_nodes_get() {
+    for (resolved, arches, wanted) in [("1 1", 2, "v1"), ("1 2", 2, "latest"), ("1 2", 1, "v1"), ("1 2", 0, "v2")] {
+        let mut follower = Follower::new();
+        follower.record = Record::default();
+        follower.seen.class = Some(class("web", "al2023@latest", resolved, 34).into());
+        follower.seen.usage.claims.as_mut().unwrap().truncate(arches);
+        assert_eq!(follower.look(0, "9 9", 34).wanted(), wanted, "{resolved} with {arches}");
+    }
+}
+
+#[test]
+fn a_pin_is_refused_that_leaves_a_node_without_an_ami_or_would_move_one() {
+    let cases = [
+        ("al2023@v1", "2 2", ""),
+        ("al2023@v1", "2 -", "has no AMI for a node like arm64"),
+        ("al2023@v1", "2 2!", "AWS has deprecated"),
+        ("al2023@latest", "1 1!", ""),
+        ("al2023@latest", "1 2", "would replace nodes"),
+    ];
+    for (alias, resolved, words) in cases {
+        let mut follower = Follower::after("0: 1 1");
+        follower.seen.class = Some(class("web", alias, "1 1", 34).into());
+        let scratch = class("scratch", &format!("al2023@v{}", &resolved[..1]), resolved, 34);
+        let why = objection(&scratch, &follower.seen.resolved(&follower.record)).unwrap_or_default();
+        assert!(why.contains(words) && why.is_empty() == words.is_empty(), "{alias} to {resolved}: {why}");
+    }
+}
+
+#[test]
+fn a_copied_mark_tells_what_was_skipped_and_gives_no_release_an_age() {
+    let mut earlier = Follower::after("0: 2 2, 10: 3 3, 100: 3 3");
+    earlier.record.cancelled = Some(earlier.seen.clone().resolved(&earlier.record).template_hash());
+    let ledger = earlier.look(100, "3 3", 34).record.releases.as_ref().unwrap().for_mark();
+    for (uid, candidates) in [("web", "v3 Due, v2 Skipped"), ("elsewhere", "v3 Waiting, v2 Skipped")] {
+        let mark = Mark { class: uid.into(), releases: Some(ledger.clone().into()), ..Mark::default() };
+        let mut follower = Follower::new();
+        let class = Arc::make_mut(follower.seen.class.as_mut().unwrap());
+        class.metadata.annotations.insert(mark::ANNOTATION.into(), mark.encode());
+        assert_eq!(follower.look(500, "3 3", 34).candidates(), candidates);
+    }
+}
+
+#[test]
+fn what_cannot_be_followed_is_refused_with_the_reason() {
+    let selecting = |term| json!({"template": {"spec": {"amiSelectorTerms": [term]}}});
+    let cases = [
+        (selecting(json!({"alias": "bottlerocket@latest"})), ""),
+        (selecting(json!({"alias": "al2023@v20250915"})), ""),
+        (selecting(json!({"alias": "windows2022@latest"})), "Windows has only @latest"),
+        (selecting(json!({"alias": "ubuntu@latest"})), "\"ubuntu@latest\" is of no family"),
+        (selecting(json!({"name": "amazon-eks-node-al2023-*"})), "a name pattern"),
+        (json!({"template": {"spec": {"amiSelectorTerms": null, "amiFamily": "AL2"}}}), "Karpenter 1.0"),
+        (json!({"ignore": ["/spec/tags"]}), ""),
+        (json!({"ignore": ["/spec/amiSelectorTerms"]}), "spec.ignore leaves"),
+    ];
+    for (edit, words) in cases {
+        let why =
+            refusal(&Follower::new().edit(edit.clone()).seen.desired.spec).map(|it| it.message).unwrap_or_default();
+        assert!(why.contains(words) && why.is_empty() == words.is_empty(), "{edit}: {why}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 8, ..crate::spec::arbitrary::seeded() })]
+
+    #[test]
+    fn the_ledger_is_bounded_and_at_rest_and_chooses_nothing_young(looks in prop::collection::vec((0..60i64, 0..60, 0..3), 1..70)) {
+        let (mut follower, mut second, mut first_seen) = (Follower::new(), 0, std::collections::BTreeMap::new());
+        for (wait, version, lag) in looks {
+            second += wait;
+            let shown = [version, version - i32::from(lag == 0 && version > 0)];
+            shown.iter().for_each(|version| _ = first_seen.entry(format!("v{version}")).or_insert(at(second)));
+            let shown = format!("{} {}", shown[0], shown[1]);
+            let ledger = follower.look(second, &shown, 34).record.releases.clone().unwrap();
+            prop_assert!(ledger.known.len() <= 40);
+            prop_assert_eq!(&parse::<Ledger>(&json!(ledger)), &*ledger);
+            let wanted = follower.wanted();
+            prop_assert!(wanted == "v1" || at(second).duration_since(first_seen[&wanted]) >= SignedDuration::from_secs(100));
+            let status = outlook(&follower.record, &follower.seen).unwrap();
+            prop_assert!(status.candidates.iter().all(|it| it.version != wanted || it.state == CandidateState::Due));
+            let mut again = Follower { record: follower.record.clone(), seen: follower.seen.clone() };
+            prop_assert_eq!(&again.look(second + 1, &shown, 34).record.releases.as_ref().unwrap().known, &ledger.known);
+        }
+    }
+}
