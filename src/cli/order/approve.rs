@@ -1,0 +1,78 @@
+//! `approve`: the change or the wave that waits, in one class or in several.
+
+use super::recipient::{Recipient, is_held, state};
+use super::{Several, all_acted, lines, waves};
+use crate::api::{Change, DesiredNodeClass, WaveState};
+use crate::cli::{Failure, confirm, diagnose, print};
+use crate::decide::Reason;
+use crate::decide::lifecycle::order::Order;
+use crate::text::{self, one_line};
+
+enum Awaited<'a> {
+    Change(&'a Change),
+    /// What the order names it by, and how it stands.
+    Wave(String, String),
+}
+
+/// Nothing is approved unless every class that was named has something to approve.
+pub async fn approve(recipients: &[Recipient<'_>], options: &Several) -> Result<bool, Failure> {
+    let mut all = Vec::new();
+    for recipient in recipients {
+        let (desired, name) = (&recipient.desired, recipient.desired.name());
+        match awaited(desired) {
+            Some(awaited) => all.push((recipient, awaited)),
+            None if !options.all => {
+                return Err(format!("no change or wave of {name} awaits approval. {}", state(desired)));
+            }
+            None if !desired.is_observed() || is_held(desired, Reason::Preflight) => {
+                diagnose("warning", &format!("{name} is left out, and may yet ask for approval. {}", state(desired)));
+            }
+            None => {}
+        }
+    }
+    let question = match all.as_slice() {
+        [] => return Err("no change or wave of any class awaits approval".into()),
+        [(_, Awaited::Change(_))] => "Approve it?".into(),
+        [(_, Awaited::Wave(..))] => "Start it?".into(),
+        several => format!("Approve all {}?", several.len()),
+    };
+    for (recipient, awaited) in &all {
+        print(&match awaited {
+            Awaited::Change(change) => describe(recipient.desired.name(), change),
+            Awaited::Wave(_, status) => format!("{}: {}\n", recipient.desired.name(), one_line(status)),
+        })?;
+    }
+    Ok(confirm(&question, options.yes)? && all_acted(all.iter().map(|(recipient, it)| give(recipient, it))).await?)
+}
+
+fn awaited(desired: &DesiredNodeClass) -> Option<Awaited<'_>> {
+    let status = desired.status.as_ref()?;
+    if let Some(change) = status.change.as_ref().filter(|_| is_held(desired, Reason::AwaitingApproval)) {
+        return Some(Awaited::Change(change));
+    }
+    let wave = status.rollout.as_ref().filter(|it| it.state == WaveState::AwaitingApproval)?;
+    Some(Awaited::Wave(awaited_wave(desired)?, wave.to_string()))
+}
+
+fn awaited_wave(desired: &DesiredNodeClass) -> Option<String> {
+    waves(desired).awaited_approval(&desired.spec.rollout.waves)
+}
+
+async fn give(recipient: &Recipient<'_>, awaited: &Awaited<'_>) -> Result<bool, Failure> {
+    match awaited {
+        Awaited::Change(change) => {
+            recipient.give(Order::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
+        }
+        Awaited::Wave(wave, _) => {
+            recipient.give(Order::ApproveWave(wave), |now| awaited_wave(now).as_ref() != Some(wave)).await
+        }
+    }
+}
+
+fn describe(name: &str, change: &Change) -> String {
+    let nodes = change.nodes.map_or("its nodes".into(), |nodes| text::count(nodes as usize, "node"));
+    let reasons =
+        change.reasons.iter().map(|it| one_line(&format!("  {:?}: {}: {}", it.impact, it.path, it.reason)) + "\n");
+    let (values, reasons) = (lines(&change.values), reasons.collect::<String>());
+    format!("{name}: the held change {} replaces up to {nodes}.\n{values}{reasons}", change.hash)
+}
