@@ -148,7 +148,7 @@ impl Scope {
         )
         .map_err(failure(cluster))?;
 
-        let classes = classes.into_iter().filter(|class| class.preflight_of.is_none());
+        let classes = classes.into_iter().filter(|class| !class.is_scratch());
         let mut fleets: BTreeMap<_, _> = classes
             .map(|class| {
                 (

@@ -40,6 +40,7 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         rollout: rollout(view),
         wave: view.waves().cloned(),
         holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.sight, &arguments),
+        releases: view.status().and_then(|status| status.releases.clone()),
         warnings: warnings(view),
         advice: next_step(view, state, &arguments),
     }
@@ -47,7 +48,8 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
 
 fn warnings(view: &ClassView) -> Vec<Warning> {
     let minor = view.inventory.kubernetes_minor;
-    view.class.and_then(|class| warnings::pin_not_resolving(class, &class.spec, minor)).into_iter().collect()
+    let pin = view.class.and_then(|class| warnings::pin_not_resolving(class, &class.spec, minor));
+    pin.into_iter().chain(super::relayed_warnings(view.desired).cloned()).collect()
 }
 
 fn failing(failure: &Failure) -> Failing {

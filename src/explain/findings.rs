@@ -78,7 +78,9 @@ impl Examined<'_> {
         };
         let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
         let pin = warnings::pin_not_resolving(self.class, &self.class.spec, kubernetes_minor);
-        findings.extend(pin.map(|it| finding(&it.reason, it.message)));
+        findings.extend(
+            pin.iter().chain(super::relayed_warnings(self.desired)).map(|it| finding(&it.reason, it.message.clone())),
+        );
         findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(verdict.failures.iter().map(of_failure));

@@ -31,7 +31,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::inventory::{ClassView, Inventory};
 use self::report::{Report, Tally};
-use crate::api::{ALLOW, DesiredNodeClass};
+use crate::api::{ALLOW, DesiredNodeClass, Warning};
 use crate::decide::record::Record;
 use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict, Watch};
 use crate::karpenter::Class;
@@ -60,7 +60,7 @@ impl Query {
 /// Fails if the query names a class that nothing in the cluster does.
 pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
     // A pre-flight's objects come and go, and its verdict is shown with the class that it is for.
-    let classes = inventory.classes.values().filter(|class| class.preflight_of.is_none()).map(|class| &class.name);
+    let classes = inventory.classes.values().filter(|class| !class.is_scratch()).map(|class| &class.name);
     let claims = inventory.claims.iter().filter(|claim| claim.preflight_of.is_none());
     let used = claims.flat_map(|claim| &claim.class).chain(inventory.pools.values().flat_map(|pool| &pool.class));
     let known: BTreeSet<_> = classes.chain(used).chain(inventory.desired.keys()).collect();
@@ -77,6 +77,8 @@ pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
     let has_gone = |name: &str| were_listed && !inventory.desired.contains_key(name);
     let claims = inventory.claims.iter().map(|claim| &claim.base);
     let mut left_behind = scratch::left_behind(inventory.classes.values(), claims, has_gone, inventory.now);
+    let is_followed = |family: &str| !were_listed || scratch::is_followed(family, inventory.desired.values());
+    left_behind.extend(inventory.classes.values().filter_map(|class| scratch::unused_watch(class, is_followed)));
     left_behind.retain(|object| query.includes(&object.class));
     Ok(Report {
         cluster: inventory.cluster.clone(),
@@ -105,6 +107,13 @@ fn judge(desired: Option<&DesiredNodeClass>, facts: Facts) -> (Rollout, Verdict)
     let verdict = rollout::judge(&rollout, &record.evidence, keeping.map_or(facts, |keeping| keeping.facts(facts)));
     rollout.follow(&verdict);
     (rollout, verdict)
+}
+
+/// The operator's warnings that keep a class from being patched, and that only it can know of.
+fn relayed_warnings(desired: Option<&DesiredNodeClass>) -> impl Iterator<Item = &Warning> {
+    let reasons = ["ReleasesNotWatched", "ReleasesNotFollowed", "ReleaseWithdrawn", "OrderBroken"];
+    let all = desired.and_then(|it| it.status.as_ref()).into_iter().flat_map(|status| &status.warnings);
+    all.filter(move |warning| reasons.contains(&warning.reason.as_str()))
 }
 
 /// The reasons of checks that a class or its resource passes over.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::holds::Holds;
 use super::operator::Absence;
 use super::scratch::LeftBehind;
-use crate::api::{ChangedValue, Impact, Outcome, Warning, WaveStatus};
+use crate::api::{ChangedValue, Impact, Outcome, ReleasesStatus, Warning, WaveStatus};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,7 +55,7 @@ pub enum State {
     Stalled,
     /// Nodes are drifted and none of them can go, or the drain of a node is stuck.
     Blocked,
-    /// A change waits for approval, a pre-flight or a thaw, or a wave for approval.
+    /// A change waits for approval, a pre-flight, another class or a thaw, or a wave for approval.
     Held,
     /// Karpenter or the operator has yet to look at a change, so the counts are not final.
     Pending,
@@ -111,6 +111,9 @@ pub struct ClassReport {
     /// Ours, on its nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<Holds>,
+    /// As the operator says, if the class follows them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub releases: Option<ReleasesStatus>,
     /// About its AMI, which needs a person before the state shows it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,

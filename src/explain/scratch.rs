@@ -1,10 +1,11 @@
-//! Objects of a pre-flight that should have gone. The others come and go, and are shown nowhere.
+//! Scratch objects that should have gone. The others come and go, and are shown nowhere.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::blockers::SLOW_TERMINATION;
-use crate::decide::preflight;
+use crate::api::DesiredNodeClass;
+use crate::decide::{preflight, releases};
 use crate::karpenter::{self, Class, NodeClaim, Stage};
 use crate::text;
 
@@ -15,7 +16,7 @@ const SLOW_DELETION: SignedDuration = SignedDuration::from_secs(30);
 pub struct LeftBehind {
     pub kind: &'static str,
     pub name: String,
-    /// The class whose pre-flight it was part of.
+    /// The class whose pre-flight it was part of. Empty for a watch class.
     pub class: String,
     pub message: String,
 }
@@ -61,4 +62,21 @@ pub fn left_behind<'a>(
         Some(LeftBehind { kind: karpenter::KIND, name: class.name.clone(), class: resource.clone(), message })
     };
     claims.clone().filter_map(of_claim).chain(classes.filter_map(of_class)).collect()
+}
+
+pub fn is_followed<'a>(family: &str, desired: impl IntoIterator<Item = &'a DesiredNodeClass>) -> bool {
+    desired.into_iter().any(|desired| releases::watched(&desired.spec).is_some_and(|alias| alias.family == family))
+}
+
+pub fn unused_watch(class: &Class, is_followed: impl Fn(&str) -> bool) -> Option<LeftBehind> {
+    class.watches.as_ref().filter(|family| class.deleted_at.is_none() && !is_followed(family)).map(|family| {
+        LeftBehind {
+            kind: karpenter::KIND,
+            name: class.name.clone(),
+            class: String::new(),
+            message: format!(
+                "No DesiredNodeClass follows the releases of {family}, and no operator has deleted it. Delete it."
+            ),
+        }
+    })
 }

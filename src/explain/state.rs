@@ -52,6 +52,7 @@ fn operator(view: &ClassView) -> Option<Said> {
         "Aborted" => State::Aborted,
         "AwaitingApproval" | "AdoptionBlocked" | "Preflight" | "Frozen" => State::Held,
         _ if is_stalled => State::Stalled,
+        "AwaitingOthers" => State::Held,
         _ => State::Pending,
     };
     Some((state, synced.message.clone()))

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 
-use crate::api::WaveState;
+use crate::api::{Candidate, CandidateState, ReleasesStatus, WaveState};
 use crate::explain::few;
 use crate::explain::report::{Change, ClassReport, Counts, PoolReport, Report, State};
 use crate::explain::scratch::LeftBehind;
@@ -40,6 +40,7 @@ pub fn render(report: &Report, detail: Detail) -> String {
             || !class.not_compared.is_empty()
             || !class.holds.is_empty()
             || !class.warnings.is_empty()
+            || class.releases.as_ref().is_some_and(|releases| !releases.candidates.is_empty())
             || !class.leaving.is_empty();
         let needs_nobody = class.state == State::Done && !has_notes;
         if detail == Detail::Full || !needs_nobody {
@@ -51,12 +52,9 @@ pub fn render(report: &Report, detail: Detail) -> String {
     if let Some(absence) = &report.operator {
         let _ = writeln!(out, "{yellow}Operator{yellow:#}: {}", text::one_line(&absence.message));
     }
-    for LeftBehind { kind, name, message, .. } in &report.left_behind {
-        let _ = writeln!(
-            out,
-            "{yellow}Left by a pre-flight{yellow:#}: {}",
-            text::one_line(&format!("{kind} {name}. {message}"))
-        );
+    for LeftBehind { kind, name, message, class } in &report.left_behind {
+        let label = if class.is_empty() { "Left behind" } else { "Left by a pre-flight" };
+        let _ = writeln!(out, "{yellow}{label}{yellow:#}: {}", text::one_line(&format!("{kind} {name}. {message}")));
     }
     for missing in &report.not_read {
         let _ = writeln!(out, "{yellow}Not read{yellow:#}: {}", text::one_line(&missing.message));
@@ -163,6 +161,7 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Earlier", lines(&unrelated, detail.at_most(0)), 0);
     let rollout = class.rollout.iter().filter(|it| detail == Detail::Full || it.state != "Done");
     add("Rollout", rollout.map(|it| it.message.clone()).collect(), 1);
+    add("Release", class.releases.iter().flat_map(|it| releases(it, now, detail)).collect(), 4);
     add("Warning", class.warnings.iter().map(|it| format!("{}: {}", it.reason, it.message)).collect(), 2);
     add("Next", class.advice.iter().cloned().collect(), 1);
     add("Remove", removal(class, detail), 2);
@@ -185,6 +184,23 @@ fn wave(class: &ClassReport) -> Option<String> {
     let wave = class.wave.as_ref().filter(|wave| wave.to_string() != class.message)?;
     let message = if wave.state == WaveState::Halted { "halted, so no node is released" } else { &wave.message };
     Some(format!("{} of {}: {message}", wave.wave, wave.waves))
+}
+
+/// The version in force, and then a line for each candidate.
+fn releases(releases: &ReleasesStatus, now: Timestamp, detail: Detail) -> Vec<String> {
+    let ReleasesStatus { family, in_force, next, candidates, .. } = releases;
+    let head = match (in_force, candidates.is_empty()) {
+        (Some(version), true) => format!("{family}@{version} is in force, and no newer one has been seen"),
+        (Some(version), false) => format!("{family}@{version} is in force"),
+        (None, _) => format!("{family}@latest is not pinned yet"),
+    };
+    let line = |Candidate { version, state, due, message, .. }: &Candidate| {
+        let role = if next.as_ref() == Some(version) { "next".into() } else { format!("{state:?}") };
+        let left = due.0.duration_since(now).as_secs();
+        let left = (*state == CandidateState::Waiting && left > 0).then(|| format!(" That is in {}.", span(left)));
+        format!("{version} ({role}): {}{}", text::clip(message, detail.at_most(200)), left.unwrap_or_default())
+    };
+    std::iter::once(head).chain(candidates.iter().map(line)).collect()
 }
 
 fn pace(class: &ClassReport) -> Vec<String> {
