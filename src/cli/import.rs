@@ -7,6 +7,8 @@ use super::input::{self, Input, Manifest};
 use super::{Connection, Failure, diagnose, failure, print, yaml};
 use crate::api::{ALLOW, DesiredNodeClass, Metadata, PREFIX, Spec, Template};
 use crate::cluster::Kind;
+use crate::decide::record::mark::Mark;
+use crate::karpenter::ami::{self, Alias};
 use crate::karpenter::{self, Class, GROUP, KIND, tag};
 use crate::ownership::tracking;
 use crate::spec::normalize;
@@ -53,16 +55,23 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
 
     let mut documents = Vec::new();
     for (api_version, class) in &classes {
-        let spec = Spec { template: template(api_version, class).into(), ..Spec::default() };
+        let (mut template, mut rollout) = (template(api_version, class), None);
+        if let Some(min_age) = followed_with(class) {
+            ami::set_version(&mut template.spec, ami::LATEST);
+            rollout = Some(json!({"releases": {"minAge": min_age}}));
+        }
+        let spec = Spec { template: template.into(), ..Spec::default() };
         let refusal = decide::validate(&spec, None).err().map(|problem| problem.message);
         for warning in [lost_kubelet(api_version, class), lost_settings(class), refusal].into_iter().flatten() {
             diagnose("warning", &format!("{}: {warning}", class.name));
         }
+        let mut declared = json!({"template": spec.template});
+        json_patch::merge(&mut declared, &json!({"rollout": rollout}));
         documents.push(yaml::write(&json!({
             "apiVersion": DesiredNodeClass::api_version(&()),
             "kind": DesiredNodeClass::kind(&()),
             "metadata": {"name": class.name},
-            "spec": {"template": spec.template},
+            "spec": declared,
         })));
     }
     let secret = classes.iter().filter(|(_, class)| class.spec.get("userData").is_some());
@@ -78,8 +87,8 @@ async fn live(names: &[String], connection: &Connection) -> Result<Vec<(String, 
     let mut classes = Vec::new();
     if names.is_empty() {
         classes = cluster.list(Kind::CLASS.at(&version)).await.map_err(failure(&cluster))?;
-        // A pre-flight's copy has a spec that is only on trial.
-        classes.retain(|class: &Class| class.preflight_of.is_none());
+        // Those are the operator's own, and come and go.
+        classes.retain(|class: &Class| !class.is_scratch());
     }
     for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
         classes.extend(cluster.class(&version, name).await.map_err(failure(&cluster))?);
@@ -125,6 +134,12 @@ fn template(api_version: &str, class: &Class) -> Template {
     Template { api_version: api_version.into(), metadata: Metadata { labels, annotations }, spec }
 }
 
+/// The `minAge`, if the class's pin is the operator's. Written into the template, that pin would end all patching.
+fn followed_with(class: &Class) -> Option<String> {
+    let mark = Mark::on(class).filter(|mark| mark.describes(class))?;
+    mark.releases.filter(|ledger| Alias::of(&class.spec).is_some_and(|alias| alias.family == ledger.family))?.min_age
+}
+
 fn lost_kubelet(api_version: &str, class: &Class) -> Option<String> {
     let owners = class.owners();
     let applied = class.metadata.annotation("kubectl.kubernetes.io/last-applied-configuration");
@@ -144,7 +159,7 @@ fn lost_kubelet(api_version: &str, class: &Class) -> Option<String> {
 
 /// Applied over the resource that keeps the class, the output would turn off its approval and protection.
 fn lost_settings(class: &Class) -> Option<String> {
-    let message = "a DesiredNodeClass has kept it, and the output has none of that one's settings, such as rollout, \
+    let message = "a DesiredNodeClass has kept it, and the output lacks that one's settings, such as approval, waves, \
                    protect and ignore. If it is still in Git, replace only its spec.template.";
     class.metadata.annotations.keys().any(|key| key.starts_with(PREFIX) && key != ALLOW).then(|| message.into())
 }

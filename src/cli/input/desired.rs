@@ -6,7 +6,10 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::{DESIRED, Failure, Input, Manifest};
-use crate::api::{self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_IGNORED, MAX_POINTER_CHARS, MAX_WAVES};
+use crate::api::{
+    self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_AFTER, MAX_IGNORED, MAX_POINTER_CHARS, MAX_WAVES,
+    NAME_PATTERN,
+};
 use crate::spec::{self, Path, Pointer, schema};
 use crate::text;
 
@@ -65,12 +68,18 @@ fn read(schema: &Value, manifest: &Manifest) -> Result<DesiredNodeClass, Vec<Str
 fn rollout_mistakes(object: &Value) -> Vec<String> {
     const DURATION: (&str, &str) = (DURATION_PATTERN, "a duration in hours, minutes and seconds, such as 1h30m");
     const AMOUNT: (&str, &str) = (AMOUNT_PATTERN, "a number of nodes from 1, or a percentage such as 25%");
+    const NAME: (&str, &str) = (NAME_PATTERN, "the name of a DesiredNodeClass");
     let (rollout, waves) =
         (object.pointer("/spec/rollout").unwrap_or(&Value::Null), spec::items(object, "/spec/rollout/waves"));
     let mut fields = vec![
         ("joinTimeout".into(), rollout.get("joinTimeout"), DURATION),
         ("preflight.soak".into(), rollout.pointer("/preflight/soak"), DURATION),
+        ("releases.minAge".into(), rollout.pointer("/releases/minAge"), DURATION),
     ];
+    let after = spec::items(rollout, "/after");
+    fields.extend(
+        after.iter().enumerate().take(MAX_AFTER).map(|(index, name)| (format!("after[{index}]"), Some(name), NAME)),
+    );
     for (index, wave) in waves.iter().enumerate().take(MAX_WAVES) {
         fields.push((format!("waves[{index}].nodes"), wave.get("nodes"), AMOUNT));
         fields.push((format!("waves[{index}].bake"), wave.get("bake"), DURATION));
@@ -80,6 +89,8 @@ fn rollout_mistakes(object: &Value) -> Vec<String> {
         let is_valid = Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(&text));
         (!is_valid).then(|| format!("spec.rollout.{field}: {:?} is not {wanted}", text::clip(&text, 40)))
     };
-    let too_many = (waves.len() > MAX_WAVES).then(|| format!("spec.rollout.waves: has more than {MAX_WAVES} waves"));
+    let limits = [("waves", waves, MAX_WAVES, "waves"), ("after", after, MAX_AFTER, "names")];
+    let too_many = limits.into_iter().filter(|(_, items, most, _)| items.len() > *most);
+    let too_many = too_many.map(|(field, _, most, noun)| format!("spec.rollout.{field}: has more than {most} {noun}"));
     fields.into_iter().filter_map(mistake).chain(too_many).collect()
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::crds::Crds;
 use super::declared::Declared;
 use super::object::{Object, version_of};
+use super::releases;
 use crate::api::DesiredNodeClass;
 use crate::cli::input::POOL;
 use crate::cluster::{Cluster, Error, Kind};
@@ -24,6 +25,8 @@ pub struct Before {
     pub members: Option<Vec<Member>>,
     pub kubernetes_minor: Option<u32>,
     pub is_cluster: bool,
+    /// So one that the manifests name, and that `desired` lacks, does not exist.
+    pub has_read_desired: bool,
     pub not_checked: Vec<String>,
 }
 
@@ -43,7 +46,8 @@ impl Before {
             cluster.list(Kind::NODE_CLAIM.at(crd.storage_version())).await.map(Some)
         };
         let desired = async {
-            match cluster.desired_named::<Object>(&kept).await {
+            let earlier = declared.desired.values().flat_map(|it| &it.spec.rollout.after).map(String::as_str);
+            match cluster.desired_named::<Object>(&kept.iter().copied().chain(earlier).collect()).await {
                 // The class's mark gives the same forecast, and few are granted rights on a CRD that is not installed.
                 Err(Error::Denied(_)) => Ok(None),
                 other => other.map(Some),
@@ -53,6 +57,7 @@ impl Before {
             futures::try_join!(classes, pools, members, desired, cluster.kubernetes_minor())?;
         let unread = "weakened guards, pauses and what the operator would undo: these credentials cannot read DesiredNodeClasses";
         let not_checked = desired.is_none().then(|| unread.into()).into_iter().collect();
+        let has_read_desired = desired.is_some();
         let (desired, objects): (Vec<_>, Vec<_>) = desired.into_iter().flatten().unzip();
         Ok(Self {
             not_checked,
@@ -63,6 +68,7 @@ impl Before {
             members,
             kubernetes_minor,
             is_cluster: true,
+            has_read_desired,
         })
     }
 
@@ -73,7 +79,7 @@ impl Before {
         (!names.is_empty()).then(|| format!("deletions: NodePool {names} {why}"))
     }
 
-    pub fn in_files(base: &Declared, crds: &Crds) -> Self {
+    pub fn in_files(base: &Declared, declared: &Declared, crds: &Crds) -> Self {
         let plain = |it: &Object| {
             Class::of(&it.name, it.metadata.clone(), crds.with_defaults(Kind::CLASS, it.version(), &it.spec))
         };
@@ -83,6 +89,7 @@ impl Before {
             if !(desired.is_paused() && classes.contains_key(name)) {
                 let template = &desired.spec.template;
                 let stored = crds.with_defaults(Kind::CLASS, version_of(&template.api_version), &template.spec);
+                let stored = releases::as_pinned(stored, desired, declared.desired.get(name));
                 classes.insert(name.clone(), decide::as_kept(desired, stored));
             }
         }

@@ -58,6 +58,9 @@ pub fn entry(seen: &Snapshot, forecast: Forecast, manifest: &DesiredNodeClass, s
         let waves = Wave::describe_all(&manifest.spec.rollout.waves).filter(|_| goes_in_waves);
         entry =
             Entry { needs_approval, preflight, waves, spec: Some(target.spec), ..entry.reaching(reach, &seen.usage) };
+        if entry.replaces_nodes() && purpose != Some(Purpose::Revert) {
+            entry.after.clone_from(&manifest.spec.rollout.after);
+        }
     }
     entry.action = match (purpose, seen.class()) {
         (_, None) => Action::Create,

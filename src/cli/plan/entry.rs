@@ -29,13 +29,16 @@ pub struct Entry {
     pub accepted: bool,
     /// Why it would not go ahead.
     pub hold: Option<Hold>,
-    /// The value for `approvedHash`.
+    /// The value for `approvedHash`. Empty if it depends on an AMI release, and there is no cluster to say which.
     pub hash: String,
     pub needs_approval: bool,
     pub preflight: PreflightCheck,
     /// How its nodes are replaced, if that is in waves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waves: Option<String>,
+    /// The classes that the change waits for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
     /// The field manager that is taken to apply a plain manifest.
     pub applied_by: Option<String>,
     pub impact: Impact,
@@ -123,6 +126,7 @@ impl Entry {
             needs_approval: false,
             preflight: PreflightCheck::None,
             waves: None,
+            after: Vec::new(),
             applied_by: None,
             impact: Impact::None,
             nodes: Some(0),

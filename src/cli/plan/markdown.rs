@@ -92,7 +92,8 @@ fn gist(entry: &Entry) -> Option<String> {
         (Some(old), None) => Some(format!("AMI terms lose {old}")),
         (None, new) => new.filter(|_| entry.action != Action::Create).map(|new| format!("AMI terms gain {new}")),
     };
-    let hash = (entry.needs_approval && entry.hold.is_some()).then(|| format!("hash to approve {}", code(&entry.hash)));
+    let hash = (entry.needs_approval && entry.hold.is_some() && !entry.hash.is_empty())
+        .then(|| format!("hash to approve {}", code(&entry.hash)));
     let parts: Vec<_> = ami.into_iter().chain(hash).collect();
     (!parts.is_empty()).then(|| format!("- {}: {}\n", code(&title(entry)), parts.join("; ")))
 }

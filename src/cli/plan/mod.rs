@@ -19,6 +19,7 @@ mod object;
 mod pace;
 mod plain;
 mod planner;
+mod releases;
 mod removal;
 mod report;
 mod settings;
@@ -172,7 +173,7 @@ async fn against_base(change: &mut Change, options: &Options) -> Result<Report, 
     let crds = Crds::read(&options.crd)?;
     declared.set_aside_what_base_cannot_tell(base);
     declared.set_aside_other_versions(&crds);
-    let before = Before::in_files(base, &crds);
+    let before = Before::in_files(base, declared, &crds);
     let planner = Planner {
         declared,
         base: Some(base),

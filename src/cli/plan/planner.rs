@@ -17,12 +17,12 @@ use super::object::{Object, version_of};
 use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
-use super::{defaults, desired, fit, removal, settings};
+use super::{defaults, desired, fit, releases, removal, settings};
 use crate::api::DesiredNodeClass;
 use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
 use crate::cluster::{Cluster, Error, Kind};
 use crate::decide::write::set;
-use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write};
+use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write, after};
 use crate::karpenter::{Class, Usage};
 
 pub struct Planner<'a> {
@@ -169,6 +169,8 @@ impl Planner<'_> {
         let restored = installed.and_then(|it| defaults::restored(&it.spec.template.spec, &template.spec, &defaulted));
         let mut seen = Snapshot::of(desired::applied(manifest, live), crd, class, usage, self.now);
         seen.kubernetes_minor = self.before.kubernetes_minor;
+        seen.earlier = after::gather(&seen.desired, |name| self.resource(name));
+        let unpinning = live.and_then(|live| releases::unpinning(live, manifest));
         let (mut dry_runs, mut was_dry_run) = (DryRuns::default(), false);
         // Two dry runs at most, and room for Karpenter's writes to get in the way.
         for _ in 0..8 {
@@ -176,7 +178,11 @@ impl Planner<'_> {
                 Ok(forecast) => {
                     let mut entry = desired::entry(&seen, forecast, manifest, settings);
                     entry.warnings.extend(restored);
-                    pause.into_iter().for_each(|it| entry.alert(it));
+                    pause.into_iter().chain(unpinning).for_each(|it| entry.alert(it));
+                    let mut both = installed.into_iter().chain([manifest]);
+                    if !self.before.is_cluster && both.any(|it| decide::releases::are_followed(&it.spec)) {
+                        entry = releases::without_hash(entry);
+                    }
                     return Ok(Entry { was_dry_run, ..entry });
                 }
                 Err(question) => question,
@@ -202,6 +208,14 @@ impl Planner<'_> {
             }
         }
         Err(Error::Conflict)
+    }
+
+    /// The DesiredNodeClass of this name once the plan is applied. One that cannot be looked up is taken to exist.
+    fn resource(&self, name: &str) -> Option<Arc<DesiredNodeClass>> {
+        let is_removed = self.base.is_some_and(|base| base.has(DESIRED, name)) && !self.declared.has(DESIRED, name);
+        let unread = (!self.before.has_read_desired).then(|| DesiredNodeClass::new(name, Default::default()));
+        let installed = self.before.desired.get(name).cloned().or(unread).filter(|_| !is_removed);
+        self.declared.desired.get(name).cloned().or(installed).map(Arc::new)
     }
 
     /// What the server would store for a plain manifest.

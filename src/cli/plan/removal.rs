@@ -5,6 +5,7 @@ use super::entry::{Action, Entry};
 use super::object::Object;
 use crate::api::{DeletionPolicy, Impact, PathImpact, Warning};
 use crate::cli::input::{CLASS, DESIRED, GroupKind, POOL};
+use crate::decide::releases;
 use crate::text;
 
 /// The annotations by which Argo CD, Flux and Helm are told to leave an object when its manifest goes.
@@ -43,11 +44,14 @@ pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> 
     let mut entries = Vec::new();
     for (name, desired) in base.desired.iter().filter(|(name, _)| !new.has(DESIRED, name)) {
         entries.push(match desired.spec.deletion_policy {
-            DeletionPolicy::Orphan => deletion(
-                DESIRED,
-                name,
-                "The class stays, and is no longer repaired or protected. Nothing holds its changes.",
-            ),
+            DeletionPolicy::Orphan => {
+                let mut message =
+                    "The class stays, and is no longer repaired or protected. Nothing holds its changes.".to_owned();
+                if releases::are_followed(&desired.spec) {
+                    message += " It stays pinned to the AMI release in force, and gets no later one.";
+                }
+                deletion(DESIRED, name, &message)
+            }
             DeletionPolicy::Delete => {
                 let message = format!("The class is deleted too, once {} and its nodes have gone.", users(name));
                 class_deletion(DESIRED, name, &message)

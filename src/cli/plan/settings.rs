@@ -1,5 +1,7 @@
 //! Changes to how a class is kept. They alter no class, and may take away what would stop the next change.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::entry::{Line, Setting};
@@ -7,6 +9,7 @@ use super::object::version_of;
 use crate::api::{ALLOW, Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec, Wave};
 use crate::checks::{self, Subject};
 use crate::karpenter::Release;
+use crate::karpenter::ami::Alias;
 use crate::spec::{self, Path};
 
 /// A resource that is new has no guard to weaken, and only what it allows is worth a line.
@@ -41,6 +44,7 @@ pub fn may_lift_a_hold(old: &DesiredNodeClass, new: &DesiredNodeClass) -> bool {
     let is_approved = now.approved_hash != was.approved_hash && !now.approved_hash.is_empty();
     spec::drift_hash(&old.spec.template.spec) == spec::drift_hash(&template.spec)
         && ((was.approval == Approval::Manual && (is_approved || now.approval == Approval::Automatic))
+            || was.after.iter().any(|name| !now.after.contains(name))
             || now.preflight.check < was.preflight.check
             || (old.spec.adoption, new.spec.adoption) == (Adoption::IfUnchanged, Adoption::Overwrite)
             || unsafe_findings(new) < unsafe_findings(old))
@@ -57,8 +61,9 @@ fn annotation(key: &str, old: Option<&str>, new: Option<&str>, weakens: Option<&
 fn view(spec: &Spec) -> Value {
     let mut ignore = spec.ignore.clone();
     ignore.sort();
+    let after = BTreeSet::from_iter(&spec.rollout.after);
     let mut view = json!(spec);
-    let rollout = json!({"approvedHash": null, "waves": Wave::describe_all(&spec.rollout.waves)});
+    let rollout = json!({"approvedHash": null, "waves": Wave::describe_all(&spec.rollout.waves), "after": Some(after).filter(|it| !it.is_empty())});
     json_patch::merge(&mut view, &json!({"template": null, "ignore": ignore, "rollout": rollout}));
     view
 }
@@ -84,6 +89,14 @@ fn loss(path: &Path, old: &Spec, new: &Spec) -> Option<&'static str> {
         "soak" => (now.preflight.soak() < was.preflight.soak(), "the pre-flight node is watched for less time"),
         "waves" if now.waves.is_empty() => (true, "only budgets limit how many nodes a bad change reaches"),
         "waves" => (!is_as_careful(&now.waves, &was.waves), "a bad change reaches more nodes, or reaches them sooner"),
+        "releases" | "minAge" => match (&was.releases, &now.releases) {
+            (Some(was), Some(now)) => (now.min_age() < was.min_age(), "an AMI release is taken sooner"),
+            (_, now) => (
+                now.is_none() && Alias::of(&new.template.spec).is_some_and(Alias::is_latest),
+                "AWS decides when nodes get a new AMI, and there is no way back from one",
+            ),
+        },
+        "after" => (was.after.iter().any(|it| !now.after.contains(it)), "a change no longer waits for those classes"),
         _ => return None,
     };
     is_weaker.then_some(loss)

@@ -104,7 +104,8 @@ pub fn notes(entry: &Entry) -> Vec<(String, String)> {
         }
     }
     notes.extend(entry.waves.clone().map(|waves| ("Waves".into(), waves)));
-    if entry.needs_approval {
+    notes.extend((!entry.after.is_empty()).then(|| ("After".into(), text::list(&entry.after))));
+    if entry.needs_approval && !entry.hash.is_empty() {
         notes.push((if entry.hold.is_some() { "Hash to approve" } else { "Approved" }.into(), entry.hash.clone()));
     }
     notes.extend(entry.hold.iter().map(|hold| (entry.label(hold), hold.message.clone())));

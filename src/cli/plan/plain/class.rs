@@ -10,7 +10,8 @@ use crate::cli::plan::before::Before;
 use crate::cli::plan::entry::Entry;
 use crate::cli::plan::object::Object;
 use crate::cli::plan::settings;
-use crate::decide::Reach;
+use crate::decide::record::Record;
+use crate::decide::{Reach, releases};
 use crate::karpenter::{self, Class, Prediction, Release, Usage, warnings};
 use crate::spec::{self, Path, Pointer};
 use crate::text;
@@ -115,7 +116,9 @@ fn undone(edit: &Edit, stored: &Object, keeper: &DesiredNodeClass) -> Option<War
         spec
     };
     let against = |other| spec::diff(&Path::spec(), &enforced(&stored.spec), &enforced(other));
-    let (changed, unlike) = (against(&edit.live.as_ref()?.spec), against(&keeper.spec.template.spec));
+    let pinned = releases::resolve(&Record::of(keeper), &keeper.spec);
+    let template = pinned.as_ref().unwrap_or(&keeper.spec.template);
+    let (changed, unlike) = (against(&edit.live.as_ref()?.spec), against(&template.spec));
     let paths = text::list(changed.iter().map(|it| &it.path).filter(|path| unlike.iter().any(|it| it.path == **path)));
     let fate = if keeper.spec.protect { "the API server will refuse" } else { "the operator will undo" };
     let message =

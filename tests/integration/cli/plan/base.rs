@@ -77,7 +77,7 @@ fn what_cannot_be_judged_is_listed_and_is_no_all_clear() {
 
 #[test]
 fn each_weakened_guard_is_named_and_a_strengthened_one_is_not() {
-    let rollout = json!({"approval": "Manual", "onFailure": "Abort", "preflight": {"check": "Node"}});
+    let rollout = json!({"approval": "Manual", "onFailure": "Abort", "preflight": {"check": "Node"}, "after": ["b"], "releases": {}});
     let strict = kept(none(), json!({"protect": true, "rollout": rollout}));
     let with = |options| merged(strict.clone(), json!({"spec": options}));
     for (weaker, path) in [
@@ -85,6 +85,8 @@ fn each_weakened_guard_is_named_and_a_strengthened_one_is_not() {
         (with(json!({"rollout": {"onFailure": null}})), "spec.rollout.onFailure"),
         (with(json!({"rollout": {"forceDrift": false}})), "spec.rollout.forceDrift"),
         (with(json!({"rollout": {"preflight": {"check": "Class"}}})), "spec.rollout.preflight.check"),
+        (with(json!({"rollout": {"after": null}})), "spec.rollout.after"),
+        (with(json!({"rollout": {"releases": {"minAge": "1h"}}})), "spec.rollout.releases.minAge"),
         (with(json!({"protect": false})), "spec.protect"),
         (with(json!({"mode": "Observe"})), "spec.mode"),
         (with(json!({"deletionPolicy": "Delete"})), "spec.deletionPolicy"),
@@ -98,6 +100,31 @@ fn each_weakened_guard_is_named_and_a_strengthened_one_is_not() {
         assert_eq!(ran.code, 1);
         assert!(!plan(&weaker, &strict, &[]).out.contains("weakened"), "{path}");
     }
+}
+
+#[test]
+fn a_pin_that_no_file_has_stays_through_a_commit_and_goes_with_releases() {
+    let aliased = |alias| json!({"amiSelectorTerms": [{"alias": alias}]});
+    let follows = || json!({"rollout": {"releases": {}, "approval": "Manual"}});
+    let (latest, pinned) = (aliased("al2023@latest"), aliased("al2023@v20250915"));
+    let [plain, followed] = [none(), follows()].map(|options| kept(latest.clone(), options));
+    for (base, new, says, code) in [
+        (&plain, followed.clone(), "Replaces no nodes", 0),
+        (&kept(pinned.clone(), none()), followed.clone(), "Replaces no nodes", 0),
+        (&followed, followed.clone(), "0 to change", 0),
+        (&followed, plain.clone(), r#""al2023@(pinned)" -> "al2023@latest""#, 1),
+        (&followed, kept(pinned, follows()), "May replace nodes", 1),
+        (&followed, kept(merged(latest.clone(), disk("60Gi")), follows()), "Its hash depends on the AMI release", 1),
+    ] {
+        let ran = plan(std::slice::from_ref(base), &[new], &["--fail-on=replace"]);
+        assert_has(&ran.out, &[says]);
+        assert!(
+            ran.code == code && !ran.out.contains("Hash to approve") && !ran.out.contains("AMINotPinned"),
+            "{ran:?}"
+        );
+    }
+    let windows = kept(aliased("windows2022@latest"), follows());
+    assert_has(&plan(&[plain], &[windows], &[]).out, &["Refused (InvalidTemplate)", "Windows has only @latest"]);
 }
 
 #[test]

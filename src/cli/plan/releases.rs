@@ -1,0 +1,54 @@
+//! What a plan says of a class whose pin is the operator's, and so in no file.
+
+use serde_json::Value;
+
+use super::entry::Entry;
+use crate::api::{CandidateState, DesiredNodeClass, Warning};
+use crate::decide::{Reason, releases};
+use crate::karpenter::ami::{self, Alias};
+
+/// Stands for a version that only the cluster knows.
+const PINNED: &str = "(pinned)";
+
+/// The spec of the class that `base` keeps, to compare `new` with where there is no cluster. While both follow releases
+/// the pin stays, whichever it is.
+pub fn as_pinned(mut spec: Value, base: &DesiredNodeClass, new: Option<&DesiredNodeClass>) -> Value {
+    if releases::are_followed(&base.spec) && new.is_some_and(|new| !releases::are_followed(&new.spec)) {
+        ami::set_version(&mut spec, PINNED);
+    }
+    spec
+}
+
+/// A change's hash covers the pin.
+pub fn without_hash(mut entry: Entry) -> Entry {
+    entry.hash.clear();
+    for hold in entry.hold.iter_mut().filter(|hold| hold.reason == Reason::AwaitingApproval.as_str()) {
+        let approve = format!("`nodeclass-keeper approve {}`", entry.name);
+        hold.message =
+            format!("Its hash depends on the AMI release in force. Plan against the cluster, or run {approve}.");
+    }
+    entry
+}
+
+/// What `@latest` stands for, if the manifest lets go of the pin.
+pub fn unpinning(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> Option<Warning> {
+    let alias = Alias::of(&manifest.spec.template.spec)
+        .filter(|it| it.is_latest() && manifest.spec.rollout.releases.is_none())?;
+    let status = installed.status.as_ref()?.releases.as_ref().filter(|status| status.family == alias.family)?;
+    let (pin, latest) = (status.in_force.as_ref()?, status.latest.as_ref()?);
+    let has_failed = |it: &&crate::api::Candidate| it.version == *latest && it.state == CandidateState::Skipped;
+    let outcome = match status.candidates.iter().find(has_failed) {
+        _ if pin == latest => "too, so no node is replaced until AWS's next release".into(),
+        Some(skipped) => format!(
+            "so all its nodes are replaced by a release that it has skipped. {}",
+            skipped.message.trim_end_matches('.')
+        ),
+        None => "so all its nodes are replaced".into(),
+    };
+    let message = format!(
+        "The class carries {pin}. {alias} is {latest}{}{outcome}. To stay where it is, write {}@{pin}.",
+        if pin == latest { " " } else { ", " },
+        alias.family
+    );
+    Some(Warning::new("ReleasesTurnedOff", message))
+}
