@@ -385,3 +385,34 @@ tests:
             exp_annotations:
               summary: EC2NodeClass frozen has been frozen for a day, and its nodes are not consolidated.
               runbook: docs/runbook.md#nodeclassfrozen
+  - name: A class is behind once a release has waited two weeks beyond its minAge
+    interval: 4m
+    input_series:
+      - {series: 'nodeclass_keeper_release_waiting_seconds{nodeclass="behind"}', values: 1814401+240x30}
+      - {series: 'nodeclass_keeper_release_min_age_seconds{nodeclass="behind"}', values: 604800x30}
+      - {series: 'nodeclass_keeper_release_waiting_seconds{nodeclass="patient"}', values: 1814401+240x30}
+      - {series: 'nodeclass_keeper_release_min_age_seconds{nodeclass="patient"}', values: 2592000x30}
+    alert_rule_test:
+      - {alertname: NodeClassReleaseBehind, eval_time: 59m, exp_alerts: []}
+      - alertname: NodeClassReleaseBehind
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {nodeclass: behind, severity: warning}
+            exp_annotations:
+              summary: A newer AMI release for EC2NodeClass behind is more than two weeks overdue.
+              runbook: docs/runbook.md#nodeclassreleasebehind
+  - name: A pin that stays unresolved fires, and neither one that Karpenter finds late nor a skipped release does
+    interval: 1m
+    input_series:
+      - {series: 'nodeclass_keeper_warning{nodeclass="gone", reason="PinNotResolving"}', values: 1x40}
+      - {series: 'nodeclass_keeper_warning{nodeclass="late", reason="PinNotResolving"}', values: 1x10 stale}
+      - {series: 'nodeclass_keeper_warning{nodeclass="late", reason="ReleaseSkipped"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: NodeClassAMIAtRisk, eval_time: 29m, exp_alerts: []}
+      - alertname: NodeClassAMIAtRisk
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {nodeclass: gone, reason: PinNotResolving, severity: warning}
+            exp_annotations:
+              summary: EC2NodeClass gone has the warning PinNotResolving about its AMI.
+              runbook: docs/runbook.md#nodeclassamiatrisk

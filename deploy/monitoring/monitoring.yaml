@@ -379,7 +379,7 @@ spec:
       expr: |
         max by (nodeclass) (
           nodeclass_keeper_stalled == 1
-          or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
+          or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing|AwaitingRelease"}
         )
         unless on (nodeclass) (
           nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted|Frozen"}
@@ -460,6 +460,29 @@ spec:
       expr: |
         group by (nodeclass) (nodeclass_keeper_nodes_held{reason="Freeze"} > 0 or nodeclass_keeper_held{reason="Frozen"} == 1)
       for: 1d
+      labels:
+        severity: warning
+    - alert: NodeClassReleaseBehind
+      annotations:
+        runbook: docs/runbook.md#nodeclassreleasebehind
+        summary: A newer AMI release for EC2NodeClass {{ $labels.nodeclass }} is more
+          than two weeks overdue.
+      expr: |
+        max by (nodeclass) (nodeclass_keeper_release_waiting_seconds - nodeclass_keeper_release_min_age_seconds)
+        > 14 * 86400
+      for: 1h
+      labels:
+        severity: warning
+    - alert: NodeClassAMIAtRisk
+      annotations:
+        runbook: docs/runbook.md#nodeclassamiatrisk
+        summary: EC2NodeClass {{ $labels.nodeclass }} has the warning {{ $labels.reason
+          }} about its AMI.
+      expr: |
+        group by (nodeclass, reason) (
+          nodeclass_keeper_warning{reason=~"PinNotResolving|ReleaseWithdrawn|ReleasesNotWatched"}
+        )
+      for: 30m
       labels:
         severity: warning
     - alert: NodeClassKeeperNoLeader

@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use crate::api::{Status, WaveStatus};
 use crate::decide::Snapshot;
 use crate::decide::rollout::FailureKind;
 use crate::karpenter::budget;
 
-pub const GAUGES: [(&str, &str); 19] = [
+/// Its sample is the second since which it waits, so that it grows between two looks at the class.
+const RELEASE_WAITING: &str = "release_waiting_seconds";
+
+pub const GAUGES: [(&str, &str); 22] = [
     ("synced", "1 if the class matches its template."),
     ("sync_state", "1, with the reason of the Synced condition."),
     ("held", "1, with the reason why the template is not in force, even where Synced has a graver one."),
@@ -32,6 +37,9 @@ pub const GAUGES: [(&str, &str); 19] = [
     ("drift", "Drifted NodeClaims, by NodePool and by Karpenter's reason."),
     ("nodes_awaiting_window", "Drifted NodeClaims whose NodePool's budget has a schedule that lets none go now."),
     ("wave", "The wave that the class is in, with its state. Absent while there is none."),
+    ("release", "1, with the AMI release in force. Absent unless the class follows releases."),
+    (RELEASE_WAITING, "How long a newer AMI release has been waiting, or 0."),
+    ("release_min_age_seconds", "How long it is meant to wait."),
     ("warning", "1 for each reason in status.warnings."),
 ];
 
@@ -40,7 +48,20 @@ pub struct Sample {
     pub gauge: &'static str,
     /// Beside `nodeclass`.
     pub labels: Box<[(&'static str, Box<str>)]>,
-    pub value: u32,
+    value: u32,
+}
+
+impl Sample {
+    pub fn value(&self, now: Timestamp) -> u32 {
+        match self.gauge {
+            RELEASE_WAITING => seconds(now.as_second()).saturating_sub(self.value),
+            _ => self.value,
+        }
+    }
+}
+
+fn seconds(count: i64) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
@@ -72,6 +93,15 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
     all.extend(warnings.into_iter().map(|reason| with_reason("warning", reason)));
     let state = |wave: &WaveStatus| [("state", format!("{:?}", wave.state).into())].into();
     all.extend(status.rollout.as_ref().map(|wave| Sample { gauge: "wave", labels: state(wave), value: wave.wave }));
+    if let Some((releases, declared)) = status.releases.as_ref().zip(seen.desired.spec.rollout.releases.as_ref()) {
+        let labels = |version: &str| [("family", releases.family.as_str().into()), ("version", version.into())].into();
+        all.extend(releases.in_force.as_ref().map(|it| Sample { gauge: "release", labels: labels(it), value: 1 }));
+        all.push(plain(
+            RELEASE_WAITING,
+            releases.behind_since.as_ref().map_or(u32::MAX, |it| seconds(it.0.as_second())),
+        ));
+        all.push(plain("release_min_age_seconds", seconds(declared.min_age().as_secs())));
+    }
 
     let Some(nodes) = &status.nodes else { return all };
     let mut drift = BTreeMap::<_, u32>::new();

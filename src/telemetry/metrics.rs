@@ -5,6 +5,7 @@ use std::iter::once;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{
     Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, exponential_buckets,
@@ -169,7 +170,7 @@ impl Series {
             let labels = sample.labels.iter().map(|(key, value)| (*key, &**value));
             let mut metric = labelled([("nodeclass", name)].into_iter().chain(labels));
             let mut gauge = proto::Gauge::default();
-            gauge.set_value(sample.value.into());
+            gauge.set_value(sample.value(Timestamp::now()).into());
             metric.set_gauge(gauge);
             metric
         };

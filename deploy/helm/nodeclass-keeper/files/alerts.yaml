@@ -81,12 +81,12 @@ groups:
           summary: The API server drops or alters declared fields of EC2NodeClass {{ $labels.nodeclass }}.
           runbook: docs/runbook.md#nodeclassfieldsnotpersisted
       - alert: NodeClassStalled
-        # Reasons with an alert of their own are left out. Failing requests and a missing CRD are not Stalled,
-        # but they are no longer passing after this long.
+        # Reasons with an alert of their own are left out. Failing requests, a missing CRD and an unknown AMI release are not
+        # Stalled, but they are no longer passing after this long.
         expr: |
           max by (nodeclass) (
             nodeclass_keeper_stalled == 1
-            or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing"}
+            or nodeclass_keeper_sync_state{reason=~"ApiError|KarpenterMissing|AwaitingRelease"}
           )
           unless on (nodeclass) (
             nodeclass_keeper_sync_state{reason=~"Contested|FieldsNotPersisted|Diverged|ClassTerminating|AwaitingApproval|Aborted|Frozen"}
@@ -170,6 +170,29 @@ groups:
         annotations:
           summary: EC2NodeClass {{ $labels.nodeclass }} has been frozen for a day, and its nodes are not consolidated.
           runbook: docs/runbook.md#nodeclassfrozen
+      - alert: NodeClassReleaseBehind
+        # Two weeks leave room for one release that is skipped, and for the classes that go first.
+        expr: |
+          max by (nodeclass) (nodeclass_keeper_release_waiting_seconds - nodeclass_keeper_release_min_age_seconds)
+          > 14 * 86400
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: A newer AMI release for EC2NodeClass {{ $labels.nodeclass }} is more than two weeks overdue.
+          runbook: docs/runbook.md#nodeclassreleasebehind
+      - alert: NodeClassAMIAtRisk
+        # A pin that exists looks gone for up to ten minutes after a control-plane upgrade.
+        expr: |
+          group by (nodeclass, reason) (
+            nodeclass_keeper_warning{reason=~"PinNotResolving|ReleaseWithdrawn|ReleasesNotWatched"}
+          )
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: EC2NodeClass {{ $labels.nodeclass }} has the warning {{ $labels.reason }} about its AMI.
+          runbook: docs/runbook.md#nodeclassamiatrisk
       - alert: NodeClassKeeperNoLeader
         # absent() cannot say which cluster has fallen silent. The first arm can, for a day.
         expr: |
