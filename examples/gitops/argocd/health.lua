@@ -32,6 +32,8 @@ for _, difference in ipairs(status.differences or {}) do
   class_exists = class_exists and difference.cause ~= "deleted"
 end
 local waits_on_purpose = ready.reason == "AwaitingApproval" or ready.reason == "Frozen" or ready.reason == "Diverged"
+  -- The class that goes first may be in a later sync wave, and its bakes may take hours.
+  or (ready.reason == "AwaitingOthers" and conditions.Stalled.status ~= "True")
 
 -- Some waits never end, such as that for Karpenter's verdict on an AMI version that does not exist.
 -- Argo CD formats this time in its own time zone, which is UTC unless you have set TZ.
