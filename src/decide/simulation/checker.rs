@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::fleet::{self, Boot};
 use super::people::Git;
+use super::releases::{self, Pins};
 use super::rollouts::Rollouts;
 use super::server::{Server, merged};
 use super::waves::Holds;
@@ -49,6 +50,9 @@ pub struct Checker {
     kept: BTreeSet<(String, String)>,
     pub rollouts: Rollouts,
     pub holds: Holds,
+    pub pins: Pins,
+    /// The revision that was let through last is an abort.
+    is_aborting: bool,
     pub writes: BTreeMap<&'static str, usize>,
     log: Vec<String>,
 }
@@ -60,7 +64,9 @@ struct Approved {
 
 /// Without what the server, the operator and the owner of the ignored path add.
 pub fn as_declared(spec: &Value) -> Value {
-    merged(spec.clone(), json!({"metadataOptions": null, "tags": {tag::KEY: null, "policy": null, "owner": null}}))
+    let added = json!({"metadataOptions": null, "tags": {tag::KEY: null, "policy": null, "owner": null}});
+    let pin = releases::version(spec).map(|_| json!({"amiSelectorTerms": [{"alias": releases::LATEST}]}));
+    merged(merged(spec.clone(), added), pin.unwrap_or(json!({})))
 }
 
 fn without_ignored(spec: &Value) -> Value {
@@ -176,6 +182,7 @@ impl Checker {
                 self.enforced.insert(keeper, without_ignored(&write.target.spec));
                 self.last_written = as_declared(&write.target.spec);
                 remember(&mut self.written, &self.last_written);
+                self.pins.written(&before, server, self.is_aborting);
                 self.holds.written(server).unwrap_or_else(|why| self.fail(why));
             }
             Request::Holds(request) if result.is_ok() => {
@@ -190,6 +197,8 @@ impl Checker {
                 let spec = applying.next.in_force.spec(call.class.as_deref());
                 self.rollouts.let_through(server, &keeper, &spec, abort).unwrap_or_else(|why| self.fail(why));
                 self.holds.let_through(applying);
+                self.pins.let_through(server, applying).unwrap_or_else(|why| self.fail(why));
+                self.is_aborting = abort.is_some();
                 call.class.iter().for_each(|found| self.was_in_force(&found.spec));
             }
             Request::DeleteClass if result.is_ok() => {
@@ -248,7 +257,7 @@ impl Checker {
         if as_declared(&server.class["spec"]) != git.spec.template.spec || !is_true("Ready") || !is_true("RolledOut") {
             self.fail(&format!("it has not converged: {:#?}", status.conditions));
         }
-        if server.version != since_version || !server.scratch.is_empty() {
+        if server.version != since_version || server.scratch.len() != git.spec.rollout.releases.iter().count() {
             self.fail("it writes at rest, or has left a scratch object");
         }
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::nodes::Machine;
+use super::releases::{self, Published};
 use super::server::{Server, merged, parse};
 use crate::karpenter::label::ARCH;
 use crate::karpenter::{self, NodeClaim, NodePool, Usage};
@@ -68,6 +69,7 @@ pub struct Fleet {
     pub releases: u32,
     /// Of the NodePool `batch`. After an odd number its nodes do not register.
     pub pool_edits: u32,
+    pub published: Published,
     pools: Vec<Arc<NodePool>>,
 }
 
@@ -89,9 +91,8 @@ impl Fleet {
 }
 
 pub fn is(spec: &Value, fault: &str) -> bool {
-    [&spec["context"], &spec["amiSelectorTerms"][0]["name"]]
-        .iter()
-        .any(|it| it.as_str().is_some_and(|it| it.starts_with(fault)))
+    let names = [spec["context"].as_str(), spec["amiSelectorTerms"][0]["name"].as_str(), releases::fault(spec)];
+    names.into_iter().flatten().any(|name| name.starts_with(fault))
 }
 
 pub fn is_bad(spec: &Value) -> bool {
@@ -104,7 +105,11 @@ impl Server {
     }
 
     fn ami(&self, spec: &Value, arch: &str) -> String {
-        format!("{}-{}-{arch}", spec["amiSelectorTerms"][0]["name"].as_str().unwrap_or("base"), self.fleet.releases)
+        let name = spec["amiSelectorTerms"][0]["name"].as_str().unwrap_or("base");
+        match releases::version(spec).map(|it| if it == "latest" { self.fleet.published.latest() } else { it }) {
+            Some(version) => format!("amazon-eks-node-al2023-{arch}-standard-1.34-{version}"),
+            None => format!("{name}-{}-{arch}", self.fleet.releases),
+        }
     }
 
     /// What a node would be launched from now.
@@ -126,7 +131,8 @@ impl Server {
         let ready =
             json!({"type": "Ready", "status": self.readiness(&class["spec"]), "observedGeneration": generation});
         let amis = ["amd64", "arm64"].map(|arch| {
-            json!({"id": self.ami(&class["spec"], arch), "requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]})
+            let ami = self.ami(&class["spec"], arch);
+            json!({"id": ami, "name": ami, "requirements": [{"key": ARCH, "operator": "In", "values": [arch]}]})
         });
         json!({"conditions": [ready], "amis": amis})
     }

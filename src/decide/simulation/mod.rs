@@ -8,6 +8,7 @@ mod nodes;
 mod outside;
 mod people;
 mod process;
+mod releases;
 mod rollouts;
 mod server;
 mod waves;
@@ -38,13 +39,13 @@ impl Simulation {
     fn new(seed: u64, team: Team) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let git = Git::new(&mut random, team);
-        let server = Server { grants_rollout_rights: team == Team::InWaves, ..Server::default() };
+        let server = Server { grants_rollout_rights: team.has_waves(), ..Server::default() };
         let (processes, checker) = (vec![Process::start(&server)], Checker::new(seed, &git));
         let mut simulation = Self { random, server, processes, git, checker, faults: BTreeMap::new() };
         simulation.sync_git();
         simulation.come_to_rest();
         simulation.server.replace_all_nodes();
-        if team == Team::InWaves {
+        if team.has_waves() {
             simulation.grow_fleet();
         }
         simulation.come_to_rest();
@@ -61,8 +62,9 @@ impl Simulation {
             22..32 => return process.wake(&self.server),
             32..72 => return process.serve(&mut self.server, &mut self.checker, random),
             72..78 => return self.server.run_karpenter(random),
-            78..87 if self.git.team == Team::InWaves => return self.act_in_waves(),
+            78..87 if self.git.team.has_waves() => return self.act_in_waves(),
             87..91 if self.git.team == Team::InWaves => return self.happen_in_waves(),
+            87..91 if self.git.team == Team::Following => return self.happen_to_releases(),
             78..87 => return self.act(),
             87..91 => return self.happen(),
             91..94 => process.lose_answer(&mut self.server, &mut self.checker, random),
@@ -129,8 +131,11 @@ impl Simulation {
             self.come_to_rest();
             self.approve();
         }
-        if self.git.team == Team::InWaves {
+        if self.git.team.has_waves() {
             self.finish_waves();
+            if self.git.team == Team::Following {
+                self.follow_a_good_release();
+            }
             // Pods are watched for ten minutes more.
             self.run_for(700);
         } else {
@@ -156,6 +161,11 @@ fn no_rollout_is_misjudged() {
 #[test]
 fn no_more_nodes_are_released_than_the_wave_allows() {
     simulate(Team::InWaves, 120, &["write behind holds", "release in the first wave", "release in the second wave"]);
+}
+
+#[test]
+fn no_release_is_taken_early_twice_or_after_it_was_taken_back() {
+    simulate(Team::Following, 160, &["release", "release aborted"]);
 }
 
 #[test]
@@ -187,6 +197,7 @@ fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
         simulation.converge();
         simulation.faults.into_iter().for_each(|(fault, count)| *faults.entry(fault).or_default() += count);
         let judged = simulation.checker.rollouts.judged.into_iter().chain(simulation.checker.holds.judged);
+        let judged = judged.chain(simulation.checker.pins.judged);
         judged.for_each(|kind| *writes.entry(kind).or_default() += 1);
         simulation.checker.writes.into_iter().for_each(|(kind, count)| *writes.entry(kind).or_default() += count);
     }

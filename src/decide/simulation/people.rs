@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use super::fleet::{BAD, BAD_FOR_ARM, UNREADY, UNRESOLVED};
 use super::process::Process;
 use super::server::{CLASS, merged};
-use super::{Simulation, waves};
-use crate::api::{Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec};
+use super::{Simulation, releases, waves};
+use crate::api::{
+    Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, ReleasesSpec, Spec,
+};
 use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::lifecycle::{self, Undo};
@@ -35,6 +37,14 @@ pub enum Team {
     RollingOut,
     /// The same in waves, with or without `onFailure: Abort`, while nodes come, go and drift for other reasons.
     InWaves,
+    /// The same with `onFailure: Abort`, and it leaves the AMI to `releases`.
+    Following,
+}
+
+impl Team {
+    pub fn has_waves(self) -> bool {
+        matches!(self, Self::InWaves | Self::Following)
+    }
 }
 
 impl Git {
@@ -58,6 +68,12 @@ impl Git {
             Team::Meddling => {}
             Team::RollingOut => spec.rollout.on_failure = OnFailure::Abort,
             Team::InWaves => (spec.rollout.waves, spec.deletion_policy) = (waves::plan(random), DeletionPolicy::Orphan),
+            Team::Following => {
+                (spec.rollout.waves, spec.deletion_policy) = (waves::plan(random), DeletionPolicy::Orphan);
+                spec.rollout.on_failure = OnFailure::Abort;
+                spec.rollout.releases = Some(ReleasesSpec { min_age: format!("{}s", releases::MIN_AGE.as_secs()) });
+                Arc::make_mut(&mut spec.template).spec["amiSelectorTerms"] = json!([{"alias": releases::LATEST}]);
+            }
         }
         Self { reverted: spec.template.spec.clone(), spec, team }
     }
@@ -125,7 +141,12 @@ impl Simulation {
         "sync"
     }
 
-    pub(super) fn commit(&mut self, what: &'static str, edit: Value) -> &'static str {
+    pub(super) fn commit(&mut self, what: &'static str, mut edit: Value) -> &'static str {
+        // A team that leaves its alias alone makes its mistakes elsewhere.
+        if let Some(terms) = edit.get_mut("amiSelectorTerms").filter(|_| self.git.team == Team::Following) {
+            let name = std::mem::replace(terms, json!([{"alias": releases::LATEST}]))[0]["name"].clone();
+            edit = merged(json!({"context": name}), edit);
+        }
         let valid = merged(self.git.spec.template.spec.clone(), json!({"misspelled": null}));
         self.git.reverted =
             std::mem::replace(&mut Arc::make_mut(&mut self.git.spec.template).spec, merged(valid, edit));
@@ -196,7 +217,9 @@ impl Simulation {
         if let Some(change) = self.held(Reason::Aborted).and_then(|it| it.status?.change).filter(|_| self.random.bool())
         {
             self.checker.approved(&self.git, &change.paths);
-            self.give(Order::LiftAbort(&crate::spec::drift_hash(&self.git.spec.template.spec)));
+            let seen = Process::start(&self.server).snapshot(&self.server).unwrap();
+            let record = Record::of(&seen.desired);
+            self.give(Order::LiftAbort(&seen.resolved(&record).template_hash()));
             return "retry";
         }
         // Whoever sees a change wait at the gate means that one, whatever the command makes of it.
