@@ -162,10 +162,11 @@ impl Account {
         })
     }
 
-    /// Adds the variant for NVIDIA's GPUs to a release of AL2023, and returns its id.
+    /// Adds the variant for NVIDIA's GPUs to a release of AL2023 or Bottlerocket, and returns its id.
     pub fn publish_for_gpus(&mut self, alias: &str) -> String {
-        let id = self
-            .add_image(&image_name(alias, "amd64", &self.kubernetes_version).replace("standard", "nvidia"), "amd64");
+        let name = image_name(alias, "amd64", &self.kubernetes_version);
+        let name = name.replace("standard", "nvidia").replace("-x86_64-v", "-nvidia-x86_64-v");
+        let id = self.add_image(&name, "amd64");
         let image = self.images.last_mut().unwrap();
         (image.alias, image.kubernetes) = (alias.into(), self.kubernetes_version.clone());
         id

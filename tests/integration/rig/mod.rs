@@ -4,6 +4,8 @@
 //! Karpenter's real controllers too, so the stand-in cannot stray in anything that a scenario asserts.
 
 #[cfg(feature = "rig-tests")]
+mod after;
+#[cfg(feature = "rig-tests")]
 mod checks;
 #[cfg(feature = "rig-tests")]
 mod clearing;
@@ -19,6 +21,8 @@ mod preflight_ends;
 #[cfg(feature = "rig-tests")]
 mod preflight_kinds;
 mod protection;
+#[cfg(feature = "rig-tests")]
+mod releases;
 mod replacement;
 mod status;
 #[cfg(feature = "rig-tests")]

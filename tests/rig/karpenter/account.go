@@ -192,7 +192,7 @@ func (r Resource) isPublishedAs(parameter string) bool {
 	}
 	return has(folders[family]...) && !has("neuron") && has("nvidia") == strings.Contains(r.Name, "nvidia") &&
 		has("arm64") == (r.Arch == "arm64") &&
-		has("/"+r.Kubernetes+"/", "-"+r.Kubernetes+"/") &&
+		has("/"+r.Kubernetes+"/", "-"+r.Kubernetes+"/", "-"+r.Kubernetes+"-nvidia/") &&
 		has("/recommended/", "/latest/", "-latest/", "-"+version+"/", "/"+strings.TrimPrefix(version, "v")+"/")
 }
 
