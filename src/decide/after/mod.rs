@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::backoff::later;
 use super::lifecycle::order::Order;
 use super::record::{Lifecycle, Record};
-use super::rollout::{REST_OF_COMMIT, RolloutState};
+use super::rollout::{REST_OF_COMMIT, Rollout, RolloutState};
 use super::{Problem, Reason, Snapshot, releases};
 use crate::api::DesiredNodeClass;
 use crate::{NAME, spec};
@@ -89,19 +89,20 @@ pub(super) fn flaw(seen: &Snapshot) -> Option<String> {
 pub(super) fn standing(earlier: &DesiredNodeClass) -> Standing {
     let Some(status) = earlier.status.as_ref().filter(|_| earlier.is_observed()) else { return Standing::Unobserved };
     let is_true = |type_| status.condition(type_).is_some_and(|condition| condition.status == "True");
-    let state = match Record::of(earlier).lifecycle {
+    let rollout = match Record::of(earlier).lifecycle {
         Lifecycle::Applying(_) => return Standing::Unobserved,
-        Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) => keeping.rollout.state,
-        Lifecycle::Unkept => RolloutState::Done,
+        Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) => keeping.rollout,
+        Lifecycle::Unkept => Rollout::default(),
     };
     let has_nodes = status.nodes.as_ref().is_some_and(|nodes| nodes.total > 0);
     let changing = |words: &str| Standing::Changing(words.into());
-    match (status.held.as_deref(), state) {
+    match (status.held.as_deref(), &rollout.state) {
         (Some("Aborted" | "PreflightFailed"), _) | (None, RolloutState::Failed) => Standing::Failed,
         (Some(reason), _) => changing(&format!("has a change that is held as {reason}")),
         (None, RolloutState::GoingBack | RolloutState::Aborted { .. }) => Standing::GoingBack,
         _ if is_true("Stalled") => changing("is stalled"),
-        (None, RolloutState::Done) => Standing::Finished,
+        (None, RolloutState::Done) if rollout.has_baked(&earlier.spec.rollout.waves) => Standing::Finished,
+        (None, RolloutState::Done) => changing("is still watching the pods on its new nodes"),
         (None, RolloutState::Unproven) if !has_nodes => changing("has no node to try its change"),
         // Its change replaces none of them, so there is nothing to wait for.
         (None, RolloutState::Unproven) if is_true("RolledOut") => Standing::Finished,

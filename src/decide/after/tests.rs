@@ -16,7 +16,7 @@ fn resource(name: &str, after: &[&str]) -> DesiredNodeClass {
 fn batch(look: &str) -> DesiredNodeClass {
     let (word, template) = look.split_at(look.len() - 1);
     let (held, state) = match word {
-        "done" | "unseen" => (None, RolloutState::Done),
+        "done" | "unseen" | "watched" => (None, RolloutState::Done),
         "gate" => (Some("AwaitingApproval"), RolloutState::Done),
         "preflight-failed" => (Some("PreflightFailed"), RolloutState::Done),
         "fix-at-gate" => (Some("Preflight"), RolloutState::Failed),
@@ -32,7 +32,8 @@ fn batch(look: &str) -> DesiredNodeClass {
     let nodes = json!({"total": u32::from(word != "empty"), "drifted": 0});
     let status: Status =
         parse(&json!({"observedGeneration": 1, "held": held, "nodes": nodes, "conditions": [condition]}));
-    let keeping = Keeping { rollout: Rollout { state, ..Rollout::default() }, ..Keeping::default() };
+    let watch = (word == "watched").then(Default::default);
+    let keeping = Keeping { rollout: Rollout { state, watch, ..Rollout::default() }, ..Keeping::default() };
     let mut batch = resource("batch", &[]);
     Arc::make_mut(&mut batch.spec.template).spec = json!({"context": template});
     batch.metadata.generation = Some(1 + i64::from(word == "unseen"));
@@ -54,6 +55,7 @@ fn a_change_goes_only_once_the_earlier_one_has_ended_well() {
         ("done0 done0 unseen1", "waits"),
         ("done0 gate1 rolling1", "waits"),
         ("done0 gate1 rolling1 done1", "goes"),
+        ("done0 rolling1 watched1", "waits"),
         ("rolling1 rolling2 done2", "goes"),
         ("rolling1 done1 done2", "goes"),
         ("done0 empty1 empty1", "waits"),

@@ -199,7 +199,7 @@ fn has_finished(keeping: &Keeping, seen: &Snapshot) -> bool {
     let Some(class) = seen.class().filter(|class| !class.is_ahead_of_karpenter()) else { return false };
     let has_other_ami = seen.usage.pooled().flat_map(|claim| &claim.image).any(|ami| class.has_dropped(ami));
     keeping.rollout.state == RolloutState::Done
-        && !keeping.rollout.waves.are_under_way()
+        && keeping.rollout.has_baked(&seen.desired.spec.rollout.waves)
         && seen.usage.pooled().any(|claim| claim.stage == Stage::Initialized)
         && !has_other_ami
         && keeping.is_on(Some(class))

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::precedent::Precedent;
 use super::{PROOF, Regression, Shown, presence};
+use crate::api::Wave;
 use crate::decide::backoff::later;
 use crate::decide::rollout::{Facts, Rollout, RolloutState, joining};
 use crate::karpenter::NodeClaim;
@@ -91,6 +92,11 @@ impl Rollout {
     /// The watch, unless the change has had its time.
     pub fn own_watch(&self) -> Option<&Watch> {
         self.watch.as_ref().filter(|watch| watch.other_drift.is_empty())
+    }
+
+    /// Whether workloads have had their time on the change's nodes: until the last bake of `plan`, or else ten minutes.
+    pub fn has_baked(&self, plan: &[Wave]) -> bool {
+        if plan.is_empty() { self.own_watch().is_none() } else { !self.waves.are_under_way() }
     }
 
     /// Waves begin for nodes of `pool` that were launched up to `newest`. If some are newer than the change, it has not drifted
