@@ -143,7 +143,9 @@ impl Ledger {
         }
         let sighting = self.sighting(&carried, seen.now);
         sighting.fate = match (&sighting.fate, keeping) {
-            (_, Some(keeping)) if keeping.rollout.state == RolloutState::Failed => Fate::Open,
+            (_, Some(keeping)) if keeping.rollout.state == RolloutState::Failed => {
+                Fate::Skipped("Its nodes have failed.".into())
+            }
             (Fate::Finished, _) => Fate::Finished,
             (_, Some(keeping)) if has_finished(keeping, seen) => Fate::Finished,
             _ => Fate::Open,

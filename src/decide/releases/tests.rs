@@ -7,6 +7,7 @@ use crate::api::{CandidateState, DesiredNodeClass};
 use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Keeping, Lifecycle};
+use crate::decide::rollout::RolloutState::{Failed, GoingBack, Unproven};
 use crate::decide::rollout::tests::trial::{at, parse};
 use crate::karpenter::label::ARCH;
 use crate::karpenter::{Class, Usage};
@@ -136,6 +137,21 @@ fn a_commit_goes_first_and_keeps_the_pin_unless_that_is_gone() {
     // Karpenter has found the pin for the new Kubernetes after all.
     follower.seen.class = Some(class("web", "al2023@v1", "1 1", 35).into());
     assert_eq!(follower.look(801, "3 3", 35).wanted(), "v1");
+}
+
+#[test]
+fn a_release_that_has_failed_in_force_stays_skipped_once_a_later_one_has_taken_its_place() {
+    let mut follower = Follower::after("0: 2 2");
+    for (second, shown, version, state) in
+        [(1, "2 2", "v2", Failed), (2, "3 3", "v3", Unproven), (3, "3 3", "v1", GoingBack)]
+    {
+        let Lifecycle::Keeping(keeping) = &mut follower.record.lifecycle else { unreachable!() };
+        Arc::make_mut(&mut keeping.in_force).template =
+            pinned(&follower.seen.desired.spec, Version::parse(version).as_ref());
+        keeping.rollout.state = state;
+        follower.look(second, shown, 34);
+    }
+    assert_eq!(follower.look(500, "2 2", 34).look(900, "2 2", 34).candidates(), "v3 Withdrawn, v2 Skipped");
 }
 
 #[test]
