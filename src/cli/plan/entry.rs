@@ -29,7 +29,7 @@ pub struct Entry {
     pub accepted: bool,
     /// Why it would not go ahead.
     pub hold: Option<Hold>,
-    /// The value for `approvedHash`. Empty if it depends on an AMI release, and there is no cluster to say which.
+    /// The value for `approvedHash`. Empty if it depends on an AMI release that is not known.
     pub hash: String,
     pub needs_approval: bool,
     pub preflight: PreflightCheck,

@@ -179,11 +179,7 @@ impl Planner<'_> {
                     let mut entry = desired::entry(&seen, forecast, manifest, settings);
                     entry.warnings.extend(restored);
                     pause.into_iter().chain(unpinning).for_each(|it| entry.alert(it));
-                    let mut both = installed.into_iter().chain([manifest]);
-                    if !self.before.is_cluster && both.any(|it| decide::releases::are_followed(&it.spec)) {
-                        entry = releases::without_hash(entry);
-                    }
-                    return Ok(Entry { was_dry_run, ..entry });
+                    return Ok(Entry { was_dry_run, ..releases::without_unknown_hash(entry, &seen) });
                 }
                 Err(question) => question,
             };

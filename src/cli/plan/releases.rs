@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::entry::Entry;
-use crate::api::{CandidateState, DesiredNodeClass, Warning};
-use crate::decide::{Reason, releases};
+use crate::api::{Candidate, CandidateState, DesiredNodeClass, Warning};
+use crate::decide::{Reason, Snapshot, releases};
 use crate::karpenter::ami::{self, Alias};
 
 /// Stands for a version that only the cluster knows.
@@ -19,13 +19,21 @@ pub fn as_pinned(mut spec: Value, base: &DesiredNodeClass, new: Option<&DesiredN
     spec
 }
 
-/// A change's hash covers the pin.
-pub fn without_hash(mut entry: Entry) -> Entry {
-    entry.hash.clear();
-    for hold in entry.hold.iter_mut().filter(|hold| hold.reason == Reason::AwaitingApproval.as_str()) {
-        let approve = format!("`nodeclass-keeper approve {}`", entry.name);
-        hold.message =
-            format!("Its hash depends on the AMI release in force. Plan against the cluster, or run {approve}.");
+/// A change's hash covers the pin before and after it, so there is none while either is unknown.
+pub fn without_unknown_hash(mut entry: Entry, seen: &Snapshot) -> Entry {
+    let was_unknown =
+        seen.class().and_then(|class| Alias::of(&class.spec)).is_some_and(|it| it.to_string().ends_with(PINNED));
+    let is_unknown = releases::are_followed(&seen.desired.spec)
+        && entry.spec.as_ref().and_then(Alias::of).is_some_and(Alias::is_latest);
+    if was_unknown || is_unknown {
+        entry.hash.clear();
+        for hold in entry.hold.iter_mut().filter(|hold| hold.reason == Reason::AwaitingApproval.as_str()) {
+            hold.message = format!(
+                "Its hash depends on an AMI release that this plan cannot know. Once it is applied, run `nodeclass-keeper \
+                 approve {}`.",
+                entry.name
+            );
+        }
     }
     entry
 }
@@ -36,7 +44,7 @@ pub fn unpinning(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> O
         .filter(|it| it.is_latest() && manifest.spec.rollout.releases.is_none())?;
     let status = installed.status.as_ref()?.releases.as_ref().filter(|status| status.family == alias.family)?;
     let (pin, latest) = (status.in_force.as_ref()?, status.latest.as_ref()?);
-    let has_failed = |it: &&crate::api::Candidate| it.version == *latest && it.state == CandidateState::Skipped;
+    let has_failed = |it: &&Candidate| it.version == *latest && it.state == CandidateState::Skipped;
     let outcome = match status.candidates.iter().find(has_failed) {
         _ if pin == latest => "too, so no node is replaced until AWS's next release".into(),
         Some(skipped) => format!(

@@ -114,7 +114,7 @@ fn a_pin_that_no_file_has_stays_through_a_commit_and_goes_with_releases() {
         (&followed, followed.clone(), "0 to change", 0),
         (&followed, plain.clone(), r#""al2023@(pinned)" -> "al2023@latest""#, 1),
         (&followed, kept(pinned, follows()), "May replace nodes", 1),
-        (&followed, kept(merged(latest.clone(), disk("60Gi")), follows()), "Its hash depends on the AMI release", 1),
+        (&followed, kept(merged(latest.clone(), disk("60Gi")), follows()), "Its hash depends on an AMI release", 1),
     ] {
         let ran = plan(std::slice::from_ref(base), &[new], &["--fail-on=replace"]);
         assert_has(&ran.out, &[says]);
