@@ -121,7 +121,7 @@ fn turning_it_on_replaces_no_node_and_a_release_that_is_incomplete_or_withdrawn_
     let fleet = &Fleet::real();
     let _operator = fleet.operator();
     let families = [("al2023", FIRST, "v20251001", "v20251002"), ("bottlerocket", "v1.45.0", "v1.46.0", "v1.47.0")];
-    let class = |family: &str| merged(alias(&format!("{family}@latest")), json!({"blockDeviceMappings": null}));
+    let class = |family: &str| merged(alias(&format!("{family}@latest")), json!({"blockDeviceMappings": []}));
     for (family, first, ..) in families {
         fleet.aws(|aws| aws.publish_for_gpus(&format!("{family}@{first}")));
         fleet.api.apply("git", &fleet.manifest(family, class(family))).unwrap();
