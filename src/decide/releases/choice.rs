@@ -18,11 +18,10 @@ impl Ledger {
     /// None while nothing says which version the nodes have, or which there is.
     pub(super) fn choose(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
         let (carried, has_commit) = (self.carried(record, seen), has_commit(record, seen));
-        let reverted = (has_commit || carried.is_none()).then(|| self.reverted_to(record, seen));
         // With another version, an aborted template would pass for a new one.
         let aborted =
             self.wanted.iter().chain(&carried).find(|version| has_commit && is_aborted(version, record, seen));
-        if let Some(version) = aborted.cloned().or(reverted.flatten()) {
+        if let Some(version) = aborted.cloned().or_else(|| self.pin_of_revert(record, seen)) {
             return Some(version);
         }
         let Some(carried) = carried else { return self.first_pin(record, seen) };
@@ -55,13 +54,17 @@ impl Ledger {
         }
     }
 
-    /// The version of the last good spec, if the template has gone back to that while the change since is open.
-    fn reverted_to(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
-        let rollout = Some(&record.lifecycle.latest()?.rollout).filter(|rollout| rollout.is_open())?;
-        let before = &rollout.last_good.as_ref()?.revision.as_ref()?.template;
+    /// The version of the last good spec, if the template takes back the commits since, and those are still open. A
+    /// release by itself is no commit: the template equals the last good one all through it.
+    fn pin_of_revert(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
+        let keeping = record.lifecycle.latest().filter(|keeping| keeping.rollout.is_open())?;
+        let before = &keeping.rollout.last_good.as_ref()?.revision.as_ref()?.template;
         // A version from before `releases` was turned on is not one to return to.
         let version = Alias::of(&before.spec)?.pin().filter(|version| self.known.contains_key(version))?;
-        (pinned(&seen.desired.spec, Some(&version)) == *before).then_some(version)
+        let declared = |version: &Version| pinned(&seen.desired.spec, Some(version));
+        let in_force = &keeping.in_force.template.spec;
+        let is_in_force = Alias::of(in_force).and_then(Alias::pin).is_some_and(|pin| declared(&pin).spec == *in_force);
+        (declared(&version).spec == before.spec && !is_in_force).then_some(version)
     }
 
     /// For a class that carries no version of this family: what it runs, or else what the earlier classes do, or else

@@ -7,6 +7,7 @@ use crate::api::{CandidateState, DesiredNodeClass};
 use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Keeping, Lifecycle};
+use crate::decide::rollout::LastGood;
 use crate::decide::rollout::RolloutState::{Failed, GoingBack, Unproven};
 use crate::decide::rollout::tests::trial::{at, parse};
 use crate::karpenter::label::ARCH;
@@ -87,6 +88,17 @@ impl Follower {
         all.iter().map(|it| format!("{} {:?}", it.version, it.state)).collect::<Vec<_>>().join(", ")
     }
 
+    /// The declared template lands with this alias, and the one in force becomes the last good one.
+    fn land(&mut self, alias: &str) -> &mut Self {
+        let Lifecycle::Keeping(keeping) = &mut self.record.lifecycle else { unreachable!() };
+        keeping.rollout.last_good = Some(LastGood::left_at(at(0), String::new(), Some(keeping.in_force.clone())));
+        keeping.rollout.state = Unproven;
+        let mut template = Template::clone(&self.seen.desired.spec.template);
+        json_patch::merge(&mut template.spec, &terms(alias));
+        Arc::make_mut(&mut keeping.in_force).template = template.into();
+        self
+    }
+
     fn edit(&mut self, edit: Value) -> &mut Self {
         let mut spec = json!(self.seen.desired.spec);
         json_patch::merge(&mut spec, &edit);
@@ -152,6 +164,30 @@ fn a_release_that_has_failed_in_force_stays_skipped_once_a_later_one_has_taken_i
         follower.look(second, shown, 34);
     }
     assert_eq!(follower.look(500, "2 2", 34).look(900, "2 2", 34).candidates(), "v3 Withdrawn, v2 Skipped");
+}
+
+#[test]
+fn only_the_revert_of_a_commit_goes_back_to_the_pin_before() {
+    let context = |value: Option<&str>| json!({"template": {"spec": {"context": value}}});
+    let releases = |value| json!({"rollout": {"releases": value}});
+    let cases = [
+        (json!({}), "al2023@v2", json!({"ignore": ["/spec/tags"]}), "v2"),
+        (json!({}), "al2023@v2", json!({"mode": "Observe"}), "v2"),
+        (
+            json!({"template": {"metadata": {"labels": {"a": "b"}}}}),
+            "al2023@v2",
+            json!({"template": {"metadata": null}}),
+            "v2",
+        ),
+        (context(Some("edited")), "al2023@v2", context(Some("again")), "v2"),
+        (context(Some("edited")), "al2023@v2", context(None), "v1"),
+        (releases(Value::Null), "al2023@latest", releases(json!({})), "v1"),
+    ];
+    for (commit, landed, edit, wanted) in cases {
+        let mut follower = Follower::after("0: 1 1, 1: 2 2");
+        follower.edit(commit.clone()).land(landed).look(2, "2 2", 34);
+        assert_eq!(follower.edit(edit.clone()).look(3, "2 2", 34).wanted(), wanted, "{commit}, then {edit}");
+    }
 }
 
 #[test]
