@@ -36,6 +36,9 @@ pub struct Ledger {
     /// The minor version of Kubernetes that Karpenter looks releases up for, and since when.
     pub(super) kubernetes: Option<(u32, Timestamp)>,
     pub(super) known: BTreeMap<Version, Sighting>,
+    /// That of the family before, while the change from it may yet be reverted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) former: Option<Box<Ledger>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,21 +67,34 @@ pub(super) enum Fate {
 
 impl Ledger {
     /// What an earlier resource has left on the class. A copy from elsewhere may say what has failed, and no more.
-    pub(super) fn inherited(family: &str, class: Option<&Class>) -> Self {
-        let blank = Self { family: family.into(), ..Self::default() };
-        let Some((class, mark)) = class.and_then(|class| Some((class, Mark::on(class)?))) else { return blank };
+    pub(super) fn inherited(class: &Class) -> Option<Self> {
+        let mark = Mark::on(class)?;
         let is_own = mark.was_written_on(class);
-        let Some(mut ledger) = mark.releases.filter(|ledger| ledger.family == family) else { return blank };
-        if is_own {
-            return *ledger;
+        let mut ledger = *mark.releases?;
+        if !is_own {
+            ledger.known.retain(|_, sighting| matches!(sighting.fate, Fate::Skipped(_)));
+            ledger = Self { known: ledger.known, ..Self::of(&ledger.family) };
         }
-        ledger.known.retain(|_, sighting| matches!(sighting.fate, Fate::Skipped(_)));
-        Self { known: ledger.known, ..blank }
+        Some(ledger)
+    }
+
+    pub(super) fn of(family: &str) -> Self {
+        Self { family: family.into(), ..Self::default() }
+    }
+
+    /// For a template that names this family.
+    pub(super) fn turned_to(mut self, family: &str) -> Self {
+        match self.former.take_if(|_| self.family != family) {
+            None if self.family == family => self,
+            Some(former) if former.family == family => *former,
+            former => Self { former: former.or(Some(self.into())), ..Self::of(family) },
+        }
     }
 
     /// With no message, which could quote the spec.
     pub fn for_mark(&self) -> Self {
-        let mut ledger = Self { wanted: None, ..self.clone() };
+        let mut ledger =
+            Self { wanted: None, former: self.former.as_ref().map(|it| it.for_mark().into()), ..self.clone() };
         for sighting in ledger.known.values_mut().filter(|it| matches!(it.fate, Fate::Skipped(_))) {
             sighting.fate = Fate::Skipped("It was skipped before the resource was created again.".into());
         }
@@ -189,10 +205,14 @@ impl Ledger {
         let is_needed = |version: &Version| [&*in_force, latest].into_iter().flatten().any(|it| it == version);
         let is_past = |version: &Version| Some(version) < in_force.as_ref();
         let has_fate = |sighting: &Sighting| matches!(sighting.fate, Fate::Finished | Fate::Skipped(_));
-        known.retain(|version, it| is_needed(version) || has_fate(it) || !(is_past(version) || it.variants.is_empty()));
+        // With no version in force, any may be the one that a revert returns to.
+        let is_possible =
+            |version: &Version, it: &Sighting| in_force.is_none() || !(is_past(version) || it.variants.is_empty());
+        known.retain(|version, it| is_needed(version) || has_fate(it) || is_possible(version, it));
         let past = known.keys().filter(|version| is_past(version)).count();
-        let mut excess = past.saturating_sub(PAST).max(known.len().saturating_sub(MOST));
-        known.retain(|version, _| is_needed(version) || excess.checked_sub(1).map(|rest| excess = rest).is_none());
+        let excess = past.saturating_sub(PAST).max(known.len().saturating_sub(MOST));
+        let oldest: Vec<_> = known.keys().filter(|version| !is_needed(version)).take(excess).cloned().collect();
+        known.retain(|version, _| !oldest.contains(version));
     }
 }
 

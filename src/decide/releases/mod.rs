@@ -74,15 +74,17 @@ pub fn follow(record: &mut Record, seen: &Snapshot) {
         return;
     }
     let spec = &seen.desired.spec;
+    // Turning it off and changing the family are changes, and a revert of one must find the pin and what has failed.
+    let may_be_reverted =
+        |record: &Record| record.lifecycle.latest().is_some_and(|it| it.rollout.is_open()) || has_commit(record, seen);
     let Some(alias) = watched(spec) else {
-        // Turning it off is a change, and a revert of that must find the pin and what has failed.
-        let is_open = |record: &Record| record.lifecycle.latest().is_some_and(|it| it.rollout.is_open());
-        let ledger = record.releases.take().filter(|_| is_open(record) || has_commit(record, seen));
+        let ledger = record.releases.take().filter(|_| may_be_reverted(record));
         record.releases = ledger.map(|it| Ledger { wanted: None, min_age: None, ..*it }.into());
         return;
     };
-    let own = record.releases.take().filter(|ledger| ledger.family == alias.family);
-    let mut ledger = own.unwrap_or_else(|| Ledger::inherited(alias.family, seen.class()).into());
+    let ledger = record.releases.take().map(|ledger| *ledger).or_else(|| Ledger::inherited(seen.class()?));
+    let mut ledger = ledger.unwrap_or_else(|| Ledger::of(alias.family)).turned_to(alias.family);
+    ledger.former.take_if(|_| !may_be_reverted(record));
     ledger.min_age = spec.rollout.releases.as_ref().filter(|_| alias.is_latest()).map(|it| it.min_age.clone());
     ledger.note_watch(seen);
     ledger.note_class(record, seen);
@@ -90,7 +92,7 @@ pub fn follow(record: &mut Record, seen: &Snapshot) {
     ledger.note_order(record, seen);
     ledger.forget_the_past();
     ledger.wanted = alias.is_latest().then(|| ledger.choose(record, seen)).flatten();
-    record.releases = Some(ledger);
+    record.releases = Some(ledger.into());
 }
 
 /// The template with the version that the record has chosen. None if there is nothing to pin, or nothing to pin it to.

@@ -169,6 +169,7 @@ fn a_release_that_has_failed_in_force_stays_skipped_once_a_later_one_has_taken_i
 #[test]
 fn only_the_revert_of_a_commit_goes_back_to_the_pin_before() {
     let context = |value: Option<&str>| json!({"template": {"spec": {"context": value}}});
+    let family = |alias| json!({"template": {"spec": terms(alias)}});
     let releases = |value| json!({"rollout": {"releases": value}});
     let cases = [
         (json!({}), "al2023@v2", json!({"ignore": ["/spec/tags"]}), "v2"),
@@ -181,6 +182,7 @@ fn only_the_revert_of_a_commit_goes_back_to_the_pin_before() {
         ),
         (context(Some("edited")), "al2023@v2", context(Some("again")), "v2"),
         (context(Some("edited")), "al2023@v2", context(None), "v1"),
+        (family("bottlerocket@latest"), "bottlerocket@v1.45.0", family("al2023@latest"), "v1"),
         (releases(Value::Null), "al2023@latest", releases(json!({})), "v1"),
     ];
     for (commit, landed, edit, wanted) in cases {
