@@ -1,13 +1,14 @@
 //! AWS's releases of the AMIs behind an alias. Karpenter reports only an AMI's name, so all is read from that.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Class;
 use super::resolved::Ami;
+use super::{Class, NodeClaim, Usage};
 
 pub const LATEST: &str = "latest";
 
@@ -138,8 +139,35 @@ impl Image {
 /// ready. So AMIs for an older version are the only sign of a pin that has stopped resolving.
 pub fn outdated_pin(class: &Class, minor: u32) -> Option<u32> {
     Alias::of(&class.spec)?.pin()?;
-    let built_for = class.resolved.amis.iter().filter_map(Image::of).map(|image| image.kubernetes_minor).max()?;
-    (built_for < minor && !class.is_ahead_of_karpenter()).then_some(built_for)
+    built_for(class).filter(|built_for| *built_for < minor && !class.is_ahead_of_karpenter())
+}
+
+/// The minor version of Kubernetes that the class's AMIs are for.
+pub fn built_for(class: &Class) -> Option<u32> {
+    class.resolved.amis.iter().filter_map(Image::of).map(|image| image.kubernetes_minor).max()
+}
+
+/// The class's nodes, each with the AMI that it would get now.
+pub fn due<'a>(class: &'a Class, usage: &'a Usage) -> impl Iterator<Item = (&'a NodeClaim, &'a Ami)> {
+    let launched = usage.pooled().filter(|claim| claim.image.is_some() && claim.deleted_at.is_none());
+    launched.filter_map(|claim| Some((claim, class.resolved.ami_for(claim)?)))
+}
+
+/// Those AMIs, each once.
+pub fn in_use<'a>(class: &'a Class, usage: &'a Usage) -> impl Iterator<Item = &'a Ami> {
+    let ids: BTreeSet<_> = due(class, usage).map(|(_, ami)| &ami.id).collect();
+    class.resolved.amis.iter().filter(move |ami| ids.contains(&ami.id))
+}
+
+/// The one version of the AMIs that the class gives its nodes. With no node, the newest that it would give.
+pub fn running(family: &str, class: &Class, usage: &Usage) -> Option<Version> {
+    usage.claims.as_ref()?;
+    let version = |ami| Image::of(ami).filter(|image| image.family == family).map(|image| image.version);
+    let mut versions: BTreeSet<_> = in_use(class, usage).map(version).collect();
+    match versions.pop_first() {
+        Some(one) => one.filter(|_| versions.is_empty()),
+        None => class.resolved.amis.iter().filter_map(version).max(),
+    }
 }
 
 #[cfg(test)]

@@ -53,7 +53,7 @@ pub fn pin_not_resolving(class: &Class, spec: &Value, kubernetes_minor: Option<u
         "{alias} still stands for AMIs of Kubernetes 1.{}, and this is 1.{minor}. Unless the control plane was upgraded \
          in the last ten minutes, AWS has no such release for 1.{minor}, and the next write of the class's spec stops \
          every launch. Change the alias first, to a version that exists for 1.{minor}. spec.rollout.releases does that \
-         by itself.",
+         by itself, once a release is due.",
         ami::outdated_pin(class, minor)?
     );
     Some(Warning::new(PIN_NOT_RESOLVING, message))

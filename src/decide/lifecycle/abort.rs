@@ -11,7 +11,7 @@ use crate::decide::record::{Applying, Keeping, Lifecycle, Premise, Purpose, Reco
 use crate::decide::rollout::{Lag, LastGood, NoWayBack, Rollout, RolloutState, Watch};
 use crate::decide::status::changed_values;
 use crate::decide::{Reach, Snapshot, releases};
-use crate::karpenter::{self, NodeClaim, Prediction, Stage, drift};
+use crate::karpenter::{self, NodeClaim, Prediction, Stage, ami, drift};
 use crate::{NAME, spec};
 
 /// Holds the template once a person has cancelled it, until it changes or is retried.
@@ -78,6 +78,11 @@ impl<'a> WayBack<'a> {
         let mut revision = revision.restored_after(&keeping.in_force);
         // Only the spec goes back. Among the annotations may be the one that keeps another tool from deleting the class.
         Arc::make_mut(&mut revision.template).metadata = keeping.in_force.template.metadata.clone();
+        // By now `@latest` may be a release that no node has tried.
+        if let Some(version) = last_good.latest_then().filter(|_| releases::are_followed(&seen.desired.spec)) {
+            ami::set_version(&mut Arc::make_mut(&mut revision.template).spec, &version.to_string());
+            revision = revision.sealed();
+        }
         let (old, new) = (keeping.in_force.spec(seen.class()), revision.spec(seen.class()));
         let prediction = karpenter::predict(seen.release(), &old, &new);
         let reach = Reach::new(&prediction, &seen.usage).without(|claim| last_good.spares(claim, &prediction));

@@ -59,8 +59,7 @@ pub fn purpose(baseline: &Baseline, proposal: &Proposal) -> Purpose {
 }
 
 fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Snapshot) -> Rollout {
-    let mut last_good = last_good(record, baseline, seen);
-    last_good.iter_mut().for_each(|good| good.is_pin_gone |= releases::is_pin_gone(record, seen));
+    let last_good = last_good(record, baseline, seen);
     let goes_back = proposal.is_way_back
         || last_good.as_ref().is_some_and(|good| good.fingerprint == proposal.revision.fingerprint);
     let before = &baseline.rollout;

@@ -207,6 +207,7 @@ fn follow_rollout(record: &mut Record, seen: &Snapshot) {
     let verdict = record.judge(seen.facts());
     if let Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) = &mut record.lifecycle {
         keeping.rollout.follow(&verdict);
+        keeping.rollout.last_good.iter_mut().zip(seen.class()).for_each(|(good, class)| good.follow_kubernetes(class));
         keeping.rollout.waves.halt_at_failure(&verdict, &seen.desired.spec.rollout.waves, seen.now);
         // Whoever asks for aborts after the upgrade means this failure too.
         keeping.rollout.is_inherited &= seen.desired.spec.rollout.on_failure == OnFailure::Abort;

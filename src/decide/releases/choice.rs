@@ -5,13 +5,13 @@
 
 use super::candidates::Candidate;
 use super::ledger::Ledger;
-use super::{current_spec, has_commit, pin, pinned, watch};
+use super::{current_spec, has_commit, pinned, watch};
 use crate::api::CandidateState;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::{Lifecycle, Record};
 use crate::decide::rollout::{Progress, RolloutState};
 use crate::decide::{Snapshot, after};
-use crate::karpenter::ami::{Alias, Version};
+use crate::karpenter::ami::{self, Alias, Version};
 use crate::spec;
 
 impl Ledger {
@@ -75,7 +75,7 @@ impl Ledger {
             if !is_resolved || class.spec.get("amiSelectorTerms") != spec.get("amiSelectorTerms") {
                 return self.wanted.clone();
             }
-            let running = pin::running(&self.family, seen);
+            let running = ami::running(&self.family, class, &seen.usage);
             if running.is_some() || Alias::of(&spec).is_some_and(|it| it.is_latest() && it.family == self.family) {
                 return running;
             }

@@ -126,8 +126,3 @@ fn current_spec(record: &Record, seen: &Snapshot) -> Option<Value> {
     let keeping = baseline::in_force(record, seen).or(record.lifecycle.latest().filter(|_| seen.class.is_none()));
     keeping.map(|it| it.in_force.spec(seen.class())).or_else(|| Some(seen.class()?.spec.clone()))
 }
-
-/// Whether the class's pin does not exist for the cluster's version of Kubernetes.
-pub(super) fn is_pin_gone(record: &Record, seen: &Snapshot) -> bool {
-    record.releases.as_ref().is_some_and(|ledger| ledger.is_pin_gone(seen))
-}

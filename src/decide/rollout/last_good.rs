@@ -12,7 +12,8 @@ use super::evidence::Group;
 use super::{Facts, Readiness, Rollout, Verdict, launch};
 use crate::api::Impact;
 use crate::decide::record::revision::Revision;
-use crate::karpenter::{self, HASH, HASH_VERSION, NodeClaim, Prediction};
+use crate::karpenter::ami::{self, Alias, Version};
+use crate::karpenter::{self, Class, HASH, HASH_VERSION, NodeClaim, Prediction};
 use crate::spec;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,9 +38,20 @@ pub struct LastGood {
     pub only_amis_differ: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traits: Option<Traits>,
-    /// Its AMI version does not exist for the cluster's Kubernetes, so writing it again would stop every launch.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_pin_gone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<AmiRelease>,
+}
+
+/// What the alias of a spec stood for when the class left it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AmiRelease {
+    version: Version,
+    is_pinned: bool,
+    kubernetes_minor: u32,
+    /// The class has moved on to another version of both. Nothing shows whether this one exists for the new Kubernetes,
+    /// and if it does not, writing it stops every launch.
+    is_in_doubt: bool,
 }
 
 /// What a node that was launched from a spec shows of it.
@@ -58,7 +70,7 @@ pub enum NoWayBack {
     NoEarlierSpec,
     Recreated,
     OtherApiVersion,
-    PinGone,
+    PinInDoubt,
 }
 
 impl fmt::Display for NoWayBack {
@@ -70,11 +82,12 @@ impl fmt::Display for NoWayBack {
             }
             Self::Recreated => {
                 "the resource was deleted and created again, and the last good spec went with its status. Revert the \
-                 commit instead, which needs no approval while the change is rolling out or failing"
+                 commit instead, which needs no approval while the change is rolling out or failing. For an AMI release, \
+                 write the version before it into the alias"
             }
-            Self::PinGone => {
-                "the AMI version of the last good spec does not exist for this version of Kubernetes, so going back would \
-                 stop every launch. Wait for a later release, or pin one in Git"
+            Self::PinInDoubt => {
+                "Kubernetes has been upgraded since the last good spec, and if its AMI version does not exist for the new \
+                 one, going back would stop every launch. Write a version that exists into the alias instead"
             }
             Self::OtherApiVersion => {
                 "the last good spec is of another API version than the cluster stores. Change the template in Git instead"
@@ -95,6 +108,10 @@ impl LastGood {
                 amis: class.resolved.amis.iter().map(|ami| digest(&ami.id)).collect(),
             })
         });
+        let release = Alias::of(&revision.template.spec).zip(judged).and_then(|(alias, class)| {
+            let (version, kubernetes_minor) = (ami::running(alias.family, class, facts.usage)?, ami::built_for(class)?);
+            Some(AmiRelease { version, is_pinned: !alias.is_latest(), kubernetes_minor, is_in_doubt: false })
+        });
         let can_launch = |pool| launch::obstacle(pool, facts).is_none();
         Self {
             fingerprint: revision.fingerprint.clone(),
@@ -105,13 +122,30 @@ impl LastGood {
             failing: verdict.failures.iter().filter_map(|failure| Some(failure.group.as_ref()?.of_any_ami())).collect(),
             only_amis_differ: false,
             traits,
-            is_pin_gone: false,
+            release,
         }
     }
 
     /// For a spec of which nothing is known but when the class left it.
     pub fn left_at(left: Timestamp, fingerprint: String, revision: Option<Arc<Revision>>) -> Self {
         Self { fingerprint, revision, left, was_ready: true, ..Self::default() }
+    }
+
+    /// Notes whether the control plane has been upgraded since.
+    pub fn follow_kubernetes(&mut self, class: &Class) {
+        let pin = Alias::of(&class.spec).and_then(Alias::pin);
+        if let Some(release) = self.release.as_mut().filter(|it| pin.as_ref() != Some(&it.version)) {
+            release.is_in_doubt |= ami::built_for(class) > Some(release.kubernetes_minor);
+        }
+    }
+
+    pub(super) fn has_pin_in_doubt(&self) -> bool {
+        self.release.as_ref().is_some_and(|release| release.is_pinned && release.is_in_doubt)
+    }
+
+    /// The version that its nodes had, if it was on `@latest`.
+    pub fn latest_then(&self) -> Option<&Version> {
+        self.release.as_ref().filter(|release| !release.is_pinned && !release.is_in_doubt).map(|it| &it.version)
     }
 
     /// As the way back from `spec`.
@@ -140,8 +174,8 @@ impl Rollout {
     /// The last good spec, and what an abort would write.
     pub fn way_back(&self, api_version: &str) -> Result<(&LastGood, &Revision), NoWayBack> {
         let good = self.last_good.as_ref().ok_or(NoWayBack::NoEarlierSpec)?;
-        if good.is_pin_gone {
-            return Err(NoWayBack::PinGone);
+        if good.has_pin_in_doubt() {
+            return Err(NoWayBack::PinInDoubt);
         }
         let revision = good.revision.as_deref().ok_or(NoWayBack::Recreated)?;
         (revision.template.api_version == api_version).then_some((good, revision)).ok_or(NoWayBack::OtherApiVersion)

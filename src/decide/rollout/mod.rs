@@ -194,7 +194,7 @@ impl Rollout {
     /// The spec that a revert may restore without passing the gate.
     pub fn free_revert(&self, verdict: &Verdict) -> Option<&LastGood> {
         let is_over = verdict.state == RolloutState::Done && (verdict.watch.is_none() || self.own_watch().is_none());
-        self.last_good.as_ref().filter(|good| !good.is_pin_gone && (!is_over || !verdict.failures.is_empty()))
+        self.last_good.as_ref().filter(|good| !good.has_pin_in_doubt() && (!is_over || !verdict.failures.is_empty()))
     }
 
     /// Takes on the state that a verdict has found.

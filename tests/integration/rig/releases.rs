@@ -260,3 +260,31 @@ fn a_class_whose_pin_is_withdrawn_or_does_not_exist_for_the_new_kubernetes_moves
     approve("v20251015");
     assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["going back would stop every launch"]);
 }
+
+#[test]
+fn a_way_back_leads_neither_to_latest_nor_to_a_pin_from_before_an_upgrade() {
+    let fleet = &Fleet::real();
+    let _operator = fleet.operator();
+    fleet.declare("web", latest(), none());
+    fleet.set_budget("web", "0");
+    fleet.scale("web", "amd64", 1);
+    fleet.established(1);
+    let nodes = fleet.current("web");
+
+    fleet.keep("web", merged(latest(), disk("60Gi")), following("168h", none()));
+    fleet.release_ami("v20251001", None);
+    candidate(fleet, "web", "v20251001", "Waiting");
+    command(fleet, &["abort", "web", "--yes"]).ok();
+    until(|| fleet.current("web"), |current| *current == nodes);
+    assert_eq!(pin(fleet, "web"), ALIAS);
+
+    fleet.keep("web", latest(), following("168h", none()));
+    command(fleet, &["take", "web", "--yes"]).ok();
+    until(|| fleet.drift(), |reasons| *reasons == ["AMIDrift"]);
+    fleet.aws(|aws| {
+        aws.move_kubernetes(1);
+        aws.publish("al2023@v20251001")
+    });
+    fleet.event("web", "AbortUnavailable");
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["Kubernetes has been upgraded"]);
+}
