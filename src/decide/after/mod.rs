@@ -18,8 +18,9 @@ use super::backoff::later;
 use super::lifecycle::order::Order;
 use super::record::{Lifecycle, Record};
 use super::rollout::{REST_OF_COMMIT, Rollout, RolloutState};
-use super::{Problem, Reason, Snapshot, releases};
+use super::{Problem, Reason, Snapshot, lifecycle, releases};
 use crate::api::DesiredNodeClass;
+use crate::karpenter::ami;
 use crate::{NAME, spec};
 
 /// That of one template, from when it is first seen until it is in force.
@@ -28,9 +29,18 @@ pub struct Wait {
     /// Its drift hash as declared: another pin is no reason to forget a failure.
     template: String,
     since: Timestamp,
-    /// By class, the drift hash of the template that has been seen on its way there.
-    awaited: BTreeMap<String, String>,
+    /// By class, the change that has been seen on its way there.
+    awaited: BTreeMap<String, Awaited>,
     stop: Option<Stop>,
+}
+
+/// By the drift hashes of templates as declared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Awaited {
+    from: Option<String>,
+    to: String,
+    has_finished: bool,
 }
 
 /// A change has failed or was taken back in an earlier class.
@@ -116,7 +126,8 @@ pub(super) fn follow(record: &mut Record, seen: &Snapshot) {
         return;
     }
     let desired = &seen.desired;
-    if desired.spec.rollout.after.is_empty() || desired.is_paused() || !releases::has_commit(record, seen) {
+    // A pause changes nothing of what the template asks for, and must not end its hold.
+    if desired.spec.rollout.after.is_empty() || !releases::has_commit(&lifecycle::resumed(record, seen), seen) {
         record.wait = None;
         return;
     }
@@ -137,22 +148,39 @@ fn declared(desired: &DesiredNodeClass) -> String {
     spec::drift_hash(&desired.spec.template.spec)
 }
 
+/// The same for the template before the change that is under way there, where that is known.
+fn template_before(earlier: &DesiredNodeClass) -> Option<String> {
+    let record = Record::of(earlier);
+    let keeping = record.lifecycle.landed()?;
+    let is_held = earlier.status.as_ref()?.held.is_some();
+    let before = if is_held { &keeping.in_force } else { keeping.rollout.last_good.as_ref()?.revision.as_ref()? };
+    let mut spec = before.template.spec.clone();
+    if releases::are_followed(&earlier.spec) {
+        ami::set_version(&mut spec, ami::LATEST);
+    }
+    Some(spec::drift_hash(&spec)).filter(|_| is_held || keeping.rollout.is_open())
+}
+
 impl Wait {
     /// Returns what has gone wrong there, if anything has.
     fn note(&mut self, earlier: &DesiredNodeClass, now: Timestamp) -> Option<String> {
         let (name, template) = (earlier.name(), declared(earlier));
-        let is_awaited = self.awaited.get(name).map(|awaited| *awaited == template);
-        match (standing(earlier), is_awaited) {
-            (Standing::Changing(_), _) => drop(self.awaited.insert(name.into(), template)),
+        let (is_whole, awaited) = (now >= self.commit_is_whole(), self.awaited.get_mut(name));
+        let taken_back = Some(format!("A change of {name} was taken back."));
+        match (standing(earlier), awaited) {
+            (Standing::Unobserved, _) => {}
+            (_, Some(awaited)) if awaited.from.as_ref() == Some(&template) => return taken_back,
+            (Standing::Changing(_), Some(awaited)) => (awaited.to, awaited.has_finished) = (template, false),
+            (Standing::Changing(_), None) => {
+                let from = template_before(earlier).filter(|from| *from != template);
+                self.awaited.insert(name.into(), Awaited { from, to: template, has_finished: false });
+            }
             // An earlier failure may be what the rest of this commit mends.
-            (Standing::Failed, _) if is_awaited.is_some() || now >= self.commit_is_whole() => {
-                return Some(format!("A change of {name} has failed, or was aborted."));
-            }
-            (Standing::GoingBack | Standing::Finished, Some(false)) => {
-                return Some(format!("A change of {name} was taken back."));
-            }
-            (Standing::Finished, _) => drop(self.awaited.remove(name)),
-            (Standing::Unobserved | Standing::Failed | Standing::GoingBack, _) => {}
+            (Standing::Failed, None) if !is_whole => {}
+            (Standing::Failed, _) => return Some(format!("A change of {name} has failed, or was aborted.")),
+            (_, Some(awaited)) if !awaited.has_finished && awaited.to != template => return taken_back,
+            (Standing::Finished, Some(awaited)) => awaited.has_finished = true,
+            (Standing::Finished | Standing::GoingBack, _) => {}
         }
         None
     }

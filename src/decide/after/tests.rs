@@ -1,8 +1,10 @@
 use serde_json::json;
 
 use super::*;
+use crate::api::Mode::{Enforce, Observe};
 use crate::api::{Spec, Status};
 use crate::decide::record::Keeping;
+use crate::decide::record::revision::Revision;
 use crate::decide::rollout::Rollout;
 use crate::decide::rollout::tests::trial::{at, parse};
 
@@ -33,7 +35,13 @@ fn batch(look: &str) -> DesiredNodeClass {
     let status: Status =
         parse(&json!({"observedGeneration": 1, "held": held, "nodes": nodes, "conditions": [condition]}));
     let watch = (word == "watched").then(Default::default);
-    let keeping = Keeping { rollout: Rollout { state, watch, ..Rollout::default() }, ..Keeping::default() };
+    let mut in_force = Revision::default();
+    Arc::make_mut(&mut in_force.template).spec = json!({"context": if held.is_some() { "0" } else { template }});
+    let keeping = Keeping {
+        in_force: in_force.into(),
+        rollout: Rollout { state, watch, ..Rollout::default() },
+        ..Keeping::default()
+    };
     let mut batch = resource("batch", &[]);
     Arc::make_mut(&mut batch.spec.template).spec = json!({"context": template});
     batch.metadata.generation = Some(1 + i64::from(word == "unseen"));
@@ -65,6 +73,9 @@ fn a_change_goes_only_once_the_earlier_one_has_ended_well() {
         ("rolling1 aborted1 unseen0 back0 done0", "stops"),
         ("rolling1 unseen0 back0 done0", "stops"),
         ("gate1 unseen0 done0", "stops"),
+        ("gate1 rolling1 done1 unseen0 gate0", "stops"),
+        ("gate1 rolling1 done1 done0", "stops"),
+        ("gate1 rolling1 done1 gate2 rolling2 done2", "goes"),
         ("aborted1 aborted1 aborted1", "stops"),
         // The same commit mends an earlier failure.
         ("aborted1 unseen2 fix-at-gate2 rolling2 done2", "goes"),
@@ -81,6 +92,19 @@ fn a_change_goes_only_once_the_earlier_one_has_ended_well() {
         }
         assert_eq!(problem.map_or("goes", |it| if it.needs_person { "stops" } else { "waits" }), expected, "{looks}");
     }
+}
+
+#[test]
+fn a_pause_does_not_end_the_hold() {
+    let mut record = Record::default();
+    for (look, mode, second) in
+        [("rolling1", Enforce, 0), ("failed1", Enforce, 1), ("done0", Observe, 2), ("done0", Enforce, 3)]
+    {
+        let mut web = resource("web", &["batch"]);
+        web.spec.mode = mode;
+        follow(&mut record, &snapshot(&[web, batch(look)], second));
+    }
+    assert!(record.wait.unwrap().stopped().is_some());
 }
 
 #[test]
