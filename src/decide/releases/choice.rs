@@ -8,8 +8,8 @@ use super::ledger::Ledger;
 use super::{current_spec, has_commit, pinned, watch};
 use crate::api::CandidateState;
 use crate::decide::lifecycle::order::Order;
-use crate::decide::record::{Lifecycle, Record};
-use crate::decide::rollout::{Progress, RolloutState};
+use crate::decide::record::{Keeping, Lifecycle, Record};
+use crate::decide::rollout::{FailureKind, Progress, RolloutState};
 use crate::decide::{Snapshot, after};
 use crate::karpenter::ami::{self, Alias, Version};
 use crate::spec;
@@ -48,9 +48,12 @@ impl Ledger {
             let is_unfinished = || {
                 let verdict = record.judge(seen.facts());
                 let has_ended = matches!(verdict.state, RolloutState::Done | RolloutState::Failed);
+                // A class that cannot launch will never finish.
+                let has_ended = has_ended || verdict.failure_of(&[FailureKind::ClassNotReady]).is_some();
                 !has_ended && verdict.progress != Progress::NodesCurrent
             };
-            (!due.sighting.is_ordered() && is_unfinished()).then_some("the change before it has yet to finish")
+            (!due.sighting.is_ordered() && is_unfinished())
+                .then_some("the change before it has yet to finish. `take` does not wait for that")
         }
     }
 
@@ -80,9 +83,16 @@ impl Ledger {
                 return running;
             }
         }
-        let ledgers = after::named(seen).filter_map(|earlier| Record::of(earlier).releases);
-        let earlier = ledgers.filter(|ledger| ledger.family == self.family).filter_map(|ledger| ledger.in_force);
+        let earlier = after::named(seen).filter_map(|earlier| self.settled_pin(&Record::of(earlier)));
         earlier.min().or_else(|| self.latest.clone())
+    }
+
+    /// The version of an earlier class, leaving aside a change of version that is still open there.
+    fn settled_pin(&self, earlier: &Record) -> Option<Version> {
+        let Keeping { in_force, rollout, .. } = earlier.lifecycle.landed()?;
+        let before = rollout.last_good.as_ref().filter(|_| rollout.is_open()).and_then(|good| good.revision.as_ref());
+        let mut aliases = before.into_iter().chain([in_force]).filter_map(|it| Alias::of(&it.template.spec));
+        aliases.find_map(|alias| alias.pin().filter(|_| alias.family == self.family))
     }
 }
 

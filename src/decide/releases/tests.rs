@@ -8,7 +8,7 @@ use crate::decide::record::mark::{self, Mark};
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Keeping, Lifecycle};
 use crate::decide::rollout::LastGood;
-use crate::decide::rollout::RolloutState::{Failed, GoingBack, Unproven};
+use crate::decide::rollout::RolloutState::{Done, Failed, GoingBack, Unproven};
 use crate::decide::rollout::tests::trial::{at, parse};
 use crate::karpenter::label::ARCH;
 use crate::karpenter::{Class, Usage};
@@ -189,6 +189,19 @@ fn only_the_revert_of_a_commit_goes_back_to_the_pin_before() {
         let mut follower = Follower::after("0: 1 1, 1: 2 2");
         follower.edit(commit.clone()).land(landed).look(2, "2 2", 34);
         assert_eq!(follower.edit(edit.clone()).look(3, "2 2", 34).wanted(), wanted, "{commit}, then {edit}");
+    }
+}
+
+#[test]
+fn a_new_class_starts_on_the_version_that_the_earlier_one_has_settled_on() {
+    for (state, wanted) in [(Unproven, "v1"), (Failed, "v1"), (Done, "v2")] {
+        let mut batch = Follower::new();
+        let Lifecycle::Keeping(keeping) = &mut batch.land("al2023@v2").record.lifecycle else { unreachable!() };
+        keeping.rollout.state = state;
+        Arc::make_mut(&mut batch.seen.desired).status = Some(batch.record.stored_in(Default::default()));
+        let mut new = Follower { record: Record::default(), seen: Snapshot { class: None, ..Follower::new().seen } };
+        new.seen.earlier = [("batch".into(), batch.seen.desired)].into();
+        assert_eq!(new.edit(json!({"rollout": {"after": ["batch"]}})).look(0, "3 3", 34).wanted(), wanted);
     }
 }
 
