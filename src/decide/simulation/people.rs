@@ -182,7 +182,7 @@ impl Simulation {
     }
 
     /// The resource, if its status is about its latest edit and says that it is held for this reason.
-    fn held(&self, reason: Reason) -> Option<DesiredNodeClass> {
+    pub(super) fn held(&self, reason: Reason) -> Option<DesiredNodeClass> {
         self.server.desired.clone().filter(|desired| {
             let status =
                 desired.status.as_ref().filter(|it| Some(it.observed_generation) == desired.metadata.generation);
@@ -213,13 +213,17 @@ impl Simulation {
         "approve"
     }
 
+    pub(super) fn retry(&mut self) {
+        let seen = Process::start(&self.server).snapshot(&self.server).unwrap();
+        let record = Record::of(&seen.desired);
+        self.give(Order::LiftAbort(&seen.resolved(&record).template_hash()));
+    }
+
     pub(super) fn order_abort_or_retry(&mut self) -> &'static str {
         if let Some(change) = self.held(Reason::Aborted).and_then(|it| it.status?.change).filter(|_| self.random.bool())
         {
             self.checker.approved(&self.git, &change.paths);
-            let seen = Process::start(&self.server).snapshot(&self.server).unwrap();
-            let record = Record::of(&seen.desired);
-            self.give(Order::LiftAbort(&seen.resolved(&record).template_hash()));
+            self.retry();
             return "retry";
         }
         // Whoever sees a change wait at the gate means that one, whatever the command makes of it.
@@ -235,13 +239,13 @@ impl Simulation {
         "abort"
     }
 
-    fn toggle_ignore(&mut self) -> &'static str {
+    pub(super) fn toggle_ignore(&mut self) -> &'static str {
         self.git.spec.ignore = if self.git.spec.ignore.is_empty() { vec![THEIRS.into()] } else { Vec::new() };
         self.sync_git();
         "ignore on or off"
     }
 
-    fn toggle_pause(&mut self) -> &'static str {
+    pub(super) fn toggle_pause(&mut self) -> &'static str {
         let was_paused = self.server.desired.as_ref().is_some_and(DesiredNodeClass::is_paused);
         self.resume();
         if was_paused {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Simulation;
 use super::fleet::{BAD, BAD_FOR_ARM, CRASHING, UNREADY};
 use super::server::Server;
+use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::{Applying, Purpose, Record};
 
@@ -61,13 +62,16 @@ impl Pins {
         }
         let before = self.in_force.replace((new.into(), spec["context"].clone()));
         let Some((old, context)) = before.filter(|(old, _)| old != new) else { return Ok(()) };
+        let is_forced = server.fleet.published.0.iter().all(|(version, _)| *version != old);
+        if applying.purpose == Purpose::Revert && context == spec["context"] && !is_forced {
+            return Err("a release was reverted, though no commit had brought it");
+        }
         // A resource that goes while its write is on the way leaves the class as it was.
         if matches!(applying.purpose, Purpose::Abort | Purpose::Revert) || version(&server.class["spec"]) == Some(new) {
             return Ok(());
         }
         let since = server.fleet.published.0.iter().find(|(version, _)| version == new).map(|(_, since)| *since);
         let is_ordered = self.ordered.contains(new);
-        let is_forced = server.fleet.published.0.iter().all(|(version, _)| *version != old);
         self.judged.push(if is_ordered { "release by order" } else { "release" });
         if self.withdrawn.contains(new) {
             Err("a release was taken that AWS had taken back")
@@ -109,6 +113,10 @@ impl Simulation {
                 "a release is taken back"
             }
             5 => return self.take(),
+            9 => {
+                let what = if self.random.bool() { self.toggle_ignore() } else { self.pause_for_a_moment() };
+                return self.checker.log(what);
+            }
             6..9 => {
                 self.server.replace_unheld();
                 return self.rest_for(15);
@@ -125,6 +133,14 @@ impl Simulation {
         self.checker.holds.committed(&self.server);
     }
 
+    fn pause_for_a_moment(&mut self) -> &'static str {
+        for _ in 0..2 {
+            self.toggle_pause();
+            self.rest_for(1);
+        }
+        "a short pause"
+    }
+
     fn take(&mut self) {
         let version = self.server.fleet.published.latest().to_owned();
         let ledger = self.server.desired.as_ref().and_then(|desired| Record::of(desired).releases);
@@ -137,6 +153,10 @@ impl Simulation {
 
     /// With the faults over, a good release must reach every node, with no commit and no command about it.
     pub(super) fn follow_a_good_release(&mut self) {
+        // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
+        if self.held(Reason::Aborted).is_some() {
+            self.retry();
+        }
         self.publish(0);
         // An earlier one may fall due first.
         for _ in 0..3 {
