@@ -19,7 +19,7 @@ use crate::karpenter::ami::{Alias, Image, Version};
 use crate::karpenter::{Class, Stage};
 use crate::{spec, text};
 
-/// How many releases are remembered from before the one in force, for later classes, and how many in all.
+/// How many releases are remembered from before the one in force, for a revert and for later classes, and how many in all.
 const PAST: usize = 8;
 const MOST: usize = 40;
 
@@ -203,13 +203,7 @@ impl Ledger {
     pub(super) fn forget_the_past(&mut self) {
         let Self { in_force, latest, known, .. } = self;
         let is_needed = |version: &Version| [&*in_force, latest].into_iter().flatten().any(|it| it == version);
-        let is_past = |version: &Version| Some(version) < in_force.as_ref();
-        let has_fate = |sighting: &Sighting| matches!(sighting.fate, Fate::Finished | Fate::Skipped(_));
-        // With no version in force, any may be the one that a revert returns to.
-        let is_possible =
-            |version: &Version, it: &Sighting| in_force.is_none() || !(is_past(version) || it.variants.is_empty());
-        known.retain(|version, it| is_needed(version) || has_fate(it) || is_possible(version, it));
-        let past = known.keys().filter(|version| is_past(version)).count();
+        let past = known.keys().filter(|version| Some(*version) < in_force.as_ref()).count();
         let excess = past.saturating_sub(PAST).max(known.len().saturating_sub(MOST));
         let oldest: Vec<_> = known.keys().filter(|version| !is_needed(version)).take(excess).cloned().collect();
         known.retain(|version, _| !oldest.contains(version));

@@ -144,7 +144,7 @@ fn a_commit_goes_first_and_keeps_the_pin_unless_that_is_gone() {
     assert_eq!(follower.look(101, "2 2", 34).wanted(), "v1");
     assert_eq!(follower.look(200, "3 3", 35).look(799, "3 3", 35).wanted(), "v1");
     assert_eq!(follower.look(800, "3 3", 35).wanted(), "v3");
-    assert_eq!(follower.candidates(), "v3 Due");
+    assert_eq!(follower.candidates(), "v3 Due, v2 Incomplete");
 
     // Karpenter has found the pin for the new Kubernetes after all.
     follower.seen.class = Some(class("web", "al2023@v1", "1 1", 35).into());
