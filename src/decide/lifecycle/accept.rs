@@ -65,8 +65,9 @@ fn rollout(record: &Record, baseline: &Baseline, proposal: &Proposal, seen: &Sna
     let before = &baseline.rollout;
     let leaves_a_good_spec = !goes_back && last_good.as_ref().is_none_or(|good| good.left == seen.now);
     let was_bad = before.state == RolloutState::Failed || !baseline.verdict.failures.is_empty();
-    // Nodes on which pods fail must not pass for older ones.
-    let watch = before.watch.clone().filter(|it| !leaves_a_good_spec || (!it.other_drift.is_empty() && was_bad));
+    // Nodes on which pods fail must not pass for older ones, even where their spec is the only one to go back to.
+    let has_bad_nodes = |it: &Watch| before.state == RolloutState::Failed || (!it.other_drift.is_empty() && was_bad);
+    let watch = before.watch.clone().filter(|it| !leaves_a_good_spec || has_bad_nodes(it));
     let watch = watch.unwrap_or_else(|| Watch::begin(before, seen.facts()));
     Rollout {
         watch: Some(Watch { other_drift: Default::default(), ..watch }),
