@@ -8,6 +8,7 @@ use super::ledger::Ledger;
 use super::{current_spec, has_commit, pinned, watch};
 use crate::api::CandidateState;
 use crate::decide::lifecycle::order::Order;
+use crate::decide::record::mark::Mark;
 use crate::decide::record::{Keeping, Lifecycle, Record};
 use crate::decide::rollout::{FailureKind, Progress, RolloutState};
 use crate::decide::{Snapshot, after};
@@ -39,6 +40,8 @@ impl Ledger {
             Some("nothing shows whether AWS has taken it back")
         } else if matches!(record.lifecycle, Lifecycle::Applying(_)) {
             Some("a change is being written")
+        } else if self.is_being_taken_up(record, seen) {
+            Some("the resource has yet to take up the class")
         } else if self.is_pin_lost(seen) {
             // No commit could land with that pin, so waiting for one would never end.
             None
@@ -55,6 +58,13 @@ impl Ledger {
             (!due.sighting.is_ordered() && is_unfinished())
                 .then_some("the change before it has yet to finish. `take` does not wait for that")
         }
+    }
+
+    /// Whether a new resource asks for just what the last one left. Until that has passed the gate, nothing is repaired.
+    fn is_being_taken_up(&self, record: &Record, seen: &Snapshot) -> bool {
+        let Some(class) = seen.class().filter(|_| record.lifecycle == Lifecycle::Unkept) else { return false };
+        let declared = spec::drift_hash(&pinned(&seen.desired.spec, self.in_force.as_ref()).spec);
+        Mark::on(class).is_some_and(|mark| mark.template == declared && mark.describes(class))
     }
 
     /// The version of the last good spec, if the template takes back the commits since, and those are still open. A

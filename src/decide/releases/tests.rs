@@ -206,6 +206,18 @@ fn a_new_class_starts_on_the_version_that_the_earlier_one_has_settled_on() {
 }
 
 #[test]
+fn a_new_resource_takes_up_its_class_before_it_leaves_a_pin_that_is_lost() {
+    let mut follower = Follower::after("0: 1 1, 1: 0 0, 500: 0 0");
+    let Lifecycle::Keeping(keeping) = std::mem::take(&mut follower.record.lifecycle) else { unreachable!() };
+    let sealed = Keeping { in_force: Revision::clone(&keeping.in_force).sealed().into(), ..keeping };
+    let class = Arc::make_mut(follower.seen.class.as_mut().unwrap());
+    class.metadata.annotations.insert(mark::ANNOTATION.into(), Mark::new("earlier", &sealed, None).encode());
+    assert_eq!(follower.look(501, "0 0", 34).wanted(), "v1");
+    follower.record.lifecycle = Lifecycle::Keeping(sealed);
+    assert_eq!(follower.look(502, "0 0", 34).wanted(), "v0");
+}
+
+#[test]
 fn a_class_on_latest_is_pinned_only_to_a_version_that_all_its_nodes_get() {
     for (resolved, arches, wanted) in [("1 1", 2, "v1"), ("1 2", 2, "latest"), ("1 2", 1, "v1"), ("1 2", 0, "v2")] {
         let mut follower = Follower::new();
