@@ -132,10 +132,10 @@ impl Simulation {
             self.approve();
         }
         if self.git.team.has_waves() {
-            self.finish_waves();
             if self.git.team == Team::Following {
                 self.follow_a_good_release();
             }
+            self.finish_waves();
             // Pods are watched for ten minutes more.
             self.run_for(700);
         } else {

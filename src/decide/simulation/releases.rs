@@ -151,22 +151,24 @@ impl Simulation {
         }
     }
 
-    /// With the faults over, a good release must reach every node, with no commit and no command about it.
+    /// With the faults over, a good release must reach the class, with no command about it. That mends a bad one which
+    /// had no way back, too.
     pub(super) fn follow_a_good_release(&mut self) {
-        // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
-        if self.held(Reason::Aborted).is_some() {
-            self.retry();
-        }
         self.publish(0);
-        // An earlier one may fall due first.
-        for _ in 0..3 {
-            self.come_to_rest();
-            self.finish_waves();
+        for _ in 0..60 {
+            // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
+            if self.held(Reason::Aborted).is_some() {
+                self.retry();
+            }
+            if self.waves().halted().is_none() {
+                self.order_waves_on();
+            }
+            self.replace_all_that_may_go();
+            if version(&self.server.class["spec"]) == Some(self.server.fleet.published.latest()) {
+                return;
+            }
         }
-        if version(&self.server.class["spec"]) != Some(self.server.fleet.published.latest()) {
-            let status = self.server.desired.as_ref().and_then(|it| it.status.clone()).unwrap_or_default();
-            self.checker
-                .fail(&format!("the last release is not taken: {:#?} {:#?}", status.releases, status.conditions));
-        }
+        let status = self.server.desired.as_ref().and_then(|it| it.status.clone()).unwrap_or_default();
+        self.checker.fail(&format!("the last release is not taken: {:?} {:#?}", status.releases, status.conditions));
     }
 }

@@ -12,6 +12,7 @@ use super::server::{Server, merged};
 use crate::api::Wave;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::{Applying, Purpose, Record};
+use crate::decide::rollout::Waves;
 
 /// One node, 20 s, half, 30 s, and the rest.
 pub fn plan(random: &mut fastrand::Rng) -> Vec<Wave> {
@@ -193,9 +194,13 @@ impl Simulation {
         self.commit(what, edit)
     }
 
-    fn order_waves_on(&mut self) -> &'static str {
+    pub(super) fn waves(&self) -> Waves {
         let record = self.server.desired.as_ref().map(Record::of).unwrap_or_default();
-        let waves = record.lifecycle.latest().map(|it| it.rollout.waves.clone()).unwrap_or_default();
+        record.lifecycle.latest().map(|it| it.rollout.waves.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn order_waves_on(&mut self) -> &'static str {
+        let waves = self.waves();
         match (waves.halted(), waves.awaited_approval(&self.git.spec.rollout.waves)) {
             (Some(halt), _) => self.give(Order::LiftHalt(&halt)),
             (_, Some(wave)) => self.give(Order::ApproveWave(&wave)),
@@ -216,16 +221,21 @@ impl Simulation {
         "a person sets or lifts their hold"
     }
 
+    /// Nodes that never joined, or that a person holds, are deleted.
+    pub(super) fn replace_all_that_may_go(&mut self) {
+        let is_theirs = |node: &Node| node.machine.as_ref().is_some_and(|it| it.is_theirs);
+        self.server.fleet.nodes.retain(|node| node.boot == Boot::Joined && !is_theirs(node));
+        self.server.replace_unheld();
+        self.rest_for(20);
+    }
+
     /// With the faults over, the waves must take a good template to every node that no person holds, and leave no hold.
     pub(super) fn finish_waves(&mut self) {
         let is_ours =
             |node: &Node| node.machine.as_ref().is_some_and(|it| it.annotations.to_string().contains("waves="));
-        let is_theirs = |node: &Node| node.machine.as_ref().is_some_and(|it| it.is_theirs);
         for _ in 0..40 {
-            self.server.fleet.nodes.retain(|node| node.boot == Boot::Joined && !is_theirs(node));
             self.order_waves_on();
-            self.server.replace_unheld();
-            self.rest_for(20);
+            self.replace_all_that_may_go();
             if !self.server.fleet.nodes.iter().any(|node| self.server.is_drifted(node) || is_ours(node)) {
                 return;
             }
