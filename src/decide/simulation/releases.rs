@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Simulation;
 use super::fleet::{BAD, BAD_FOR_ARM, CRASHING, UNREADY};
 use super::server::Server;
+use crate::api::CandidateState;
 use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::{Applying, Purpose, Record};
@@ -119,11 +120,23 @@ impl Simulation {
             }
             6..9 => {
                 self.server.replace_unheld();
-                return self.rest_for(15);
+                self.rest_for(15);
+                return self.expect_aborted_releases_to_be_skipped();
             }
             _ => return self.happen_in_waves(),
         };
         self.count(what);
+    }
+
+    /// One that is not would be held at the gate as `Aborted`, and page someone.
+    fn expect_aborted_releases_to_be_skipped(&mut self) {
+        let status = self.server.desired.as_ref().and_then(|it| it.status.clone()).unwrap_or_default();
+        let Pins { aborted, ordered, .. } = &self.checker.pins;
+        let candidates = status.releases.map(|releases| releases.candidates).unwrap_or_default();
+        let mut due = candidates.iter().filter(|it| it.state == CandidateState::Due);
+        if due.any(|it| aborted.contains(&it.version) && !ordered.contains(&it.version)) {
+            self.checker.fail("a release that was aborted is due again");
+        }
     }
 
     fn publish(&mut self, fault: u64) {
@@ -154,6 +167,8 @@ impl Simulation {
     /// With the faults over, a good release must reach the class, with no command about it. That mends a bad one which
     /// had no way back, too.
     pub(super) fn follow_a_good_release(&mut self) {
+        self.come_to_rest();
+        self.expect_aborted_releases_to_be_skipped();
         self.publish(0);
         for _ in 0..60 {
             // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
