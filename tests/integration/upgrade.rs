@@ -94,7 +94,9 @@ fn while_the_nodes_are_being_listed_damage_is_repaired_and_the_mark_waits() {
 fn rollouts_of_record_v2_open_whole_and_keep_their_way_back() {
     let world = World::new(V1_14);
     let changed = merged(disk("60Gi"), json!({"ipPrefixCount": 1}));
-    let stored: Vec<Value> = serde_json::from_str(RECORD_V2).unwrap();
+    // Only the operator is upgraded here. AMIs for an older Kubernetes than the server's would rightly give a warning.
+    let stored = RECORD_V2.replace("-1.32-", &format!("-1.{}-", world.minor_version()));
+    let stored: Vec<Value> = serde_json::from_str(&stored).unwrap();
     stored.iter().for_each(|object| world.put_into_etcd(object));
     world.apply_file("deploy/preflight/rbac.yaml");
     let scratch = stored.iter().rfind(|it| it["metadata"]["labels"][PREFLIGHT_LABEL].is_string()).unwrap();
