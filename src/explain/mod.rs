@@ -74,11 +74,9 @@ pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
     classes.sort_by_key(|class| class.state);
     let desired = inventory.desired.values().filter(|desired| query.includes(desired.name()));
     let were_listed = inventory.not_read.iter().all(|it| it.resource != "desirednodeclasses");
-    let has_gone = |name: &str| were_listed && !inventory.desired.contains_key(name);
+    let declared = were_listed.then(|| inventory.desired.values());
     let claims = inventory.claims.iter().map(|claim| &claim.base);
-    let mut left_behind = scratch::left_behind(inventory.classes.values(), claims, has_gone, inventory.now);
-    let is_followed = |family: &str| !were_listed || scratch::is_followed(family, inventory.desired.values());
-    left_behind.extend(inventory.classes.values().filter_map(|class| scratch::unused_watch(class, is_followed)));
+    let mut left_behind = scratch::left_behind(inventory.classes.values(), claims, declared, inventory.now);
     left_behind.retain(|object| query.includes(&object.class));
     Ok(Report {
         cluster: inventory.cluster.clone(),

@@ -21,13 +21,14 @@ pub struct LeftBehind {
     pub message: String,
 }
 
-/// `has_gone` says whether the DesiredNodeClass of a name is known to have.
+/// `declared` is every DesiredNodeClass, if they could be listed.
 pub fn left_behind<'a>(
-    classes: impl Iterator<Item = &'a Class>,
+    classes: impl Iterator<Item = &'a Class> + Clone,
     claims: impl Iterator<Item = &'a NodeClaim> + Clone,
-    has_gone: impl Fn(&str) -> bool,
+    declared: Option<impl Iterator<Item = &'a DesiredNodeClass> + Clone>,
     now: Timestamp,
 ) -> Vec<LeftBehind> {
+    let has_gone = |name: &str| declared.clone().is_some_and(|mut all| all.all(|it| it.name() != name));
     let has_lasted = |since: Option<Timestamp>, time| since.is_some_and(|since| now.duration_since(since) > time);
     let orphan = "Its DesiredNodeClass has gone, and no operator has deleted it. Delete it.";
     let of_claim = |claim: &NodeClaim| {
@@ -61,22 +62,19 @@ pub fn left_behind<'a>(
         };
         Some(LeftBehind { kind: karpenter::KIND, name: class.name.clone(), class: resource.clone(), message })
     };
-    claims.clone().filter_map(of_claim).chain(classes.filter_map(of_class)).collect()
+    let watches = classes.clone().filter_map(|class| unused_watch(class, declared.clone()?));
+    claims.clone().filter_map(of_claim).chain(classes.filter_map(of_class)).chain(watches).collect()
 }
 
-pub fn is_followed<'a>(family: &str, desired: impl IntoIterator<Item = &'a DesiredNodeClass>) -> bool {
-    desired.into_iter().any(|desired| releases::watched(&desired.spec).is_some_and(|alias| alias.family == family))
-}
-
-pub fn unused_watch(class: &Class, is_followed: impl Fn(&str) -> bool) -> Option<LeftBehind> {
-    class.watches.as_ref().filter(|family| class.deleted_at.is_none() && !is_followed(family)).map(|family| {
-        LeftBehind {
-            kind: karpenter::KIND,
-            name: class.name.clone(),
-            class: String::new(),
-            message: format!(
-                "No DesiredNodeClass follows the releases of {family}, and no operator has deleted it. Delete it."
-            ),
-        }
+fn unused_watch<'a>(class: &Class, mut declared: impl Iterator<Item = &'a DesiredNodeClass>) -> Option<LeftBehind> {
+    let family = class.watches.as_ref().filter(|_| class.deleted_at.is_none())?;
+    let is_followed = declared.any(|it| releases::watched(&it.spec).is_some_and(|alias| alias.family == family));
+    (!is_followed).then(|| LeftBehind {
+        kind: karpenter::KIND,
+        name: class.name.clone(),
+        class: String::new(),
+        message: format!(
+            "No DesiredNodeClass follows the releases of {family}, and no operator has deleted it. Delete it."
+        ),
     })
 }

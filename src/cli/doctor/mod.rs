@@ -110,8 +110,7 @@ impl Examination<'_> {
         }
 
         let mut classes: Vec<Class> = self.cluster.list(Kind::CLASS.at(version)).await?;
-        let has_gone = |name: &str| were_listed && declared.iter().all(|desired| desired.name() != name);
-        self.scratch(&classes, &usage, has_gone, |family| !were_listed || scratch::is_followed(family, &declared));
+        self.scratch(&classes, &usage, were_listed.then_some(&declared));
         // A pre-flight's copy is there to fail. Its DesiredNodeClass reports on it.
         classes.retain(|class| !class.is_scratch());
         let usages: Vec<_> = classes.iter().map(|class| usage(&class.name)).collect();
@@ -135,17 +134,10 @@ impl Examination<'_> {
     }
 
     /// Karpenter keeps a class for as long as it has a NodeClaim, so the classes lead to them all.
-    fn scratch(
-        &mut self,
-        classes: &[Class],
-        usage: impl Fn(&str) -> Usage,
-        has_gone: impl Fn(&str) -> bool,
-        is_followed: impl Fn(&str) -> bool,
-    ) {
+    fn scratch(&mut self, classes: &[Class], usage: impl Fn(&str) -> Usage, declared: Option<&[DesiredNodeClass]>) {
         let usages: Vec<_> = classes.iter().filter(|it| it.preflight_of.is_some()).map(|it| usage(&it.name)).collect();
-        let mut left =
-            scratch::left_behind(classes.iter(), usages.iter().flat_map(Usage::claims), has_gone, Timestamp::now());
-        left.extend(classes.iter().filter_map(|class| scratch::unused_watch(class, &is_followed)));
+        let claims = usages.iter().flat_map(Usage::claims);
+        let left = scratch::left_behind(classes.iter(), claims, declared.map(|all| all.iter()), Timestamp::now());
         self.report
             .findings
             .extend(left.into_iter().map(|it| Finding::new(it.kind, &it.name, "ScratchObjectLeft", it.message)));

@@ -288,3 +288,17 @@ fn a_way_back_leads_neither_to_latest_nor_to_a_pin_from_before_an_upgrade() {
     fleet.event("web", "AbortUnavailable");
     assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["Kubernetes has been upgraded"]);
 }
+
+#[test]
+fn a_watch_class_is_reported_once_nobody_follows_it_and_no_operator_deletes_it() {
+    let fleet = &Fleet::real();
+    let mut operator = fleet.operator();
+    populate(fleet, "web", following("168h", none()), 1);
+    until(|| fleet.class(WATCH), Value::is_object);
+    let mentions = || ["doctor", "status"].map(|name| command(fleet, &[name]).out.contains("follows the releases of"));
+    assert_eq!(mentions(), [false, false]);
+
+    operator.process.kill();
+    fleet.api.merge("git", &fleet.dnc_url("web"), &json!({"spec": {"rollout": {"releases": null}}})).unwrap();
+    assert_eq!(mentions(), [true, true]);
+}
