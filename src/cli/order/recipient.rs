@@ -45,9 +45,13 @@ impl<'a> Recipient<'a> {
             now.metadata.generation == self.desired.metadata.generation && order.token(now, &Record::of(now)) == token
         };
         if !now.as_ref().is_some_and(is_as_shown) {
-            return Err(format!("nothing was done: {name} has changed meanwhile. Run the command again"));
+            return Err(self.has_changed());
         }
         self.annotate((order.annotation(), Some(&token)), Some(order), has_acted).await
+    }
+
+    pub fn has_changed(&self) -> Failure {
+        format!("nothing was done: {} has changed meanwhile. Run the command again", self.desired.name())
     }
 
     /// Sets the annotation `key`, or removes it, and waits for the effect.

@@ -80,8 +80,6 @@ fn candidate<'a>(desired: &'a DesiredNodeClass, wanted: Option<&Version>) -> Res
 
 pub async fn give(recipient: &Recipient<'_>, Candidate { version, .. }: &Candidate) -> Result<bool, Failure> {
     let subject = |record: &Record| record.releases.as_ref()?.order_for(version);
-    let moved_on =
-        || format!("nothing was done: {} has changed meanwhile. Run the command again", recipient.desired.name());
-    let given = subject(&recipient.record).ok_or_else(moved_on)?;
+    let given = subject(&recipient.record).ok_or_else(|| recipient.has_changed())?;
     recipient.give(Order::Take(&given), |now| subject(&Record::of(now)).as_ref() != Some(&given)).await
 }
