@@ -67,10 +67,16 @@ impl Fleet {
         self.claims_of(class).iter().filter(is_current).map(|claim| name(claim).into()).collect()
     }
 
-    /// Deletes every claim but `nodes`, as a person must delete those that are stuck after a way back. Karpenter may
-    /// answer with a spare node, for as long as it has not given up the replacement, so that goes too.
+    /// Deletes every claim but `nodes`, as a person must delete those that are stuck after a way back.
+    ///
+    /// Karpenter would answer with a spare node, from a pass that can end after it has given up the replacement. So the
+    /// NodePool has no room meanwhile.
     #[track_caller]
-    pub fn shrink_to(&self, nodes: &[String]) {
+    pub fn shrink_to(&self, pool: &str, nodes: &[String]) {
+        let limit = |limits: Value| {
+            let url = format!("{}/{pool}", self.nodes("nodepools"));
+            self.api.merge("admin", &url, &json!({"spec": {"limits": limits}})).unwrap();
+        };
         let unsettled = || {
             let (kept, others): (Vec<_>, Vec<_>) =
                 self.claims().into_iter().partition(|claim| nodes.iter().any(|node| node == name(claim)));
@@ -79,8 +85,10 @@ impl Fleet {
             }
             others.len() + kept.iter().filter(|claim| is_true(claim, "DisruptionReason")).count()
         };
+        limit(json!({"cpu": "0"}));
         until(unsettled, |count| *count == 0);
         self.established(nodes.len());
+        limit(Value::Null);
     }
 
     /// The names of the Nodes that have a hold of ours.

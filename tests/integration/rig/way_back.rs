@@ -64,7 +64,7 @@ fn an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet(fleet: &Flee
     assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1 and spares 20", "It is Aborted"]);
     is_back(fleet, &before, &nodes);
     assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["cannot be aborted"]);
-    fleet.shrink_to(&nodes);
+    fleet.shrink_to("web", &nodes);
 
     // The same template again, and now the operator decides.
     fleet.set_rollout("web", json!({"onFailure": "Abort"}));
@@ -91,7 +91,7 @@ fn an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet(fleet: &Flee
     fleet.synced("web", "Aborted");
     assert_eq!((&fleet.class("web")["metadata"]["generation"], fleet.current("web")), (&json!(5), nodes.clone()));
 
-    fleet.shrink_to(&nodes);
+    fleet.shrink_to("web", &nodes);
     fleet.keep(
         "web",
         fleet.release_ami("v20251002", None),
