@@ -65,6 +65,12 @@ pub(super) enum Fate {
     Skipped(String),
 }
 
+impl Sighting {
+    fn next_order(&self, version: &Version) -> String {
+        format!("{version}-{}", self.orders)
+    }
+}
+
 impl Ledger {
     /// What an earlier resource has left on the class. A copy from elsewhere may say what has failed, and no more.
     pub(super) fn inherited(class: &Class) -> Option<Self> {
@@ -104,7 +110,7 @@ impl Ledger {
     /// What `take` names a release by.
     pub fn order_for(&self, version: &str) -> Option<String> {
         let (version, sighting) = self.known.get_key_value(&Version::parse(version)?)?;
-        Some(format!("{version}-{}", sighting.orders))
+        Some(sighting.next_order(version))
     }
 
     fn sighting(&mut self, version: &Version, now: Timestamp) -> &mut Sighting {
@@ -194,7 +200,7 @@ impl Ledger {
             return;
         }
         for (version, sighting) in &mut self.known {
-            if Order::Take(&format!("{version}-{}", sighting.orders)).is_given(&seen.desired, record) {
+            if Order::Take(&sighting.next_order(version)).is_given(&seen.desired, record) {
                 (sighting.fate, sighting.orders) = (Fate::Ordered, sighting.orders.saturating_add(1));
             }
         }
