@@ -51,6 +51,11 @@ impl Class {
         self.preflight_of.is_some() || self.watches.is_some()
     }
 
+    /// Whether Karpenter has said of this very spec whether it is ready.
+    pub fn has_verdict(&self) -> bool {
+        self.ready.is_some() && !self.is_ahead_of_karpenter()
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.metadata.annotation(FROZEN).is_some()
     }

@@ -22,7 +22,7 @@ pub(super) fn deadlines(since: Timestamp, seen: &Snapshot) -> [Timestamp; 3] {
 }
 
 fn is_judged(class: &&Class) -> bool {
-    class.deleted_at.is_none() && class.ready.is_some() && !class.is_ahead_of_karpenter()
+    class.deleted_at.is_none() && class.has_verdict()
 }
 
 fn is_ready(class: &Class) -> bool {

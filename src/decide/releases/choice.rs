@@ -84,8 +84,7 @@ impl Ledger {
     /// the latest.
     fn first_pin(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
         if let Some((class, spec)) = seen.class().zip(current_spec(record, seen)) {
-            let is_resolved = class.ready.is_some() && !class.is_ahead_of_karpenter();
-            if !is_resolved || class.spec.get("amiSelectorTerms") != spec.get("amiSelectorTerms") {
+            if !class.has_verdict() || class.spec.get("amiSelectorTerms") != spec.get("amiSelectorTerms") {
                 return self.wanted.clone();
             }
             let running = ami::running(&self.family, class, &seen.usage);

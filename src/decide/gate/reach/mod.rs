@@ -96,7 +96,7 @@ fn settle<'a>(
     new: &'a Resolved,
     usage: &Usage,
 ) -> Option<(PathImpact, Test<'a>)> {
-    let is_current = class.not_ready().is_none() && class.ready.is_some() && !class.is_ahead_of_karpenter();
+    let is_current = class.not_ready().is_none() && class.has_verdict();
     let old = is_current.then_some(&class.resolved);
     let ids = |items: &[Identified]| items.iter().map(|item| item.id.clone()).collect::<BTreeSet<_>>();
     let field =
