@@ -11,7 +11,7 @@ use crate::decide::backoff::later;
 use crate::decide::record::Record;
 use crate::decide::{Snapshot, whole_seconds};
 use crate::karpenter::ami::Version;
-use crate::karpenter::scratch;
+use crate::karpenter::{Class, scratch};
 
 fn ledger<'a>(record: &'a Record, seen: &Snapshot) -> Option<&'a Ledger> {
     record.releases.as_deref().filter(|_| watched(&seen.desired.spec).is_some())
@@ -24,10 +24,12 @@ pub fn outlook(record: &Record, seen: &Snapshot) -> Option<ReleasesStatus> {
     let due = with(CandidateState::Due).next();
     let soonest = || with(CandidateState::Waiting).min_by_key(|candidate| candidate.due);
     let describe = |candidate: &Candidate| {
-        let message = match (candidate.state, ledger.obstacle(candidate, record, seen), due) {
-            (CandidateState::Due, _, Some(due)) if due.version != candidate.version => "A newer one is due.".into(),
-            (CandidateState::Due, Some(obstacle), _) => format!("It is due, but {obstacle}."),
-            (CandidateState::Due, None, _) => "It is at the gate.".into(),
+        let message = match (candidate.state, due) {
+            (CandidateState::Due, Some(due)) if due.version != candidate.version => "A newer one is due.".into(),
+            (CandidateState::Due, _) => match ledger.obstacle(candidate, record, seen) {
+                Some(obstacle) => format!("It is due, but {obstacle}."),
+                None => "It is at the gate.".into(),
+            },
             _ => candidate.why.clone(),
         };
         api::Candidate {
@@ -61,12 +63,10 @@ pub fn warnings(record: &Record, status: &ReleasesStatus, refusal: Option<&str>,
         (false, _) => {
             Some(format!("The template names {alias}, so no release is taken until it says {family}@latest."))
         }
-        (true, None) if seen.class().is_some_and(|class| class.ready.is_some() && !class.is_ahead_of_karpenter()) => {
-            Some(format!(
-                "The class is not pinned yet: no one release of {family} is known to have the AMIs of all its nodes. \
-                 Karpenter's variants can disagree for a day."
-            ))
-        }
+        (true, None) if seen.class().is_some_and(Class::has_verdict) => Some(format!(
+            "The class is not pinned yet: no one release of {family} is known to have the AMIs of all its nodes. \
+             Karpenter's variants can disagree for a day."
+        )),
         (true, _) => None,
     };
     let withdrawn = status.in_force.as_ref().filter(|_| ledger.is_pin_withdrawn()).map(|version| {
