@@ -302,3 +302,52 @@ fn a_watch_class_is_reported_once_nobody_follows_it_and_no_operator_deletes_it()
     fleet.api.merge("git", &fleet.dnc_url("web"), &json!({"spec": {"rollout": {"releases": null}}})).unwrap();
     assert_eq!(mentions(), [true, true]);
 }
+
+#[test]
+fn a_followed_class_keeps_its_pin_and_its_node_through_edits_a_restore_and_the_way_out() {
+    let fleet = &Fleet::real();
+    let _operator = fleet.operator();
+    fleet.apply_file("deploy/protect/policy.yaml");
+    let options = merged(following("168h", none()), json!({"protect": true, "ignore": ["/spec/amiFamily"]}));
+    populate(fleet, "web", options.clone(), 1);
+    fleet.established(1);
+    let (old, url) = (fleet.instances(), fleet.class_url("web"));
+    fleet.release_ami("v20251001", None);
+    candidate(fleet, "web", "v20251001", "Waiting");
+
+    let edit = json!({"spec": latest()});
+    let unpin = || fleet.api.send("PATCH", &format!("{url}?dryRun=All"), "application/merge-patch+json", &edit);
+    assert_eq!(until(unpin, Result::is_err).unwrap_err().code, 403);
+    fleet.api.merge("admin", &url, &json!({"spec": {"amiFamily": "AL2023"}})).unwrap();
+
+    let unfollowable = [
+        (alias("windows2022@latest"), none(), "Windows has only @latest"),
+        (json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"name": "golden-*"}]}), none(), "a name pattern"),
+        (latest(), json!({"ignore": ["/spec/amiFamily", "/spec/amiSelectorTerms"]}), "Remove that pointer"),
+    ];
+    for (edit, more, why) in unfollowable {
+        fleet.declare("web", edit, merged(options.clone(), more));
+        assert_has(&fleet.message("web", "InvalidTemplate"), &[why]);
+    }
+    let backup = fleet.keep("web", latest(), options.clone());
+    assert_eq!((pin(fleet, "web"), &backup["spec"]["amiFamily"]), (ALIAS.into(), &json!("AL2023")));
+
+    // Both objects are lost while the node runs.
+    fleet.undeclare("web");
+    until(|| fleet.api.delete(&url), Result::is_ok).unwrap();
+    fleet.api.merge("admin", &url, &json!({"metadata": {"finalizers": null}})).unwrap();
+    until(|| fleet.class("web"), Value::is_null);
+    let anew = json!({"status": null, "metadata": {"uid": null, "resourceVersion": null, "managedFields": null}});
+    fleet.api.create("admin", &merged(backup.clone(), anew)).unwrap();
+    fleet.declare("web", latest(), options);
+    reaches(fleet, "web", FIRST);
+    candidate(fleet, "web", "v20251001", "Waiting");
+
+    fleet.undeclare("web");
+    until(|| fleet.class(WATCH), Value::is_null);
+    let plain = merged(fleet.manifest("web", none()), json!({"spec": backup["spec"]}));
+    until(|| fleet.api.apply("git", &plain), Result::is_ok).unwrap();
+    fleet.established(1);
+    assert_eq!((generation(fleet, "web"), fleet.left_of(&old)), (json!(1), 1));
+    assert_eq!(fleet.class("web")["spec"], backup["spec"]);
+}
