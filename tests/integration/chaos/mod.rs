@@ -2,7 +2,7 @@
 //!
 //! The seed fixes what the run does. How that interleaves with the operator is up to the machine.
 
-#[path = "../../../benches/repair/baseline.rs"]
+#[path = "../../../benches/suite/baseline.rs"]
 mod baseline;
 mod checker;
 mod run;
