@@ -74,6 +74,12 @@ impl Instance {
     pub fn backs(&self, claim: &Value) -> bool {
         claim["status"]["providerID"].as_str().is_some_and(|provider| provider.ends_with(&self.id))
     }
+
+    /// Whether `text` is its id, AMI or subnet, or is in its user data, which has its labels. `&&` joins several.
+    fn matches(&self, text: &str) -> bool {
+        let ids = [&self.id, &self.image, &self.subnet];
+        text.split(" && ").all(|part| ids.iter().any(|id| *id == part) || self.user_data.contains(part))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -83,13 +89,13 @@ pub struct Account {
     images_made: usize,
     pub subnets: Vec<Resource>,
     pub security_groups: Vec<Resource>,
-    /// Each for the machines with that AMI id, that instance id, or that text in their user data. A fault holds for
-    /// as long as it is listed, so it can also break or mend a running node.
+    /// Each for the machines that [match](Instance::matches) its text. A fault holds for as long as it is listed, so it
+    /// can also break or mend a running node.
     pub faults: Vec<(String, Boot)>,
     /// One for each of the next machines that boot. A launch cannot be refused this way.
     pub next_faults: VecDeque<Boot>,
-    /// Each for the pods that have a label with the second text, on the nodes with the first as their AMI or
-    /// as a label's value. An empty text stands for all, and the last one that applies counts.
+    /// Each for the pods that have a label with the second text, on the machines that match the first. An empty text
+    /// stands for all, and the last one that applies counts.
     pub ailments: Vec<(String, String, Ailment)>,
     pub no_capacity: bool,
     /// The one that Karpenter believes in. At first it is the API server's.
@@ -196,22 +202,19 @@ impl Account {
     }
 
     /// See [`Self::ailments`].
-    pub fn afflict(&mut self, ami: &str, label: &str, ailment: Ailment) {
-        self.ailments.push((ami.into(), label.into(), ailment));
+    pub fn afflict(&mut self, matching: &str, label: &str, ailment: Ailment) {
+        self.ailments.push((matching.into(), label.into(), ailment));
     }
 
-    pub(super) fn ailment(&self, instance: &Instance, node: &Value, pod: &Value) -> Option<Ailment> {
-        let applies = |(ami, label, _): &&(String, String, _)| {
-            (ami.is_empty() || *ami == instance.image || has_label(node, ami))
-                && (label.is_empty() || has_label(pod, label))
+    pub(super) fn ailment(&self, instance: &Instance, pod: &Value) -> Option<Ailment> {
+        let applies = |(text, label, _): &&(String, String, _)| {
+            instance.matches(text) && (label.is_empty() || has_label(pod, label))
         };
         self.ailments.iter().rfind(applies).map(|(.., ailment)| *ailment)
     }
 
     pub(super) fn fault(&self, instance: &Instance) -> Option<Boot> {
-        let applies =
-            |text: &String| [&instance.id, &instance.image].contains(&text) || instance.user_data.contains(text);
-        self.faults.iter().rev().find(|(text, _)| applies(text)).map(|(_, boot)| *boot)
+        self.faults.iter().rfind(|(text, _)| instance.matches(text)).map(|(_, boot)| *boot)
     }
 
     /// As tests/rig/karpenter/account.go reads it.

@@ -58,7 +58,7 @@ impl Kubelets {
                 report(client, node, ready, fault != Some(Boot::AgentComplains));
                 for pod in pods.iter_mut().filter(|pod| runs_on(pod, node)) {
                     let is_stuck = !ready || (is_daemon(pod) && fault == Some(Boot::DaemonsNeverReady));
-                    let ailment = account.lock().unwrap().ailment(instance, node, pod);
+                    let ailment = account.lock().unwrap().ailment(instance, pod);
                     run(client, pod, is_stuck.then_some(Ailment::NeverReady).or(ailment));
                 }
                 for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"] == instance.id && is_true(pod, "Ready")) {
