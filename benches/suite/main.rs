@@ -5,6 +5,7 @@
 
 mod baseline;
 mod crowd;
+mod drills;
 mod figures;
 mod fleet;
 #[path = "../../tests/harness/mod.rs"]
@@ -36,6 +37,9 @@ fn main() {
     if has("baseline") {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         return runtime.block_on(async { baseline::run(kube::Client::try_default().await.unwrap()).await });
+    }
+    if has("drills") {
+        return drills::run();
     }
     if has("holds") {
         return holds::run();
