@@ -1,15 +1,37 @@
-//! A large cluster: the class `default`, with nodes that each run 30 pods of 600 workloads.
+//! The objects of a large cluster, as Karpenter and the kubelets make them. A busy node runs 30 pods of 600 workloads.
 
 use crate::harness::{Api, Value, World, json, merged};
 
+pub const RELEASE: &str = "v20250915";
 pub const PODS_PER_NODE: usize = 30;
 const NAMESPACES: usize = 20;
 
-/// Makes all but the nodes, and returns the class.
-pub fn prepare(world: &World) -> Value {
+/// Stamps the class, says what it resolves to, and returns it.
+pub fn resolve(world: &World, class: &str) -> Value {
+    let ami = |arch: &str, name: &str| {
+        let requirements = json!([{"key": "kubernetes.io/arch", "operator": "In", "values": [arch]}]);
+        let name = format!("amazon-eks-node-al2023-{name}-standard-1.{}-{RELEASE}", world.minor_version());
+        json!({"id": ami_id(arch), "name": name, "requirements": requirements})
+    };
+    let subnet = |n: usize| json!({"id": format!("subnet-{n:017x}"), "zone": zone(n), "zoneID": format!("euw1-az{n}")});
+    let status = json!({
+        "amis": [ami("amd64", "x86_64"), ami("arm64", "arm64")], "subnets": [subnet(0), subnet(1), subnet(2)],
+        "securityGroups": [{"id": "sg-0123456789abcdef0"}],
+    });
+    set_status(world, &world.class(class), status);
+    world.karpenter().stamp(class);
+    world.class(class)
+}
+
+/// Gives the class a NodePool of its own name, and returns the class.
+pub fn add_pool(world: &World, class: &str) -> Value {
+    world.karpenter().node_pool(class, class, json!({}));
+    resolve(world, class)
+}
+
+/// Makes what the pods need.
+pub fn add_teams(world: &World) {
     let create = |object: Value| drop(world.api.create("git", &object).unwrap());
-    world.karpenter().stamp("default");
-    world.karpenter().node_pool("pool", "default", json!({}));
     for namespace in (0..NAMESPACES).map(|n| format!("team-{n}")) {
         create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
         create(
@@ -24,27 +46,65 @@ pub fn prepare(world: &World) -> Value {
             set_status(world, &budget, json!({"disruptionsAllowed": i32::from(app > 0)}));
         }
     }
-    world.class("default")
 }
 
 pub fn node_name(index: usize) -> String {
     format!("ip-{index}.eu-west-1.compute.internal")
 }
 
+fn claim_url(world: &World, index: usize) -> String {
+    format!("{}/node-{index}", world.nodes("nodeclaims"))
+}
+
 /// Adds a NodeClaim that has joined and has these further conditions, and its Node.
 pub fn add_empty_node(world: &World, class: &Value, index: usize, further: &[&str]) {
-    let create = |object: Value| drop(world.api.create("git", &object).unwrap());
-    let name = node_name(index);
-    let labels: Value = (0..25).map(|n| (format!("example.com/instance-property-{n}"), "some-value")).collect();
-    let labels = merged(labels, json!({"karpenter.sh/nodepool": "pool"}));
+    let (pool, labels) = (class["metadata"]["name"].as_str().unwrap(), labels(class, index));
     let types: Vec<_> = (0..60).map(|n| format!("m7i.{n}xlarge")).collect();
     let requirements = json!([{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": types}]);
-    let claim = world.karpenter().node_claim(&format!("pool-{index}"), class, "pool");
+    let claim = world.karpenter().node_claim(&format!("node-{index}"), class, pool);
     let claim = merged(claim, json!({"metadata": {"labels": labels}, "spec": {"requirements": requirements}}));
-    create(claim.clone());
-    let conditions = conditions(&[&["Launched", "Registered", "Initialized", "Ready"], further].concat());
-    set_status(world, &claim, json!({"conditions": conditions, "nodeName": name}));
-    create(node(&name, &labels));
+    world.api.create("karpenter", &claim).unwrap();
+    world.api.create("kubelet", &node(&node_name(index), &labels)).unwrap();
+    set_joined(world, index, further);
+}
+
+/// Writes the whole status of a NodeClaim, with these further conditions.
+pub fn set_joined(world: &World, index: usize, further: &[&str]) {
+    let types = [&["Launched", "Registered", "Initialized", "ConsistentStateFound", "Ready"], further].concat();
+    let room = json!({"cpu": "16", "memory": "62Gi", "ephemeral-storage": "50Gi", "pods": "234"});
+    let status = json!({
+        "conditions": conditions(&types), "capacity": room, "allocatable": room, "imageID": ami_id("amd64"),
+        "providerID": format!("aws:///{}/i-{index:017x}", zone(index)), "nodeName": node_name(index),
+    });
+    world.api.merge("karpenter", &(claim_url(world, index) + "/status"), &json!({"status": status})).unwrap();
+}
+
+/// Those that Karpenter gives a NodeClaim at its launch.
+fn labels(class: &Value, index: usize) -> Value {
+    let instance = json!({
+        "capability-flex": "false", "category": "m", "cpu": "16", "cpu-manufacturer": "intel",
+        "cpu-sustained-clock-speed-mhz": "3200", "ebs-bandwidth": "10000", "encryption-in-transit-supported": "true",
+        "family": "m7i", "generation": "7", "hypervisor": "nitro", "memory": "65536", "network-bandwidth": "6250",
+        "size": "4xlarge", "tenancy": "default",
+    });
+    let instance = instance.as_object().unwrap().iter();
+    let instance = instance.map(|(key, value)| (format!("karpenter.k8s.aws/instance-{key}"), value.clone())).collect();
+    let name = &class["metadata"]["name"];
+    let others = json!({
+        "karpenter.k8s.aws/ec2nodeclass": name, "karpenter.sh/nodepool": name, "karpenter.sh/capacity-type": "on-demand",
+        "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux", "node.kubernetes.io/instance-type": "m7i.4xlarge",
+        "topology.k8s.aws/zone-id": format!("euw1-az{}", index % 3), "topology.kubernetes.io/region": "eu-west-1",
+        "topology.kubernetes.io/zone": zone(index),
+    });
+    merged(instance, others)
+}
+
+fn zone(index: usize) -> &'static str {
+    ["eu-west-1a", "eu-west-1b", "eu-west-1c"][index % 3]
+}
+
+fn ami_id(arch: &str) -> &'static str {
+    if arch == "amd64" { "ami-0123456789abcdef0" } else { "ami-0123456789abcdef1" }
 }
 
 /// The same with its pods.
@@ -65,7 +125,7 @@ pub fn add_node(world: &World, class: &Value, index: usize, further: &[&str]) {
 
 pub fn remove_node(world: &World, index: usize) {
     let pods = (0..PODS_PER_NODE).map(|app| Api::url(&pod(index, app, "")));
-    let rest = [format!("/api/v1/nodes/{}", node_name(index)), format!("{}/pool-{index}", world.nodes("nodeclaims"))];
+    let rest = [format!("/api/v1/nodes/{}", node_name(index)), claim_url(world, index)];
     for url in pods.chain(rest) {
         world.api.send("DELETE", &url, "application/json", &json!({"gracePeriodSeconds": 0})).unwrap();
     }

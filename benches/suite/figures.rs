@@ -11,19 +11,23 @@ pub fn quantiles(mut times: Vec<Duration>) -> [Duration; 2] {
 }
 
 /// Prints both contenders' figures.
-pub fn compare(label: &str, ours: Vec<Duration>, theirs: Vec<Duration>) {
-    let [low, high] = interval(&ours, &theirs);
-    let (ours, theirs) = (quantiles(ours), quantiles(theirs));
-    for ((what, ours), theirs) in ["median", "p99"].into_iter().zip(ours).zip(theirs) {
-        println!("  {label}, {what}: {ours:.2?}; baseline {theirs:.2?}; ratio {:.3}", ours.div_duration_f64(theirs));
+pub fn compare(label: &str, ours: &[Duration], theirs: &[Duration]) {
+    let ([median, p99], [bare_median, bare_p99]) = (quantiles(ours.into()), quantiles(theirs.into()));
+    let rows = [("median", median, bare_median), ("p99", p99, bare_p99)];
+    for ((what, ours, theirs), [low, high]) in rows.into_iter().zip(intervals(ours, theirs)) {
+        let ratio = ours.div_duration_f64(theirs);
+        println!("  {label}, {what}: {ours:.2?}; baseline {theirs:.2?}; ratio {ratio:.3} ({low:.2} to {high:.2})");
     }
-    println!("  {label}, ratio of medians with 95% confidence: {low:.3} to {high:.3}");
 }
 
-/// Where the ratio of medians falls for 95% of resamplings.
-fn interval(ours: &[Duration], theirs: &[Duration]) -> [f64; 2] {
-    let median = |all: &[Duration]| quantiles(all.iter().map(|_| all[fastrand::usize(..all.len())]).collect())[0];
-    let mut ratios: Vec<_> = (0..1000).map(|_| median(ours).div_duration_f64(median(theirs))).collect();
-    ratios.sort_by(f64::total_cmp);
-    [ratios[25], ratios[975]]
+/// For the median and the 99th percentile, where their ratio falls in 95% of resamplings.
+fn intervals(ours: &[Duration], theirs: &[Duration]) -> [[f64; 2]; 2] {
+    let resampled = |all: &[Duration]| quantiles(all.iter().map(|_| all[fastrand::usize(..all.len())]).collect());
+    let pairs: Vec<_> = (0..1000).map(|_| (resampled(ours), resampled(theirs))).collect();
+    [0, 1].map(|which| {
+        let mut ratios: Vec<_> =
+            pairs.iter().map(|(ours, theirs)| ours[which].div_duration_f64(theirs[which])).collect();
+        ratios.sort_by(f64::total_cmp);
+        [ratios[25], ratios[975]]
+    })
 }

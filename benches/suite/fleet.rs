@@ -5,8 +5,12 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::harness::{Operator, Process, Recording, Release, Value, World, condition, json, merged, within};
+use crate::crowd;
+use crate::harness::{
+    Api, Operator, Process, Recording, Release, Value, World, condition, json, merged, read_yaml, repo, within,
+};
 
+const WATCH_CLASS: &str = "nodeclass-keeper-releases-al2023";
 pub const LONG: Duration = Duration::from_secs(1200);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +24,8 @@ pub struct Fleet {
     pub classes: usize,
     pub claims: usize,
     contender: Contender,
+    /// The only writer that `protect` lets through.
+    karpenter: Api,
     next: AtomicUsize,
 }
 
@@ -43,22 +49,27 @@ pub fn spread_over(threads: usize, indexes: std::ops::Range<usize>, job: impl Fn
 
 impl Fleet {
     pub fn new(contender: Contender, classes: usize, claims: usize) -> Self {
-        let fleet = Self { world: World::new(Release::V1_14), classes, claims, contender, next: 0.into() };
+        let world = World::new(Release::V1_14);
+        world.grant_rollout_rights();
+        world.apply_file("deploy/preflight/rbac.yaml");
+        let karpenter = world.api_as(&world.karpenter_token());
+        let fleet = Self { world, classes, claims, contender, karpenter, next: 0.into() };
         fleet.fill();
         fleet
     }
 
-    /// Leaves every class kept and stamped.
+    /// Leaves every class kept and stamped, with a NodePool and its share of the nodes.
     fn fill(&self) {
         let Self { ref world, classes, claims, .. } = *self;
         let contender = self.spawn();
-        spread(0..classes, |index| self.declare(&name(index)));
+        self.await_latest_release();
+        spread(0..classes, |index| self.declare(&name(index), json!({}), json!({})));
         spread(0..classes, |index| {
-            within(LONG, || world.class(&name(index)).is_object().then_some(()).ok_or("no class".into()));
-            world.karpenter().stamp(&name(index));
+            self.await_class(&name(index));
+            crowd::add_pool(world, &name(index));
         });
         drop(contender);
-        spread(0..claims, |index| self.launch(index, &world.class(&name(index % classes))));
+        spread(0..claims, |index| crowd::add_empty_node(world, &world.class(&name(index % classes)), index, &[]));
         if self.contender == Contender::Keeper {
             let _keeper = self.spawn();
             let settled = |dnc: &Value| condition(dnc, "Ready")["status"] == "True";
@@ -71,40 +82,32 @@ impl Fleet {
         }
     }
 
-    pub fn declare(&self, name: &str) {
+    /// Until Karpenter has shown which that is, the operator creates no class.
+    fn await_latest_release(&self) {
+        self.declare(&name(0), json!({}), json!({}));
+        if self.contender == Contender::Keeper {
+            self.await_class(WATCH_CLASS);
+            crowd::resolve(&self.world, WATCH_CLASS);
+        }
+    }
+
+    pub fn await_class(&self, name: &str) {
+        within(LONG, || self.world.class(name).is_object().then_some(()).ok_or(format!("{name} has no class")));
+    }
+
+    /// Declares a class with the recommended guards, and with `edit` and `options` merged in.
+    pub fn declare(&self, name: &str, edit: Value, options: Value) {
         let user_data = format!(
             "#!/bin/bash\n# {name}\n{}",
             "echo 'one line of the bootstrap script' >> /var/log/boot.log\n".repeat(34)
         );
-        self.world.declare(
-            name,
-            json!({"userData": user_data, "tags": {"team": "platform", "env": "prod"}}),
-            json!({}),
-        );
+        let spec = json!({"userData": user_data, "tags": {"team": "platform", "env": "prod"}});
+        let guards = read_yaml(repo("examples/recommended.yaml"))[0]["spec"].take();
+        self.world.declare(name, merged(spec, edit), merged(guards, options));
     }
 
-    /// A NodeClaim with the labels, requirements and status that Karpenter gives one.
-    fn launch(&self, index: usize, class: &Value) {
-        let labels: Value = (0..25).map(|n| (format!("example.com/instance-property-{n}"), "some-value")).collect();
-        let types: Vec<_> = (0..60).map(|n| format!("m7i.{n}xlarge")).collect();
-        let requirements = json!([{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": types}]);
-        let claim = self.world.karpenter().node_claim(&format!("node-{index}"), class, "pool");
-        let claim = merged(claim, json!({"metadata": {"labels": labels}, "spec": {"requirements": requirements}}));
-        self.world.api.apply("karpenter", &claim).unwrap();
-        self.set_drifted(index, false);
-    }
-
-    pub fn set_drifted(&self, index: usize, drifted: bool) {
-        let types = ["Launched", "Registered", "Initialized", "ConsistentStateFound", "Ready", "Drifted"];
-        let condition = |type_| json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-        let room = json!({"cpu": "16", "memory": "62Gi", "ephemeral-storage": "50Gi", "pods": "234"});
-        let status = json!({
-            "conditions": types.into_iter().take(5 + usize::from(drifted)).map(condition).collect::<Vec<_>>(),
-            "capacity": room, "allocatable": room, "imageID": "ami-0123456789abcdef0",
-            "providerID": format!("aws:///eu-west-1a/i-{index:017x}"), "nodeName": format!("ip-{index}.eu-west-1.compute.internal"),
-        });
-        let url = format!("{}/node-{index}/status", self.world.nodes("nodeclaims"));
-        self.world.api.merge("karpenter", &url, &json!({"status": status})).unwrap();
+    pub fn damage(&self, class: &str, edit: Value) -> Value {
+        self.karpenter.merge("rival", &self.world.class_url(class), &json!({"spec": edit})).unwrap()
     }
 
     fn spawn(&self) -> Process {
@@ -151,7 +154,7 @@ impl Fleet {
     /// and the repaired one as they arrive on `watch`.
     pub fn damage_one(&self, watch: &Recording) -> Duration {
         let class = name(self.next.fetch_add(1, Ordering::Relaxed) % self.classes);
-        let damaged = self.world.damage(&class, json!({"kubelet": {"clusterDNS": null}}));
+        let damaged = self.damage(&class, json!({"kubelet": {"clusterDNS": null}}));
         let generation = damaged["metadata"]["generation"].as_u64().unwrap();
         let mut arrivals = HashMap::new();
         within(LONG, || {

@@ -8,7 +8,7 @@ use crate::crowd;
 use crate::figures::quantiles;
 use crate::fleet::{Contender, Fleet, LONG, spread, spread_over};
 use crate::harness::{DO_NOT_DISRUPT, HOLD, Value, World, json, within};
-use crate::sample;
+use crate::repair::sample;
 
 const NODES: usize = 1000;
 const ROUNDS: usize = 5;
@@ -19,10 +19,10 @@ pub fn run() {
     let fleet = &Fleet::new(Contender::Keeper, 100, 0);
     let (world, options) = (&fleet.world, json!({"rollout": {"waves": [{"nodes": 1}]}}));
     println!("holds: {NODES} nodes, beside 100 classes that are damaged in turn");
-    world.grant_rollout_rights();
     let (_operator, _) = fleet.start_keeper();
     world.keep("default", json!({}), options.clone());
-    let class = crowd::prepare(world);
+    crowd::add_teams(world);
+    let class = crowd::add_pool(world, "default");
     spread(0..NODES, |index| crowd::add_empty_node(world, &class, index, &[]));
     within(LONG, || (world.dnc("default")["status"]["nodes"]["total"] == NODES).then_some(()).ok_or("nodes".into()));
 

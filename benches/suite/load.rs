@@ -3,10 +3,14 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::fleet::{Fleet, LONG, name};
-use crate::harness::{Api, json, within};
+use crate::crowd;
+use crate::fleet::{Fleet, LONG, name, spread};
+use crate::harness::{ALIAS, Api, HOLD, Value, json, within};
 
 const ON_TRIAL: usize = 3;
+const ROLLING: &str = "load-rolling";
+/// The nodes of that class. It has more than are replaced while the load runs.
+const ROLLING_NODES: std::ops::Range<usize> = 100_000..100_050;
 
 type Job<'a> = (Duration, &'a (dyn Fn(usize) + Sync));
 
@@ -31,7 +35,9 @@ fn during<T>(jobs: &[Job], ticks: &[AtomicUsize], measure: impl FnOnce() -> T) -
 
 pub struct Load<'a> {
     fleet: &'a Fleet,
-    ticks: [AtomicUsize; 4],
+    /// The class in waves, as it has been changed.
+    rolling: Value,
+    ticks: [AtomicUsize; 5],
 }
 
 impl<'a> Load<'a> {
@@ -41,21 +47,27 @@ impl<'a> Load<'a> {
         (0..10).for_each(|n| {
             world.declare(&format!("load-invalid-{n}"), json!({"kubelet": {"clusterDns": []}}), json!({}))
         });
-        for name in
-            (0..ON_TRIAL).map(|n| format!("load-tried-{n}")).chain(["load-fought".into(), "load-failing".into()])
-        {
-            fleet.declare(&name);
-            within(LONG, || world.class(&name).is_object().then_some(()).ok_or("no class".into()));
+        let tried = (0..ON_TRIAL).map(|n| format!("load-tried-{n}"));
+        for name in tried.chain(["load-fought", "load-failing", ROLLING].map(String::from)) {
+            world.declare(&name, json!({}), json!({}));
+            fleet.await_class(&name);
         }
-        world.declare("load-failing", json!({"context": "bad"}), json!({}));
-        Self { fleet, ticks: Default::default() }
+        fleet.declare("load-failing", json!({"context": "bad"}), unguarded(json!({})));
+
+        let before = crowd::add_pool(world, ROLLING);
+        crowd::add_teams(world);
+        spread(ROLLING_NODES, |index| crowd::add_node(world, &before, index, &[]));
+        let waves: Value = (1..10).map(|n| json!({"nodes": format!("{n}0%"), "bake": "2s"})).collect();
+        fleet.declare(ROLLING, json!({}), unguarded(json!({"onFailure": "Abort", "waves": waves})));
+        within(LONG, || world.class(ROLLING)["spec"].get("userData").map(drop).ok_or("not written".into()));
+        Self { fleet, rolling: crowd::resolve(world, ROLLING), ticks: Default::default() }
     }
 
     /// Runs `measure` during 50 NodeClaim updates a second and one fight. Each second, too, a change starts its class
-    /// pre-flight, and a NodeClaim of a rollout fails.
+    /// pre-flight, and a NodeClaim of a rollout fails. Every three, a node of a rollout in waves is replaced.
     pub fn during<T>(&self, measure: impl FnOnce() -> T) -> T {
         let (fleet, world) = (self.fleet, &self.fleet.world);
-        let fight = |_| drop(world.damage("load-fought", json!({"tags": {"team": "rival"}})));
+        let fight = |_| drop(fleet.damage("load-fought", json!({"tags": {"team": "rival"}})));
         let preflight = |tick: usize| {
             let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
             for scratch in world.api.list(&format!("{}?labelSelector=nodeclass-keeper.dev/preflight", world.classes()))
@@ -71,39 +83,53 @@ impl<'a> Load<'a> {
             drop(world.api.delete(&format!("{}/load-failed-{}", world.nodes("nodeclaims"), tick.wrapping_sub(3))));
         };
         let second = Duration::from_secs(1);
-        during(
-            &[(second / 50, &|tick| churn(fleet, tick)), (second / 5, &fight), (second, &preflight), (second, &fail)],
-            &self.ticks,
-            measure,
-        )
+        let jobs: [Job; 5] = [
+            (second / 50, &|tick| churn(fleet, tick)),
+            (second / 5, &fight),
+            (second, &preflight),
+            (second, &fail),
+            (second * 3, &|tick| self.replace_a_node(tick)),
+        ];
+        during(&jobs, &self.ticks, measure)
+    }
+
+    /// One that is released, if there is one. If not, one goes as if it had expired, so that both contenders meet the
+    /// same load.
+    fn replace_a_node(&self, tick: usize) {
+        let world = &self.fleet.world;
+        let url = format!("/api/v1/nodes?resourceVersion=0&labelSelector=karpenter.sh/nodepool%3D{ROLLING}");
+        let nodes = world.api.list(&url);
+        let find = |index| nodes.iter().find(|node| node["metadata"]["name"] == crowd::node_name(index));
+        let old = ROLLING_NODES.filter_map(|index| Some((index, find(index)?)));
+        let (index, _) = old.min_by_key(|(_, node)| node["metadata"]["annotations"][HOLD].is_string()).unwrap();
+        crowd::add_node(world, &self.rolling, ROLLING_NODES.end + tick, &[]);
+        crowd::remove_node(world, index);
+    }
+
+    /// Such as "wave 7, Baking".
+    pub fn progress(&self) -> String {
+        let rollout = self.fleet.world.dnc(ROLLING)["status"]["rollout"].take();
+        format!("wave {}, {}", rollout["wave"], rollout["state"].as_str().expect("waves"))
     }
 }
 
-impl Drop for Load<'_> {
-    fn drop(&mut self) {
-        let world = &self.fleet.world;
-        for collection in [world.dncs(), world.nodes("nodeclaims"), world.classes()] {
-            let is_ours =
-                |object: &&serde_json::Value| object["metadata"]["name"].as_str().unwrap().starts_with("load-");
-            world
-                .api
-                .list(&collection)
-                .iter()
-                .filter(is_ours)
-                .for_each(|object| drop(world.api.delete(&Api::url(object))));
-        }
-    }
+/// The options of a class that has a pin of its own and no pre-flight, with these for its rollout.
+pub fn unguarded(rollout: Value) -> Value {
+    let mut options = json!({"releases": null, "preflight": null, "onFailure": "Report", "waves": []});
+    options.as_object_mut().unwrap().extend(rollout.as_object().cloned().unwrap_or_default());
+    json!({"rollout": options, "template": {"spec": {"amiSelectorTerms": [{"alias": ALIAS}]}}})
 }
 
 fn churn(fleet: &Fleet, tick: usize) {
-    fleet.set_drifted(tick % fleet.claims, (tick / fleet.claims).is_multiple_of(2));
+    let is_drifted = (tick / fleet.claims).is_multiple_of(2);
+    crowd::set_joined(&fleet.world, tick % fleet.claims, if is_drifted { &["Drifted"] } else { &[] });
 }
 
-fn fail_a_claim(fleet: &Fleet, claim: &str, class: &str) {
+pub fn fail_a_claim(fleet: &Fleet, claim: &str, class: &str) {
     let world = &fleet.world;
-    let claim =
-        world.api.apply("karpenter", &world.karpenter().node_claim(claim, &world.class(class), "pool")).unwrap();
-    let refused = json!({"type": "Launched", "status": "Unknown", "reason": "AMINotFound", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    let claim = world.api.apply("karpenter", &world.karpenter().node_claim(claim, &world.class(class), class)).unwrap();
+    let message = format!("creating instance: api error InvalidAMIID.NotFound, RequestID: {:x}", fastrand::u128(..));
+    let refused = json!({"type": "Launched", "status": "Unknown", "reason": "AMINotFound", "message": message, "lastTransitionTime": jiff::Timestamp::now()});
     world
         .api
         .merge("karpenter", &(Api::url(&claim) + "/status"), &json!({"status": {"conditions": [refused]}}))

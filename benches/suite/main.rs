@@ -1,11 +1,10 @@
-//! `cargo bench` measures the operator beside a bare loop, on real API servers. It takes about twenty minutes.
-//! `-- small` or `-- large` runs the part with 100 or 1,000 classes, and `-- status` or `-- plan` measures that command.
-//! `-- rollout` takes the operator through one of 1,000 nodes, and `-- holds` has it hold as many.
-//! It reads memory from /proc, and so needs Linux.
+//! `cargo bench` measures the operator beside a bare loop, on real API servers. A word after `--` runs one of [`PARTS`]
+//! instead. It reads memory from /proc, and so needs Linux.
 
 mod baseline;
 mod crowd;
 mod drills;
+mod failing;
 mod figures;
 mod fleet;
 #[path = "../../tests/harness/mod.rs"]
@@ -14,145 +13,33 @@ mod holds;
 mod load;
 mod plan;
 mod profile;
+mod repair;
 mod rollout;
 mod status;
 
-use std::time::{Duration, Instant};
-
-use figures::{SAMPLES, compare, quantiles};
-use fleet::{Contender, Fleet, LONG, name, spread};
-use harness::{Operator, Process, json, within};
-use load::Load;
-use profile::Profile;
-
-/// Far enough apart that no class is repaired five times in a minute, which would be a fight.
-const PAUSE: Duration = Duration::from_millis(60);
-/// The operator writes status and an Event 100 ms after a repair. That must not fall into the baseline's sample.
-const AFTERMATH: Duration = Duration::from_millis(130);
-/// Under load the contenders take turns of this many samples, since two loads at once would measure the machine.
-const TURN: usize = 50;
+const PARTS: [(&str, fn()); 9] = [
+    ("drills", drills::run),
+    ("small", repair::small),
+    ("large", repair::large),
+    ("failing", failing::run),
+    ("rollout", rollout::run),
+    ("holds", holds::run),
+    ("status", status::run),
+    ("plan", plan::run),
+    ("baseline", be_the_baseline),
+];
 
 fn main() {
-    let has = |word: &str| std::env::args().any(|argument| argument == word);
-    if has("baseline") {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        return runtime.block_on(async { baseline::run(kube::Client::try_default().await.unwrap()).await });
-    }
-    if has("drills") {
-        return drills::run();
-    }
-    if has("holds") {
-        return holds::run();
-    }
-    if has("plan") {
-        return plan::run();
-    }
-    if has("rollout") {
-        return rollout::run();
-    }
-    if has("status") {
-        return status::run();
-    }
-    if !has("large") {
-        small(&Fleet::new(Contender::Keeper, 100, 1000), &Fleet::new(Contender::Baseline, 100, 1000));
-    }
-    if !has("small") {
-        large(&Fleet::new(Contender::Keeper, 1000, 10_000));
-    }
-}
-
-fn small(ours: &Fleet, theirs: &Fleet) {
-    println!("100 classes, 1,000 NodeClaims; Kubernetes {}", ours.world.api.get("/version")["gitVersion"]);
-    let bare = theirs.start_baseline();
-    let before = ours.world.audit().len();
-    let (operator, start_up) = ours.start_keeper();
-    std::thread::sleep(Duration::from_secs(35));
-    let writes = ours.world.writes_since(before).len();
-    println!("  start-up {start_up:.2?}; writes in the 35 s after it: {writes}");
-
-    // In turns, so that both meet the same noise.
-    let watches = [ours, theirs].map(|fleet| fleet.world.api.record(&fleet.world.classes()));
-    let profile =
-        || [("operator", Profile::start(ours, &operator.process)), ("baseline", Profile::start(theirs, &bare))];
-    let turn = |_| {
-        let first = sample(ours, &watches[0]);
-        std::thread::sleep(AFTERMATH);
-        (first, sample(theirs, &watches[1]))
+    let Some(word) = std::env::args().skip(1).find(|argument| !argument.starts_with('-')) else {
+        repair::small();
+        return repair::large();
     };
-    let profiles = profile();
-    let (quiet, bare_quiet): (Vec<_>, Vec<_>) = (0..SAMPLES).map(turn).unzip();
-    compare("quiet", quiet, bare_quiet);
-    profiles.into_iter().for_each(|(label, profile)| profile.print(label));
-
-    let loads = [ours, theirs].map(Load::on);
-    let turn = |fleet: &Fleet, side: usize| -> Vec<_> {
-        loads[side].during(|| (0..TURN).map(|_| sample(fleet, &watches[side])).collect())
-    };
-    let profiles = profile();
-    let (loaded, bare_loaded): (Vec<_>, Vec<_>) = (0..SAMPLES / TURN).map(|_| (turn(ours, 0), turn(theirs, 1))).unzip();
-    compare("under load", loaded.concat(), bare_loaded.concat());
-    profiles.into_iter().for_each(|(label, profile)| profile.print(label));
-    operator.metrics();
-    println!("  peak memory {:.1} MiB; baseline {:.1} MiB", memory(&operator.process, "VmHWM"), memory(&bare, "VmHWM"));
+    let part = PARTS.iter().find(|(name, _)| *name == word);
+    part.unwrap_or_else(|| panic!("{word} is none of {:?}", PARTS.map(|(name, _)| name))).1();
 }
 
-fn large(fleet: &Fleet) {
-    println!("1,000 classes, 10,000 NodeClaims");
-    let (operator, start_up) = fleet.start_keeper();
-    println!("  start-up {start_up:.2?}");
-    let watch = fleet.world.api.record(&fleet.world.classes());
-    let [median, p99] = quantiles((0..SAMPLES / 2).map(|_| sample(fleet, &watch)).collect());
-    println!("  median {median:.2?}, p99 {p99:.2?}");
-    operator.metrics();
-    println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
-    drop(watch);
-    let [median, longest] = quantiles(load::time_to_show_failures(fleet));
-    println!("  a failed NodeClaim shows in status, under churn: median {median:.2?}, longest {longest:.2?}");
-    println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
-    soak(fleet, &operator);
-}
-
-/// Ten rounds, each of which damages every class once, and creates and deletes 100 more.
-fn soak(fleet: &Fleet, operator: &Operator) {
-    println!("10,000 repairs and 1,000 classes created and deleted");
-    let world = &fleet.world;
-    let repaired = || -> u64 {
-        let metrics = operator.metrics();
-        let lost = metrics.lines().filter(|line| line.contains(r#"{cause="lost",field="kubelet.clusterDNS""#));
-        lost.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-    };
-    let wait = |what: &str, done: &dyn Fn() -> bool| within(LONG, || done().then_some(()).ok_or(what.into()));
-    for round in 0..10 {
-        let (start, goal) = (Instant::now(), repaired() + fleet.classes as u64);
-        spread(0..fleet.classes, |index| drop(world.damage(&name(index), json!({"kubelet": {"clusterDNS": null}}))));
-        spread(0..100, |index| {
-            let name = format!("passing-{round}-{index}");
-            fleet.declare(&name);
-            wait("no class", &|| world.class(&name).is_object());
-            world.api.delete(&world.dnc_url(&name)).and(world.api.delete(&world.class_url(&name))).unwrap();
-        });
-        wait("repairs are missing", &|| repaired() == goal && !operator.metrics().contains("passing-"));
-        std::thread::sleep(Duration::from_secs(15).saturating_sub(start.elapsed()));
-        let series = operator.metrics().lines().filter(|line| !line.starts_with('#')).count();
-        println!("  round {round}: {:.1} MiB, {series} series", memory(&operator.process, "VmRSS"));
-    }
-    println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
-}
-
-fn sample(fleet: &Fleet, watch: &harness::Recording) -> Duration {
-    // Uneven, so that samples do not fall in step with any timer.
-    std::thread::sleep(PAUSE.mul_f64(0.5 + fastrand::f64()));
-    fleet.damage_one(watch)
-}
-
-/// A line of /proc/PID/status, in MiB.
-fn memory(process: &Process, field: &str) -> f64 {
-    try_memory(process, field).unwrap()
-}
-
-/// None once the process has ended.
-fn try_memory(process: &Process, field: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
-    let line = status.lines().find(|line| line.starts_with(field))?;
-    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+/// The benchmark starts itself this way, as the other contender.
+fn be_the_baseline() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { baseline::run(kube::Client::try_default().await.unwrap()).await });
 }

@@ -1,4 +1,4 @@
-//! Where the time of a repair goes, by the API server's audit log and the contender's CPU time.
+//! What a contender uses: requests by the API server's audit log, and CPU time and memory by /proc.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -53,7 +53,19 @@ fn time_in_server(request: &Value) -> Duration {
 }
 
 /// Of the main thread, on which both contenders do all their work.
-fn cpu(process: &Process) -> Duration {
+pub fn cpu(process: &Process) -> Duration {
     let stats = std::fs::read_to_string(format!("/proc/{}/schedstat", process.id())).unwrap();
     Duration::from_nanos(stats.split_whitespace().next().unwrap().parse().unwrap())
+}
+
+/// A line of /proc/PID/status, in MiB.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    try_memory(process, field).unwrap()
+}
+
+/// None once the process has ended.
+pub fn try_memory(process: &Process, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::crowd::{self, PODS_PER_NODE};
 use crate::fleet::{LONG, spread};
 use crate::harness::{Operator, Release, Value, World, condition, json, within};
-use crate::memory;
+use crate::profile::memory;
 
 /// `ROLLOUT_NODES` sets another size than 1,000 nodes.
 pub fn run() {
@@ -15,7 +15,8 @@ pub fn run() {
     world.grant_rollout_rights();
     let operator = Operator::start(world, &world.url, &[]);
     world.keep("default", json!({}), json!({}));
-    let class = crowd::prepare(world);
+    crowd::add_teams(world);
+    let class = crowd::add_pool(world, "default");
     spread(0..nodes, |index| crowd::add_node(world, &class, index, &[]));
     let wait = |what: &str, test: &dyn Fn(&Value) -> bool| {
         within(LONG, || test(&world.dnc("default")).then_some(()).ok_or(what.into()));

@@ -8,7 +8,7 @@ use crate::crowd::{self, PODS_PER_NODE};
 use crate::figures::quantiles;
 use crate::fleet::spread;
 use crate::harness::{Operator, Process, Release, Value, World, json};
-use crate::try_memory;
+use crate::profile::try_memory;
 
 const ROUNDS: usize = 7;
 
@@ -22,7 +22,8 @@ pub fn run() {
         world.api.get("/version")["gitVersion"]
     );
     world.api.apply("git", &world.manifest("default", json!({}))).unwrap();
-    let class = crowd::prepare(&world);
+    crowd::add_teams(&world);
+    let class = crowd::add_pool(&world, "default");
     spread(0..nodes, |index| crowd::add_node(&world, &class, index, &["Drifted"]));
     // In turns, so that both meet the same noise.
     let (mut bare, mut ours, mut peak, mut bytes) = (Vec::new(), Vec::new(), 0f64, 0);
