@@ -1,10 +1,8 @@
 //! `userData` holds secrets. Everything that shows a value or quotes the server passes through here.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
+use std::collections::{BTreeSet, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regex_lite::Regex;
 use serde_json::Value;
 
 use super::Path;
@@ -15,6 +13,8 @@ pub const REDACTED: &str = "[redacted]";
 const RUN: usize = 12;
 /// So is a whole line of at least this many.
 const SHORTEST_LINE: usize = 5;
+/// And so are this many characters of base64.
+const LONG_BASE64: usize = 80;
 /// An annotation that is longer may be a packed copy of the manifest.
 const LONGEST_ANNOTATION: usize = 200;
 
@@ -74,49 +74,78 @@ pub fn secrets(object: &Value) -> Value {
 }
 
 /// `text` without the secrets in `specs`, and without anything long in base64.
+pub fn message(text: &str, specs: &[&Value]) -> String {
+    Scrubber::of(specs).scrub(text)
+}
+
+/// Does that to many messages, since learning the secrets is most of the work.
 ///
 /// The server and its webhooks quote values raw, escaped once or twice, or in part. So only letters and digits are
 /// compared, which read the same in each of those forms.
-pub fn message(text: &str, specs: &[&Value]) -> String {
-    let mut secrets = Vec::new();
-    for spec in specs {
-        collect(spec, false, &mut secrets);
-        for (key, value) in strays(spec) {
-            secrets.push(key);
-            collect(value, true, &mut secrets);
+pub struct Scrubber {
+    needles: HashSet<Box<[char]>>,
+    /// In letters. Nearly all have the same.
+    lengths: BTreeSet<usize>,
+}
+
+impl Scrubber {
+    pub fn of(specs: &[&Value]) -> Self {
+        let mut secrets = Vec::new();
+        for spec in specs {
+            collect(spec, false, &mut secrets);
+            for (key, value) in strays(spec) {
+                secrets.push(key);
+                collect(value, true, &mut secrets);
+            }
+        }
+        let encoded: Vec<_> = secrets.iter().map(|secret| BASE64_STANDARD.encode(secret)).collect();
+        secrets.extend(encoded.iter().map(String::as_str));
+
+        let skeleton_of = |text: &str| skeleton(text).map(|(_, letter)| letter).collect::<Vec<char>>();
+        let wholes: Vec<_> = secrets.iter().map(|secret| skeleton_of(secret)).collect();
+        // A line such as `clusterDNS:` holds no value, and hiding it would hide the field that an error is about.
+        let lines = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| !line.trim_end().ends_with(':'));
+        let lines: Vec<_> = lines.map(skeleton_of).filter(|line| (SHORTEST_LINE..RUN).contains(&line.len())).collect();
+        let runs = wholes.iter().flat_map(|whole| whole.windows(whole.len().clamp(1, RUN)));
+        let needles: HashSet<&[char]> = runs.chain(lines.iter().map(Vec::as_slice)).collect();
+        Self {
+            lengths: needles.iter().map(|it| it.len()).collect(),
+            needles: needles.into_iter().map(Box::from).collect(),
         }
     }
-    let encoded: Vec<_> = secrets.iter().map(|secret| BASE64_STANDARD.encode(secret)).collect();
-    secrets.extend(encoded.iter().map(String::as_str));
-    let text = &without_base64(text);
-    let (offsets, letters): (Vec<usize>, Vec<char>) = skeleton(text).unzip();
 
-    let skeleton_of = |text: &str| skeleton(text).map(|(_, letter)| letter).collect::<Vec<char>>();
-    let wholes: Vec<_> = secrets.iter().map(|secret| skeleton_of(secret)).collect();
-    // A line such as `clusterDNS:` holds no value, and hiding it would hide the field that an error is about.
-    let lines = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| !line.trim_end().ends_with(':'));
-    let lines: Vec<_> = lines.map(skeleton_of).filter(|line| (SHORTEST_LINE..RUN).contains(&line.len())).collect();
-    let runs = wholes.iter().flat_map(|whole| whole.windows(whole.len().clamp(1, RUN)));
-    let needles: HashSet<&[char]> = runs.chain(lines.iter().map(Vec::as_slice)).collect();
-
-    let (mut result, mut copied, mut hidden_until) = (String::new(), 0, None);
-    for (start, offset) in offsets.iter().enumerate() {
-        let found =
-            (start + 1..=start + RUN).rfind(|end| letters.get(start..*end).is_some_and(|s| needles.contains(s)));
-        let Some(end) = found.filter(|end| Some(*end) > hidden_until) else { continue };
-        if hidden_until < Some(start) {
-            result.extend([text.get(copied..*offset).unwrap_or_default(), REDACTED]);
+    pub fn scrub(&self, text: &str) -> String {
+        let text = &without_base64(text);
+        let (offsets, letters): (Vec<usize>, Vec<char>) = skeleton(text).unzip();
+        let is_secret = |run: &[char]| self.needles.contains(run);
+        let (mut result, mut copied, mut hidden_until) = (String::new(), 0, None);
+        for (start, offset) in offsets.iter().enumerate() {
+            let mut ends = self.lengths.iter().map(|length| start + length);
+            let found = ends.rfind(|end| letters.get(start..*end).is_some_and(is_secret));
+            let Some(end) = found.filter(|end| Some(*end) > hidden_until) else { continue };
+            if hidden_until < Some(start) {
+                result.extend([text.get(copied..*offset).unwrap_or_default(), REDACTED]);
+            }
+            hidden_until = Some(end);
+            copied =
+                offsets.get(end - 1).zip(letters.get(end - 1)).map_or(text.len(), |(at, last)| at + last.len_utf8());
         }
-        hidden_until = Some(end);
-        copied = offsets.get(end - 1).zip(letters.get(end - 1)).map_or(text.len(), |(at, last)| at + last.len_utf8());
+        result + text.get(copied..).unwrap_or_default()
     }
-    result + text.get(copied..).unwrap_or_default()
 }
 
 /// A webhook may quote a whole object, and with it the operator's record, of which no copy need be at hand.
 fn without_base64(text: &str) -> String {
-    static ENCODED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("[A-Za-z0-9+/]{80,}=*").ok());
-    ENCODED.as_ref().map_or(REDACTED.into(), |encoded| encoded.replace_all(text, REDACTED).into_owned())
+    let is_digit = |c: char| c.is_ascii_alphanumeric() || "+/".contains(c);
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find(is_digit) {
+        let (before, run) = rest.split_at(start);
+        let (run, after) = run.split_at(run.find(|c| !is_digit(c)).unwrap_or(run.len()));
+        let is_long = run.len() >= LONG_BASE64;
+        result.extend([before, if is_long { REDACTED } else { run }]);
+        rest = if is_long { after.trim_start_matches('=') } else { after };
+    }
+    result + rest
 }
 
 fn collect<'a>(value: &'a Value, secret: bool, found: &mut Vec<&'a str>) {

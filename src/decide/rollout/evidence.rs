@@ -186,6 +186,15 @@ impl LaunchedFrom {
 }
 
 impl Launch {
+    /// With what `edit` makes of Karpenter's message, if it has one.
+    pub(super) fn with_message(&self, edit: impl FnOnce(&str) -> String) -> Self {
+        let mut launch = self.clone();
+        if let Fate::Joining(Some(why)) | Fate::Lost(why, _) | Fate::Failed(why) = &mut launch.fate {
+            why.message = edit(&why.message);
+        }
+        launch
+    }
+
     /// Whether a NodeClaim like it would be launched from the same again. What cannot be read now has not changed.
     pub(super) fn is_relevant(&self, facts: Facts) -> bool {
         let now = LaunchedFrom::now(&self.group, facts);

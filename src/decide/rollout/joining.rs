@@ -4,6 +4,7 @@
 //! node fails looks calm at any one moment, and healthy amd64 nodes hide an arm64 image that never boots. So nodes are
 //! judged by group, and the ones that decide are remembered.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -16,7 +17,7 @@ use crate::api::{NodeFailure, Nodes};
 use crate::decide::backoff::later;
 use crate::karpenter::health::{self, Standing};
 use crate::karpenter::{NodeClaim, Stage, drift};
-use crate::spec::redact;
+use crate::spec::redact::Scrubber;
 use crate::text;
 
 /// With this many failures after the newest node that joined, the nodes before them vouch for nothing.
@@ -64,6 +65,9 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
     let unjoined: Vec<_> = launches.iter().filter(|it| it.fate != Fate::Joined).collect();
     let still_there: HashSet<_> = standings.iter().map(|(claim, _)| &claim.name).collect();
     let running = running_groups(facts);
+    // Karpenter's messages can quote `userData`. Scrubbing is slow, so it is done only for the few that are kept or shown.
+    let scrubber = LazyCell::new(|| Scrubber::of(facts.class.map(|class| &class.spec).as_slice()));
+    let scrubbed = |launch: &Launch| launch.with_message(|message| scrubber.scrub(message));
 
     let (mut failing, mut failures, mut awaited, mut kept) = (Vec::new(), Vec::new(), None, Vec::new());
     for (group, own) in &groups {
@@ -73,7 +77,8 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
         let has_part = streak.iter().rev().take(IN_A_ROW).any(|it| it.group == **group);
         let is_running = running.iter().any(|other| group.includes(other));
         let has_joined = last_joined.is_some() || (is_running && rollout.leaves_alone(group, facts));
-        let why = why_failing(group, &streak, has_joined, facts).filter(|_| has_part);
+        let newest = streak.last().filter(|_| has_part && is_failing(&streak, has_joined));
+        let why = newest.and_then(|it| failure(scrubbed(it))).map(|it| describe(group, streak.len(), has_joined, it));
         // One interruption is no failure, and a slow node that others have overtaken is one only while it is there.
         failures.extend(streak.iter().filter(|it| why.is_some() || matches!(it.fate, Fate::Failed(_))));
         let overtaken = own.iter().filter(|it| Some(it.created) <= last_joined && still_there.contains(&it.name));
@@ -90,7 +95,7 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
     failures.sort_by_key(|it: &&Launch| Reverse((it.created, &it.name)));
     failures.dedup();
     kept.extend(joins.iter().copied().chain(failures.iter().take(LISTED)));
-    let mut kept: Vec<_> = kept.into_iter().map(|launch: &Launch| scrubbed(launch, facts)).collect();
+    let mut kept: Vec<_> = kept.into_iter().map(scrubbed).collect();
     // Damage to the class makes a failure look outdated for a moment, and its repair must bring the failure back.
     kept.extend(outdated.into_iter().rev().take(LISTED));
     kept.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
@@ -107,7 +112,7 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
         joining: deadlines.clone().map(|_| 1).sum(),
         failed: failures.iter().map(|_| 1).sum(),
         causes,
-        failures: failures.iter().take(LISTED).filter_map(|launch| failure(launch, facts)).collect(),
+        failures: failures.iter().take(LISTED).filter_map(|launch| failure(scrubbed(launch))).collect(),
         last_joined: joins.iter().map(|launch| Time(launch.created)).max(),
     });
     Joining { nodes, failing, awaited, launches: kept, next_deadline: deadlines.flatten().min() }
@@ -171,26 +176,17 @@ fn streak<'a>(launches: impl Iterator<Item = &'a Launch>, last_joined: Option<Ti
 }
 
 /// The one rule: a NodeClaim has failed and none has joined, or the last three have failed or were lost.
-fn why_failing(group: &Group, streak: &[&Launch], has_joined: bool, facts: Facts) -> Option<String> {
-    let is_first = !has_joined && streak.iter().any(|launch| matches!(launch.fate, Fate::Failed(_)));
-    let newest = streak.last().filter(|_| is_first || streak.len() >= IN_A_ROW)?;
-    let NodeFailure { name, reason, message, .. } = failure(newest, facts)?;
-    let (failed, rest) = (text::count(streak.len(), "NodeClaim"), if has_joined { " since" } else { "" });
-    Some(format!("{failed} of {} failed, and none has joined{rest}. {name}: {reason}: {message}", group.describe()))
+fn is_failing(streak: &[&Launch], has_joined: bool) -> bool {
+    streak.len() >= IN_A_ROW || (!has_joined && streak.iter().any(|launch| matches!(launch.fate, Fate::Failed(_))))
 }
 
-/// Karpenter's messages can quote `userData`. Scrubbing is slow, so it is done only for the few that are kept or shown.
-fn scrubbed(launch: &Launch, facts: Facts) -> Launch {
-    let mut launch = launch.clone();
-    if let Fate::Joining(Some(why)) | Fate::Lost(why, _) | Fate::Failed(why) = &mut launch.fate {
-        why.message = redact::message(&why.message, facts.class.map(|class| &class.spec).as_slice());
-    }
-    launch
+fn describe(group: &Group, streak: usize, has_joined: bool, newest: NodeFailure) -> String {
+    let NodeFailure { name, reason, message, .. } = newest;
+    let (failed, rest) = (text::count(streak, "NodeClaim"), if has_joined { " since" } else { "" });
+    format!("{failed} of {} failed, and none has joined{rest}. {name}: {reason}: {message}", group.describe())
 }
 
-fn failure(launch: &Launch, facts: Facts) -> Option<NodeFailure> {
-    let Launch { name, created, fate: Fate::Failed(why) | Fate::Lost(why, _), .. } = scrubbed(launch, facts) else {
-        return None;
-    };
+fn failure(launch: Launch) -> Option<NodeFailure> {
+    let Launch { name, created, fate: Fate::Failed(why) | Fate::Lost(why, _), .. } = launch else { return None };
     Some(NodeFailure { name, created: Time(created), reason: why.reason, message: why.message })
 }
