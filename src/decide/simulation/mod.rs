@@ -1,6 +1,7 @@
 //! [`step`](super::step) against a model of the API server, so that a seed fixes the whole interleaving.
 //!
-//! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run, and `SEED` repeats one.
+//! `FAULTS=100000 cargo test --release --lib simulation -- --nocapture` makes a long run. `SEED` repeats one seed, or
+//! with `FAULTS` says where to begin.
 
 mod checker;
 mod fleet;
@@ -187,9 +188,10 @@ fn two_leaders_that_have_each_made_a_repair_come_to_rest() {
 /// `expected` is what the checker must have had to judge.
 fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<usize>().unwrap());
-    let lives = number("FAULTS").unwrap_or(default_faults).div_ceil(FAULTS_IN_A_LIFE);
+    let faults = number("FAULTS").unwrap_or(if number("SEED").is_some() { 1 } else { default_faults });
+    let seeds = (number("SEED").unwrap_or(0)..).take(faults.div_ceil(FAULTS_IN_A_LIFE));
     let (mut faults, mut writes) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
-    for seed in number("SEED").map_or(0..lives, |seed| seed..seed + 1) {
+    for seed in seeds {
         let mut simulation = Simulation::new(seed as u64, team);
         while simulation.faults.values().sum::<usize>() < FAULTS_IN_A_LIFE {
             simulation.tick();
