@@ -48,7 +48,7 @@ use crate::workloads::Sight;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Waves {
-    /// By [`roster::id`].
+    /// By [`roster::ids`].
     groups: BTreeMap<String, Position>,
     /// When the newest group began. No approval from before that counts.
     began: Timestamp,
@@ -201,7 +201,7 @@ impl Waves {
     /// Until its last bake has ended, no workload is proven on a group's new nodes.
     pub(super) fn has_bake_ahead(&self, group: &Group, facts: Facts) -> bool {
         self.are_under_way()
-            && self.groups.get(&roster::id(group, facts)).is_some_and(|it| it.activity != Activity::Rest)
+            && self.groups.get(&roster::ids(facts)(group)).is_some_and(|it| it.activity != Activity::Rest)
     }
 
     /// The first wave that a group waits to have approved.

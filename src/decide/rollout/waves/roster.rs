@@ -12,7 +12,7 @@ use crate::spec;
 use crate::workloads::{Holder, Node};
 
 pub struct Roster<'a> {
-    /// By [`id`].
+    /// By their [`ids`].
     groups: BTreeMap<String, Members<'a>>,
 }
 
@@ -27,12 +27,16 @@ pub(super) struct Old<'a> {
     pub node: Option<&'a Node>,
 }
 
-/// A digest of the group and of all that its new nodes are launched from. A new subnet makes no node different.
-pub(super) fn id(group: &Group, facts: Facts) -> String {
-    let template = facts.usage.pool(group.pool.as_deref()).map(|pool| &pool.template);
+/// Gives each group its id: a digest of the group and of all that its new nodes are launched from. A new subnet makes no
+/// node different.
+pub(super) fn ids(facts: Facts) -> impl Fn(&Group) -> String {
     let security_groups: BTreeSet<_> =
         facts.class.iter().flat_map(|class| &class.resolved.security_groups).map(|it| &it.id).collect();
-    spec::digest(json!([group, template, security_groups, facts.class.map(|class| lag::hashed_part(&class.spec))]))
+    let spec = facts.class.map(|class| lag::hashed_part(&class.spec));
+    move |group| {
+        let template = facts.usage.pool(group.pool.as_deref()).map(|pool| &pool.template);
+        spec::digest(json!([group, template, security_groups, spec]))
+    }
 }
 
 impl<'a> Roster<'a> {
@@ -42,7 +46,8 @@ impl<'a> Roster<'a> {
             let old = claim.drift_reason(facts.class).map(|_| Old { claim, node: facts.sight.node(claim) });
             groups.entry(Group::of(claim, facts.class)).or_default().extend(old);
         }
-        let groups = groups.into_iter().map(|(group, old)| (id(&group, facts), Members { group, old }));
+        let id = ids(facts);
+        let groups = groups.into_iter().map(|(group, old)| (id(&group), Members { group, old }));
         Self { groups: groups.collect() }
     }
 
