@@ -80,11 +80,12 @@ impl Driver<'_> {
             return self.operator.metrics.forget(&name);
         };
         // A panic would otherwise end the work for every class. This one starts again from its status.
-        let (state, effects) =
-            catch_unwind(AssertUnwindSafe(|| decide::step(*state, event, &seen))).unwrap_or_else(|_| {
+        let (mut state, effects) = catch_unwind(AssertUnwindSafe(|| decide::step(*state, event, &seen)))
+            .unwrap_or_else(|_| {
                 let failed = Effect::Failed(Problem::new(Reason::ApiError, "The operator panicked."));
                 (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
+        state.shelve(&seen.desired);
         self.machines.insert(name.clone(), (state.into(), Timestamp::MAX));
         if !effects.iter().any(|effect| matches!(effect, Effect::ReadPods)) {
             self.readers.send_if_modified(|readers| readers.remove(&name));

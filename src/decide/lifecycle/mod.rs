@@ -53,10 +53,7 @@ pub fn advance(record: &mut Record, seen: &Snapshot) -> Option<Notice> {
         Lifecycle::Unkept => {}
         Lifecycle::Applying(applying) if applying.purpose == Purpose::Revert => {}
         Lifecycle::Applying(applying) => follow_ignored(&mut applying.next, is_reverting, seen),
-        Lifecycle::Keeping(keeping) => {
-            share_template(keeping, seen);
-            follow_ignored(keeping, is_reverting, seen);
-        }
+        Lifecycle::Keeping(keeping) => follow_ignored(keeping, is_reverting, seen),
         Lifecycle::Paused(keeping) => remember_ignored(keeping, seen),
     }
     abort::follow_cancellation(record, seen);
@@ -146,14 +143,6 @@ fn is_disputed(keeping: &Keeping, seen: &Snapshot) -> bool {
     let agrees = Mark::on(class)
         .is_some_and(|it| (it.revision, it.template, it.tag) == (ours.revision, ours.template, ours.tag));
     !agrees && !keeping.is_on(Some(class))
-}
-
-/// Nearly always the template in force is the declared one, and a second copy would be a fifth of all memory.
-fn share_template(keeping: &mut Keeping, seen: &Snapshot) {
-    let declared = seen.template();
-    if !Arc::ptr_eq(&keeping.in_force.template, declared) && keeping.in_force.template == *declared {
-        Arc::make_mut(&mut keeping.in_force).template = declared.clone();
-    }
 }
 
 fn follow_ignored(keeping: &mut Keeping, is_reverting: bool, seen: &Snapshot) {

@@ -23,7 +23,7 @@ use serde_json::Value;
 
 pub use request::{Answer, Call, ClassWrite, Lane, Request};
 
-use crate::api::Status;
+use crate::api::{DesiredNodeClass, Status};
 use crate::decide::backoff::later;
 use crate::decide::machine::pace::Pace;
 use crate::decide::record::Record;
@@ -74,6 +74,8 @@ pub enum Effect {
 #[derive(Default)]
 pub struct Memory {
     record: Record,
+    /// The resource whose status has `record`, while that is [shelved](Memory::shelve).
+    shelved_in: Option<Arc<DesiredNodeClass>>,
     latest: Latest,
     /// The generation and the CRD that `attempts` holds for.
     basis: Option<(Option<i64>, Karpenter)>,
@@ -131,6 +133,9 @@ struct Step<'a> {
 }
 
 pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<Effect>) {
+    if let Some(desired) = state.shelved_in.take() {
+        state.record = Record::of(&desired);
+    }
     if state.record.keeper != cached.desired.uid() {
         state = Memory {
             record: Record::of(&cached.desired),
@@ -175,6 +180,15 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     step.ask_for_pods();
     step.effects.push(Effect::WakeAt(step.wake_at));
     (step.state, step.effects)
+}
+
+impl Memory {
+    /// Lets go of the record until the next step, if `desired` has all of it. Parsed, it is a quarter of what a class takes.
+    pub fn shelve(&mut self, desired: &Arc<DesiredNodeClass>) {
+        if !self.is_busy && self.record == Record::of(desired) {
+            (self.record, self.shelved_in) = (Record::default(), Some(desired.clone()));
+        }
+    }
 }
 
 impl Step<'_> {
