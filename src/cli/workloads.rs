@@ -38,7 +38,7 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -
         };
         (listed, cluster.for_each(Resource::POD, Cluster::pages(), take).await)
     };
-    let keep = |node: Node| drop(census.nodes.insert(node.name.clone(), node));
+    let keep = |node: Node| drop(census.nodes.insert(node.name.clone(), node.into()));
     let nodes = cluster.for_each(Resource::NODE, Cluster::pages().limit(100).labels("karpenter.sh/nodepool"), keep);
     let events = read_events(cluster, is_moving, &mut found.events);
     let ((budgets, pods), nodes, mut events) = tokio::join!(budgets_and_pods, nodes, events);

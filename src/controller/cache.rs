@@ -278,7 +278,7 @@ impl Cache {
     /// Every hold of ours, with the class of its node.
     pub fn holds(&self) -> impl Iterator<Item = (&str, HoldReason)> {
         let claims = self.claims.by_name.values().filter(|claim| claim.deleted_at.is_none());
-        let held = claims.filter_map(|it| Some((it.class.as_deref()?, self.census.nodes.get(it.node.as_ref()?)?.hold)));
+        let held = claims.filter_map(|it| Some((it.class.as_deref()?, self.census.node(it)?.hold)));
         held.flat_map(|(class, hold)| {
             let is_kept =
                 self.desired.get(class).map_or(!self.desired_sync.is_usable(), |desired| desired.is_keeping());

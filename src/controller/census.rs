@@ -78,7 +78,7 @@ impl Taker<'_> {
     /// Returns only if a right is missing, with how long a change that needs it waits for the next try.
     async fn watch(mut self) -> Duration {
         let (cluster, mut demand) = (&self.operator.cluster, pin!(demand(self.readers.clone())));
-        let mut nodes = cluster.watch::<Node>(Resource::NODE, None);
+        let mut nodes = cluster.watch::<Box<Node>>(Resource::NODE, None);
         let (mut pods, mut events) = (stream::pending().boxed(), stream::pending().boxed());
         loop {
             tokio::select! {
@@ -129,7 +129,7 @@ impl Taker<'_> {
         self.readers.borrow().iter().for_each(|name| self.operator.routine.push(name));
     }
 
-    fn node(&mut self, update: Update<Node>) {
+    fn node(&mut self, update: Update<Box<Node>>) {
         match update {
             Update::Failed(error) => self.nodes = failed(self.nodes, Resource::NODE, &error),
             Update::Listed(all) => {

@@ -48,7 +48,8 @@ pub struct NodeClaim {
     pub has_relaxed_min_values: bool,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<String>,
-    labels: Vec<(&'static str, Box<str>)>,
+    /// A line for each of [`LABELS`], which is empty if it has none. One string takes a sixth of the room of a map.
+    labels: Box<str>,
 }
 
 /// How far a NodeClaim has come. It never goes back.
@@ -69,7 +70,7 @@ pub struct Obstacle {
 
 impl NodeClaim {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.iter().find(|(name, _)| *name == key).map(|(_, value)| &**value)
+        LABELS.iter().zip(self.labels.lines()).find(|(name, value)| **name == key && !value.is_empty()).map(|it| it.1)
     }
 
     /// Whether it was launched from a spec that Karpenter tells from the class's.
@@ -156,9 +157,11 @@ impl From<Wire> for NodeClaim {
         }
         let devices =
             spec.resources.requests.into_iter().filter(|(name, amount)| device::is_known(name) && amount != "0");
-        let mut label = |key: &'static str| Some((key, metadata.labels.remove(key)?.into()));
         Self {
-            labels: LABELS.into_iter().filter_map(&mut label).collect(),
+            labels: LABELS
+                .map(|key| metadata.labels.remove(key).unwrap_or_default().replace('\n', " "))
+                .join("\n")
+                .into(),
             name: metadata.name,
             class: spec.node_class_ref.class(),
             pool: metadata.labels.remove("karpenter.sh/nodepool").filter(|pool| !pool.is_empty()),

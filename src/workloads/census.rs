@@ -37,7 +37,7 @@ impl Sight {
         if let Self::Read(census) = self { Some(census) } else { None }
     }
 
-    pub fn nodes(&self) -> Option<&HashMap<String, Node>> {
+    pub fn nodes(&self) -> Option<&HashMap<String, Box<Node>>> {
         match self {
             Self::Nodes(census) | Self::Read(census) | Self::Failed(Some(census)) => Some(&census.nodes),
             Self::Unread | Self::Denied | Self::Failed(None) => None,
@@ -45,13 +45,14 @@ impl Sight {
     }
 
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
-        self.nodes()?.get(claim.node.as_ref()?)
+        self.nodes()?.get(claim.node.as_ref()?).map(Box::as_ref)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Census {
-    pub nodes: HashMap<String, Node>,
+    /// Boxed, since a map keeps room for up to twice as many as it has.
+    pub nodes: HashMap<String, Box<Node>>,
     pub pods: Roll,
     sandboxes: HashMap<u64, (Timestamp, String)>,
     /// Those that have become unavailable, by [`Trouble::workload`](super::Trouble). Only commands read them.
@@ -83,6 +84,10 @@ impl Roll {
 }
 
 impl Census {
+    pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
+        self.nodes.get(claim.node.as_ref()?).map(Box::as_ref)
+    }
+
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = Cow<'_, Vitals>> {
         self.pods.0.get(node).into_iter().flatten().map(|(id, vitals)| {
             let mut vitals = Cow::Borrowed(vitals);

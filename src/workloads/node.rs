@@ -29,7 +29,7 @@ pub struct Node {
     pub name: String,
     pub resource_version: String,
     pub hold: Hold,
-    pub taints: Vec<Taint>,
+    pub taints: Box<[Taint]>,
     /// By its kubelet, and by its agents. Each is compared between nodes as if it were a workload.
     pub vitals: [Vitals; 2],
 }
@@ -104,7 +104,7 @@ impl From<Wire> for Node {
                 vitals("agents", status.conditions.iter().find(is_bad)),
             ],
             hold: Hold::of(&metadata),
-            taints: spec.taints,
+            taints: spec.taints.into(),
             name: metadata.name,
             resource_version: metadata.resource_version,
         }

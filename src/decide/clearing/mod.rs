@@ -76,7 +76,7 @@ pub fn fault(claim: &NodeClaim, rollout: &Rollout, facts: Facts) -> Option<Fault
         return Some(Fault::Uninitialized);
     }
     let census = facts.sight.census()?;
-    let node = census.nodes.get(claim.node.as_ref()?)?;
+    let node = census.node(claim)?;
     let least = if rollout.left_bad_nodes() { Health::Unwell } else { Health::Failing };
     let is_down = |vitals: &Vitals| vitals.health(facts.clock()).0 >= least;
     match node.is_ready() {
@@ -181,7 +181,7 @@ struct Clearing<'a> {
 
 impl<'a> Clearing<'a> {
     fn node(&self, claim: &NodeClaim) -> Option<&'a Node> {
-        self.census.nodes.get(claim.node.as_ref()?)
+        self.census.node(claim)
     }
 
     fn is_going(&self, claim: &NodeClaim) -> bool {

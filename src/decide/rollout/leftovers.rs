@@ -71,7 +71,7 @@ impl Rollout {
 /// Why the way back has not mended the workloads yet, if pods still fail on the nodes of a bad change.
 pub(super) fn still_failing(rollout: &Rollout, leftovers: &[&NodeClaim], facts: Facts) -> Option<String> {
     let census = facts.sight.census().filter(|_| rollout.left_bad_nodes())?;
-    let nodes = leftovers.iter().filter_map(|claim| census.nodes.get(claim.node.as_ref()?)).filter(|it| it.is_ready());
+    let nodes = leftovers.iter().filter_map(|claim| census.node(claim)).filter(|it| it.is_ready());
     let pods = nodes.flat_map(|node| census.pods_on(&node.name).map(move |vitals| (vitals, &node.name)));
     let failing = pods.filter(|(vitals, _)| vitals.health(facts.clock()).0 == Health::Failing);
     let troubles: Vec<_> = failing.filter_map(|(vitals, node)| Some((vitals.trouble.clone()?, node))).collect();

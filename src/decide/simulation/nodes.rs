@@ -56,7 +56,7 @@ impl Server {
         let mut census = Census::default();
         for machine in self.fleet.nodes.iter().flat_map(|node| &node.machine) {
             let (_, node) = machine.versions.iter().rfind(|(version, _)| *version <= seen_to).unwrap();
-            census.nodes.insert(node.name.clone(), (**node).clone());
+            census.nodes.insert(node.name.clone(), (**node).clone().into());
             census.pods.set((*machine.pod).clone());
         }
         Sight::Read(census.into())

@@ -64,7 +64,7 @@ impl Trial {
         for (place, letters) in ["p-amd64", "p-arm64", "q-amd64"].into_iter().zip(pods.split('/')) {
             for (index, letter) in letters.chars().enumerate() {
                 let (name, started) = (format!("{place}-{index}"), 60 * (index as i64 + 2));
-                census.nodes.insert(name.clone(), node(letter, &name, started, self.now));
+                census.nodes.insert(name.clone(), node(letter, &name, started, self.now).into());
                 if !"-XxKT".contains(letter) {
                     census.pods.set(parse(&pod(letter, &name, &name, started, self.now)));
                 }

@@ -60,8 +60,9 @@ impl Paced {
                 Some(since) => (node.hold.holder, node.hold.reasons.waves) = (Holder::Us, Some(*since)),
                 None => {}
             }
-            node.taints
-                .extend(self.chosen.contains(&&**name).then(|| parse(&json!({"key": "karpenter.sh/disrupted"}))));
+            if self.chosen.contains(&&**name) {
+                node.taints = [parse(&json!({"key": "karpenter.sh/disrupted"}))].into();
+            }
         }
         let (verdict, plan) = (&self.trial.look(fleet), &self.desired.spec.rollout.waves);
         let mut rollout = self.trial.rollout.clone();

@@ -67,7 +67,7 @@ pub(super) fn arch_key(arch: Option<&str>) -> Key {
 
 /// A node's own vitals, and those of its pods. On a node that is not ready no pod is, so only the node speaks.
 pub(super) fn members<'a>(claim: &'a NodeClaim, census: &'a Census) -> impl Iterator<Item = Cow<'a, Vitals>> {
-    let node = claim.node.as_ref().filter(|_| claim.stage == Stage::Initialized).and_then(|it| census.nodes.get(it));
+    let node = census.node(claim).filter(|_| claim.stage == Stage::Initialized);
     let pods = node.filter(|node| node.is_ready()).into_iter().flat_map(|node| census.pods_on(&node.name));
     node.into_iter().flat_map(|node| &node.vitals).map(Cow::Borrowed).chain(pods)
 }
