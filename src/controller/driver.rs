@@ -24,6 +24,9 @@ use crate::telemetry::events::Outbox;
 
 /// However fast nodes come and go, a class is looked at for it at most this often.
 const ROUTINE_WINDOW: Duration = Duration::from_millis(500);
+/// A look costs time for each NodeClaim, so a large class is looked at more seldom still. Otherwise ten times the nodes
+/// would be a hundred times the work.
+const REST_PER_NODE: Duration = Duration::from_micros(500);
 /// Classes take turns at reporting node counts, because status writes compete with repairs for the API server.
 const TURN: Duration = Duration::from_millis(200);
 
@@ -32,11 +35,20 @@ struct Driver<'a> {
     requests: &'a Requests<'a>,
     outbox: Outbox,
     readers: Sender<Readers>,
-    /// For each resource, its state and the time of its timer.
-    machines: HashMap<String, (Box<Memory>, Timestamp)>,
+    machines: HashMap<String, Machine>,
     timers: BTreeSet<(Timestamp, String)>,
     awaiting_turn: VecDeque<String>,
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (String, Event)>>,
+}
+
+/// What there is for each resource.
+#[derive(Default)]
+struct Machine {
+    memory: Box<Memory>,
+    /// Its entry in `timers`.
+    timer: Timestamp,
+    /// Until then, a change of its nodes can wait.
+    rests_until: Timestamp,
 }
 
 /// Never returns.
@@ -60,7 +72,7 @@ pub async fn drive(operator: &Operator, outbox: Outbox, readers: Sender<Readers>
             _ = turns.tick(), if !driver.awaiting_turn.is_empty() => {
                 driver.awaiting_turn.pop_front().map(|name| (name, Event::Turn))
             }
-            Some(name) = routine.next() => Some((name, Event::Changed)),
+            Some(name) = routine.next() => driver.unless_resting(name),
         };
         if let Some((name, event)) = next {
             driver.step(name, event);
@@ -71,22 +83,39 @@ pub async fn drive(operator: &Operator, outbox: Outbox, readers: Sender<Readers>
 }
 
 impl Driver<'_> {
+    /// The event for a routine look. A resource that rests gets its timer brought forward instead.
+    fn unless_resting(&mut self, name: String) -> Option<(String, Event)> {
+        let Some(resting) = self.machines.get(&name).filter(|it| it.rests_until > Timestamp::now()) else {
+            return Some((name, Event::Changed));
+        };
+        self.set_timer(&name, resting.timer.min(resting.rests_until));
+        None
+    }
+
+    fn set_timer(&mut self, name: &str, time: Timestamp) {
+        if let Some(machine) = self.machines.get_mut(name) {
+            self.timers.remove(&(std::mem::replace(&mut machine.timer, time), name.into()));
+            self.timers.insert((time, name.into()));
+        }
+    }
+
     fn step(&mut self, name: String, event: Event) {
         let (started, _span) = (Instant::now(), tracing::info_span!("reconcile", nodeclass = name).entered());
-        let (state, timer) = self.machines.remove(&name).unwrap_or_default();
+        let Machine { memory, timer, .. } = self.machines.remove(&name).unwrap_or_default();
         self.timers.remove(&(timer, name.clone()));
         let Some(seen) = lock(&self.operator.cache).snapshot(&name, Timestamp::now()) else {
             self.readers.send_if_modified(|readers| readers.remove(&name));
             return self.operator.metrics.forget(&name);
         };
         // A panic would otherwise end the work for every class. This one starts again from its status.
-        let (mut state, effects) = catch_unwind(AssertUnwindSafe(|| decide::step(*state, event, &seen)))
+        let (mut memory, effects) = catch_unwind(AssertUnwindSafe(|| decide::step(*memory, event, &seen)))
             .unwrap_or_else(|_| {
                 let failed = Effect::Failed(Problem::new(Reason::ApiError, "The operator panicked."));
                 (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
-        state.shelve(&seen.desired);
-        self.machines.insert(name.clone(), (state.into(), Timestamp::MAX));
+        memory.shelve(&seen.desired);
+        let rests_until = later(seen.now, REST_PER_NODE.saturating_mul(seen.usage.total().unwrap_or(0)));
+        self.machines.insert(name.clone(), Machine { memory: memory.into(), timer: Timestamp::MAX, rests_until });
         if !effects.iter().any(|effect| matches!(effect, Effect::ReadPods)) {
             self.readers.send_if_modified(|readers| readers.remove(&name));
         }
@@ -107,10 +136,7 @@ impl Driver<'_> {
             }
             Effect::AskTurn => self.awaiting_turn.push_back(name.into()),
             Effect::ReadPods => drop(self.readers.send_if_modified(|readers| readers.insert(name.into()))),
-            Effect::WakeAt(time) => {
-                self.machines.entry(name.into()).and_modify(|(_, timer)| *timer = time);
-                self.timers.insert((time, name.into()));
-            }
+            Effect::WakeAt(time) => self.set_timer(name, time),
             Effect::Announce(notice) => self.outbox.announce(&seen.desired, notice),
             Effect::Failed(Problem { reason, message, .. }) => {
                 metrics.failed(reason);
