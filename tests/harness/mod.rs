@@ -30,7 +30,7 @@ pub use fleet::{
 };
 pub use karpenter::Karpenter;
 pub use operator::Operator;
-pub use plane::Plane;
+pub use plane::{Plane, SHARE_CORES};
 pub use process::{Process, free_port};
 pub use proxy::{Fault, Proxy};
 pub use rig::Rig;

@@ -2,6 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertifiedKey, KeyPair};
@@ -12,6 +13,9 @@ use super::{Api, Process, assets, eventually, free_port};
 
 /// The user whose requests the audit log records.
 pub const OPERATOR_USER: &str = "system:serviceaccount:nodeclass-keeper:nodeclass-keeper";
+
+/// Whether several clusters run at once. A benchmark of speed, which is an optimised build, measures Go's defaults.
+pub static SHARE_CORES: AtomicBool = AtomicBool::new(cfg!(debug_assertions));
 
 /// One etcd and one kube-apiserver, with their own folder, keys and ports.
 pub struct Plane {
@@ -160,6 +164,7 @@ impl Plane {
     /// It opens no port.
     fn component(&self, name: &str, flags: &[&str]) -> Process {
         let mut command = self.command(assets::binary(name));
+        spare_the_cores(&mut command);
         command.arg("--kubeconfig").arg(self.admin_kubeconfig()).args(flags);
         command.args(["--secure-port=0", "--bind-address=127.0.0.1", "--leader-elect=false", "--kube-api-qps=200"]);
         Process::spawn(&mut command, &self.file(&format!("{name}.log"), ""))
@@ -188,12 +193,15 @@ impl Plane {
     }
 }
 
-/// Most of a test's CPU time is its servers' start-up, so they collect garbage less often. The benchmark, which is an
-/// optimised build, measures servers with Go's defaults.
 fn server(name: &str) -> Command {
     let mut command = Command::new(assets::binary(name));
-    if cfg!(debug_assertions) {
-        command.env("GOGC", "400");
-    }
+    spare_the_cores(&mut command);
     command
+}
+
+/// Where several clusters run at once, a Go program wastes less on one thread, and by collecting garbage less often.
+pub(super) fn spare_the_cores(command: &mut Command) {
+    if SHARE_CORES.load(Ordering::Relaxed) {
+        command.env("GOMAXPROCS", "1").env("GOGC", "400");
+    }
 }

@@ -8,6 +8,7 @@ use std::sync::{Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
+use super::plane::spare_the_cores;
 use super::{Release, merged, repo};
 
 /// One such program. It takes calls on its standard input, and ends when that closes.
@@ -21,6 +22,7 @@ impl Rig {
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut command = Command::new(binary(release));
         command.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&log).unwrap());
+        spare_the_cores(&mut command);
         let mut child = command.spawn().unwrap();
         let answers = BufReader::new(child.stdout.take().unwrap());
         Self { pipes: Mutex::new((child, answers)), log }

@@ -9,8 +9,10 @@ mod outcome;
 mod stage;
 
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use crate::harness::SHARE_CORES;
 use bad::{Bad, Target};
 use innocent::{Innocent, Rehearsal, SEEDS};
 use outcome::Outcome;
@@ -58,6 +60,7 @@ impl Runs {
 }
 
 pub fn run() {
+    SHARE_CORES.store(true, Ordering::Relaxed);
     let number = |name| std::env::var(name).ok().map(|text: String| text.parse::<u64>().unwrap());
     let seeds = number("SEED").map_or(SEEDS, |seed| seed..=seed);
     let mut queue = Vec::new();
@@ -78,7 +81,7 @@ pub fn run() {
             runs.lock().unwrap().push(run);
         }
     };
-    std::thread::scope(|scope| (0..number("LANES").unwrap_or(4)).for_each(|_| drop(scope.spawn(lane))));
+    std::thread::scope(|scope| (0..number("LANES").unwrap_or(3)).for_each(|_| drop(scope.spawn(lane))));
 
     let runs = Runs(runs.into_inner().unwrap());
     let missed = [print_bad(&runs), print_innocent(&runs)].concat();
