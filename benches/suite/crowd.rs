@@ -52,20 +52,24 @@ pub fn node_name(index: usize) -> String {
     format!("ip-{index}.eu-west-1.compute.internal")
 }
 
-fn claim_url(world: &World, index: usize) -> String {
+pub fn claim_url(world: &World, index: usize) -> String {
     format!("{}/node-{index}", world.nodes("nodeclaims"))
 }
 
 /// Adds a NodeClaim that has joined and has these further conditions, and its Node.
 pub fn add_empty_node(world: &World, class: &Value, index: usize, further: &[&str]) {
+    add_claim(world, class, index);
+    world.api.create("kubelet", &node(&node_name(index), &labels(class, index))).unwrap();
+    set_joined(world, index, further);
+}
+
+pub fn add_claim(world: &World, class: &Value, index: usize) {
     let (pool, labels) = (class["metadata"]["name"].as_str().unwrap(), labels(class, index));
     let types: Vec<_> = (0..60).map(|n| format!("m7i.{n}xlarge")).collect();
     let requirements = json!([{"key": "node.kubernetes.io/instance-type", "operator": "In", "values": types}]);
     let claim = world.karpenter().node_claim(&format!("node-{index}"), class, pool);
     let claim = merged(claim, json!({"metadata": {"labels": labels}, "spec": {"requirements": requirements}}));
     world.api.create("karpenter", &claim).unwrap();
-    world.api.create("kubelet", &node(&node_name(index), &labels)).unwrap();
-    set_joined(world, index, further);
 }
 
 /// Writes the whole status of a NodeClaim, with these further conditions.

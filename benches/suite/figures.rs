@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-pub const SAMPLES: usize = 1000;
+/// For each figure. `SAMPLES` sets another number, which must be a multiple of 50.
+pub fn samples() -> usize {
+    std::env::var("SAMPLES").map_or(1000, |samples| samples.parse().unwrap())
+}
 
 /// The median and the 99th percentile.
 pub fn quantiles(mut times: Vec<Duration>) -> [Duration; 2] {

@@ -22,7 +22,8 @@ pub enum Contender {
 pub struct Fleet {
     pub world: World,
     pub classes: usize,
-    pub claims: usize,
+    /// Each class, as its nodes were launched from it.
+    pub stamped: Vec<Value>,
     contender: Contender,
     /// The only writer that `protect` lets through.
     karpenter: Api,
@@ -53,23 +54,28 @@ impl Fleet {
         world.grant_rollout_rights();
         world.apply_file("deploy/preflight/rbac.yaml");
         let karpenter = world.api_as(&world.karpenter_token());
-        let fleet = Self { world, classes, claims, contender, karpenter, next: 0.into() };
-        fleet.fill();
+        let mut fleet = Self { world, classes, stamped: Vec::new(), contender, karpenter, next: 0.into() };
+        fleet.add_classes();
+        fleet.stamped = (0..classes).map(|index| fleet.world.class(&name(index))).collect();
+        fleet.add_nodes(claims);
         fleet
     }
 
-    /// Leaves every class kept and stamped, with a NodePool and its share of the nodes.
-    fn fill(&self) {
-        let Self { ref world, classes, claims, .. } = *self;
-        let contender = self.spawn();
+    /// Leaves every class kept and stamped, with a NodePool.
+    fn add_classes(&self) {
+        let Self { ref world, classes, .. } = *self;
+        let _contender = self.spawn();
         self.await_latest_release();
         spread(0..classes, |index| self.declare(&name(index), json!({}), json!({})));
         spread(0..classes, |index| {
             self.await_class(&name(index));
             crowd::add_pool(world, &name(index));
         });
-        drop(contender);
-        spread(0..claims, |index| crowd::add_empty_node(world, &world.class(&name(index % classes)), index, &[]));
+    }
+
+    fn add_nodes(&self, claims: usize) {
+        let world = &self.world;
+        spread(0..claims, |index| crowd::add_empty_node(world, &self.stamped[index % self.classes], index, &[]));
         if self.contender == Contender::Keeper {
             let _keeper = self.spawn();
             let settled = |dnc: &Value| condition(dnc, "Ready")["status"] == "True";

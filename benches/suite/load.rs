@@ -8,6 +8,8 @@ use crate::fleet::{Fleet, LONG, name, spread};
 use crate::harness::{ALIAS, Api, HOLD, Value, json, within};
 
 const ON_TRIAL: usize = 3;
+/// The number of the first node that only comes and goes.
+const PASSING_NODES: usize = 200_000;
 const ROLLING: &str = "load-rolling";
 /// The nodes of that class. It has more than are replaced while the load runs.
 const ROLLING_NODES: std::ops::Range<usize> = 100_000..100_050;
@@ -120,9 +122,15 @@ pub fn unguarded(rollout: Value) -> Value {
     json!({"rollout": options, "template": {"spec": {"amiSelectorTerms": [{"alias": ALIAS}]}}})
 }
 
+/// Nodes come and go in one class after another: a NodeClaim is created, joins, and is deleted after the next has come.
+/// Drift would not do, since each drifted node begins waves of its own.
 fn churn(fleet: &Fleet, tick: usize) {
-    let is_drifted = (tick / fleet.claims).is_multiple_of(2);
-    crowd::set_joined(&fleet.world, tick % fleet.claims, if is_drifted { &["Drifted"] } else { &[] });
+    let (world, node) = (&fleet.world, PASSING_NODES + tick / 3);
+    match tick % 3 {
+        0 => crowd::add_claim(world, &fleet.stamped[node % fleet.classes], node),
+        1 => crowd::set_joined(world, node, &[]),
+        _ => drop(world.api.delete(&crowd::claim_url(world, node - 1))),
+    }
 }
 
 pub fn fail_a_claim(fleet: &Fleet, claim: &str, class: &str) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::figures::{SAMPLES, quantiles};
+use crate::figures::{quantiles, samples};
 use crate::fleet::Fleet;
 use crate::harness::{Process, Value};
 
@@ -23,7 +23,7 @@ impl<'a> Profile<'a> {
 
     /// Prints what the contender has done since the start, for each sample.
     pub fn print(self, label: &str) {
-        let cpu = (cpu(self.contender) - self.cpu_before) / SAMPLES as u32;
+        let cpu = (cpu(self.contender) - self.cpu_before) / samples() as u32;
         let requests = self.fleet.world.read_audit(|entry| entry).split_off(self.requests_before);
         let mut kinds = BTreeMap::<_, usize>::new();
         for request in requests.iter().filter(|request| request["verb"] != "watch") {
@@ -31,7 +31,8 @@ impl<'a> Profile<'a> {
                 .entry(format!("{} {}", text(&request["verb"]), text(&request["objectRef"]["resource"])))
                 .or_default() += 1;
         }
-        let kinds: Vec<_> = kinds.iter().map(|(kind, n)| format!("{:.2} {kind}", *n as f64 / SAMPLES as f64)).collect();
+        let kinds: Vec<_> =
+            kinds.iter().map(|(kind, n)| format!("{:.2} {kind}", *n as f64 / samples() as f64)).collect();
 
         let name = |request: &Value| text(&request["objectRef"]["name"]).to_owned();
         let is_repair = |it: &&Value| it["objectRef"]["resource"] == "ec2nodeclasses" && name(it).starts_with("class-");

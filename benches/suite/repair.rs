@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::figures::{SAMPLES, compare, quantiles};
+use crate::figures::{compare, quantiles, samples};
 use crate::fleet::{Contender, Fleet, LONG, name, spread};
 use crate::harness::{Operator, Recording, json, within};
 use crate::load::{self, Load};
@@ -35,7 +35,7 @@ pub fn small() {
         (first, sample(theirs, &watches[1]))
     };
     let profiles = profile();
-    let (quiet, bare_quiet): (Vec<_>, Vec<_>) = (0..SAMPLES).map(turn).unzip();
+    let (quiet, bare_quiet): (Vec<_>, Vec<_>) = (0..samples()).map(turn).unzip();
     compare("quiet", &quiet, &bare_quiet);
     profiles.into_iter().for_each(|(label, profile)| profile.print(label));
 
@@ -44,7 +44,8 @@ pub fn small() {
         loads[side].during(|| (0..TURN).map(|_| sample(fleet, &watches[side])).collect())
     };
     let profiles = profile();
-    let (loaded, bare_loaded): (Vec<_>, Vec<_>) = (0..SAMPLES / TURN).map(|_| (turn(ours, 0), turn(theirs, 1))).unzip();
+    let (loaded, bare_loaded): (Vec<_>, Vec<_>) =
+        (0..samples() / TURN).map(|_| (turn(ours, 0), turn(theirs, 1))).unzip();
     compare("under load", &loaded.concat(), &bare_loaded.concat());
     profiles.into_iter().for_each(|(label, profile)| profile.print(label));
     println!("  the rollout is in {}", loads[0].progress());
@@ -58,7 +59,7 @@ pub fn large() {
     let (operator, start_up) = fleet.start_keeper();
     println!("  start-up {start_up:.2?}");
     let watch = fleet.world.api.record(&fleet.world.classes());
-    let [median, p99] = quantiles((0..SAMPLES / 2).map(|_| sample(fleet, &watch)).collect());
+    let [median, p99] = quantiles((0..samples() / 2).map(|_| sample(fleet, &watch)).collect());
     println!("  median {median:.2?}, p99 {p99:.2?}");
     operator.metrics();
     println!("  peak memory {:.1} MiB", memory(&operator.process, "VmHWM"));
