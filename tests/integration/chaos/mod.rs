@@ -5,6 +5,9 @@
 #[path = "../../../benches/suite/baseline.rs"]
 mod baseline;
 mod checker;
+mod faults;
+#[cfg(feature = "rig-tests")]
+mod rollouts;
 mod run;
 
 use std::time::Duration;
@@ -12,14 +15,17 @@ use std::time::Duration;
 use crate::support::*;
 use run::Run;
 
+fn number(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
 #[test]
 fn a_run_of_faults_breaks_no_invariant() {
-    let number = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (seed, faults) = (number("SEED", 1), number("FAULTS", 40));
     let mut run = Run::new(seed);
-    run.start_operators();
+    run.start_operator();
     for fault in 0..faults {
-        run.fault(fault);
+        run.fault();
         if fault % 100 == 99 || fault + 1 == faults {
             let took = run.converge(Duration::from_secs(60));
             let (versions, broken) = run.verdict();
@@ -27,7 +33,7 @@ fn a_run_of_faults_breaks_no_invariant() {
             println!("{} faults, {versions} stored versions, converged in {took:.1?}", fault + 1);
         }
     }
-    println!("{:?}", run.faults);
+    println!("{:?}", run.faults.struck);
 }
 
 /// Status is written ahead, so the class is never at a template that a successor would not know.

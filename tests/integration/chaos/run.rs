@@ -2,141 +2,59 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::checker::{Checker, Ledger, as_declared, revision};
+use super::faults::{Faults, Kind};
 use crate::support::*;
 
 /// The last one needs approval, and has a node.
 pub const CLASSES: [&str; 4] = ["a", "b", "c", "manual"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Kill,
-    KillBetweenWrites,
-    SecondLeader,
-    RestartApiServer,
-    Compact,
-    TooManyRequests,
-    ServerError,
-    Hang,
-    DropResponses,
-    WebhookDown,
-    RightsRevoked,
-    Restore,
-}
-
-use Kind::*;
-
-/// Each kind of fault once, and the kills, which are cheap and strike anywhere, more often.
-const DECK: [Kind; 17] = [
-    Kill,
-    Kill,
-    KillBetweenWrites,
-    KillBetweenWrites,
-    KillBetweenWrites,
-    SecondLeader,
-    SecondLeader,
-    RestartApiServer,
-    Compact,
-    TooManyRequests,
-    ServerError,
-    Hang,
-    DropResponses,
-    DropResponses,
-    WebhookDown,
-    RightsRevoked,
-    Restore,
-];
-
 pub struct Run {
-    operators: Vec<Operator>,
-    proxy: Proxy,
+    pub faults: Faults,
     checker: Checker,
     pub world: World,
     random: fastrand::Rng,
-    deck: [Kind; 17],
     ledger: Ledger,
     /// For each class, the `Synced` reason that its latest template calls for.
     expected: BTreeMap<&'static str, &'static str>,
-    pub faults: BTreeMap<Kind, u32>,
 }
 
 impl Run {
     pub fn new(seed: u64) -> Self {
         // With a watch cache, compacting etcd would expire no watch.
         let world = World::on(Plane::start(&["--watch-cache=false"]), V1_0).with_keeper().with_karpenter();
-        let (proxy, checker, random) = (Proxy::start(&world), Checker::start(&world), fastrand::Rng::with_seed(seed));
-        let (ledger, expected, faults) = Default::default();
-        let mut run =
-            Self { operators: Vec::new(), proxy, checker, world, random, deck: DECK, ledger, expected, faults };
+        let (faults, checker) = (Faults::new(&world, seed), Checker::start(&world));
+        let (random, (ledger, expected)) = (fastrand::Rng::with_seed(seed), Default::default());
+        let mut run = Self { faults, checker, world, random, ledger, expected };
         CLASSES.into_iter().for_each(|name| run.edit(name));
         run
     }
 
-    pub fn start_operators(&mut self) {
-        self.operators.push(self.operator());
+    pub fn start_operator(&mut self) {
+        self.faults.start_operator(&self.world);
         self.converge(Duration::from_secs(60));
         self.world.karpenter().launch("node", "manual", "pool");
         until(|| self.world.dnc("manual")["status"]["nodes"]["total"].take(), |total| total == 1);
     }
 
-    fn operator(&self) -> Operator {
-        Operator::start(&self.world, &self.proxy.url, &["--request-timeout=2"])
-    }
-
-    pub fn fault(&mut self, number: u64) {
-        let card = number as usize % DECK.len();
-        if card == 0 {
-            self.random.shuffle(&mut self.deck);
-        }
-        let kind = self.deck[card];
-        *self.faults.entry(kind).or_default() += 1;
-        let binding = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/nodeclass-keeper";
+    pub fn fault(&mut self) {
+        let kind = self.faults.deal();
         // Most faults meet an operator that is at work, and some one that is still recovering.
         if self.random.u8(0..4) > 0 {
             self.world.settle();
         }
         match kind {
-            Kill => self.act(),
-            KillBetweenWrites => self.proxy.set(Fault::StopAfter(self.random.usize(0..4))),
-            SecondLeader => self.operators.push(Operator::start(&self.world, &self.world.url, &[])),
-            RestartApiServer => {
-                self.act();
-                self.world.restart_apiserver();
-                until(|| self.world.api.try_get(&self.world.dncs()), Result::is_ok).unwrap();
-            }
-            Compact | Hang => self.proxy.set(Fault::Hang),
-            TooManyRequests => self.proxy.set(Fault::Answer(429)),
-            ServerError => self.proxy.set(Fault::Answer(500)),
-            DropResponses => self.proxy.set(Fault::DropResponses),
-            WebhookDown => self.world.conversion.set_down(true),
-            Restore => {
+            Kind::Kill | Kind::RestartApiServer => self.act(),
+            Kind::Restore => {
                 let name = self.random.choice(CLASSES).unwrap();
                 self.restore(name);
             }
-            RightsRevoked => drop(self.world.api.delete(binding).unwrap()),
-        }
-        (0..self.random.u8(2..6)).for_each(|_| self.act());
-        match kind {
-            Kill | KillBetweenWrites => self.operators = Vec::new(),
-            SecondLeader => drop(self.operators.remove(0)),
-            Compact => self.expire_watches(),
-            RightsRevoked => self.world.apply_file("deploy/base/rbac.yaml"),
             _ => {}
         }
-        self.proxy.set(Fault::None);
-        self.world.conversion.set_down(false);
-        if self.operators.is_empty() || kind == SecondLeader {
-            self.operators.push(self.operator());
-            self.act();
-            self.operators.drain(..self.operators.len() - 1);
-        }
-    }
-
-    /// Ends every watch, and compacts etcd past the point from which it would resume.
-    fn expire_watches(&self) {
-        let now = revision(&self.world.api.get(&self.world.dncs()));
-        // It fails only if nothing has been written since the last compaction.
-        let _ = Api::new(&self.world.etcd_url, None, None).post("/v3/kv/compaction", &json!({"revision": now}));
-        self.proxy.set(Fault::Answer(503));
+        self.faults.begin(kind, &self.world);
+        (0..self.random.u8(2..6)).for_each(|_| self.act());
+        self.faults.end(kind, &self.world);
+        self.act();
+        self.faults.depose();
     }
 
     /// Does one thing that people and other controllers do, then pauses so that faults strike at varied points.
