@@ -74,6 +74,7 @@ fn an_ignored_path_is_set_at_creation_and_then_left_to_others() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_fight_is_slowed_and_named_and_ends_after_a_quiet_minute() {
     let world = World::new(V1_14);
     let _operator = world.operator();

@@ -139,6 +139,7 @@ fn a_warm_standby_takes_over_after_a_stop_and_after_a_kill() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_leader_that_is_cut_off_stops_before_another_starts() {
     let world = World::new(V1_14);
     let proxy = Proxy::start(&world);

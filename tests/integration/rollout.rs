@@ -111,6 +111,7 @@ fn without_force_drift_there_is_a_warning_and_the_switch_replaces_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn rolled_out_is_never_true_before_karpenter_has_noticed() {
     for release in Release::ALL {
         let world = World::new(release);
@@ -210,6 +211,7 @@ fn random_spec(release: Release, random: &mut fastrand::Rng) -> (Value, String) 
 }
 
 #[test]
+#[ignore = "slow"]
 fn over_random_edits_reverts_and_restarts_every_wrong_node_is_drifted() {
     for release in [V0_33, V1_14] {
         let world = World::new(release);

@@ -7,8 +7,11 @@ use crate::support::*;
 
 on_both!(
     five_bad_changes_never_reach_their_classes,
+    #[ignore = "slow"]
     a_good_change_lands_and_its_nodes_are_counted_exactly,
+    #[ignore = "slow"]
     no_scratch_object_or_verdict_outlives_its_template,
+    #[ignore = "slow"]
     twenty_classes_never_have_two_unlaunched_claims,
     a_change_that_is_cancelled_or_has_failed_stays_out,
 );

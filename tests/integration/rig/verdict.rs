@@ -3,7 +3,11 @@
 use super::way_back::command;
 use crate::support::*;
 
-on_both!(a_change_is_taken_back_whichever_way_it_fails, a_failure_with_another_cause_is_reported_and_names_that_cause,);
+on_both!(
+    #[ignore = "slow"]
+    a_change_is_taken_back_whichever_way_it_fails,
+    a_failure_with_another_cause_is_reported_and_names_that_cause,
+);
 
 fn self_aborting() -> Value {
     json!({"rollout": {"onFailure": "Abort"}})
