@@ -88,6 +88,27 @@ fn argo_cd_and_flux_see_a_failure_when_nodes_do_not_join() {
 }
 
 #[test]
+fn no_sync_waits_for_a_bake_or_for_the_approval_of_a_wave() {
+    let fleet = Fleet::stand_in().with_rollout_rights();
+    let _operator = fleet.operator();
+    let waves = |bake| json!({"rollout": {"waves": [{"nodes": 1, "bake": bake}, {"nodes": 2, "approval": "Manual"}]}});
+    fleet.populate("a", waves("9h"), 3, "100%");
+    fleet.established(3);
+    if fleet.minor_version() < 30 {
+        fleet.declare("a", disk("60Gi"), waves("9h"));
+        return assert_has(&argo_health(&fleet.synced("a", "WavesUnavailable"), 0), &["Degraded"]);
+    }
+    for (bake, wave, state) in [("9h", 1, "Baking"), ("1s", 2, "AwaitingApproval")] {
+        fleet.keep("a", disk("60Gi"), waves(bake));
+        fleet.wave("a", wave, state);
+        let dnc = fleet.dnc("a");
+        assert_has(&argo_health(&dnc, 8 * 60), &["Healthy"]);
+        // What kstatus calls Current.
+        assert_eq!(["Reconciling", "Stalled"].map(|type_| &condition(&dnc, type_)["status"]), ["False", "False"]);
+    }
+}
+
+#[test]
 fn a_pause_survives_the_applies_of_argo_cd_and_flux() {
     const PAUSED: &str = "nodeclass-keeper.dev/paused";
     let world = World::new(V1_14);
