@@ -12,7 +12,7 @@ spec:
       role: KarpenterNodeRole-prod
       amiSelectorTerms:
         # Use one that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
-        - alias: al2023@v20240807
+        - alias: al2023@v20260224
       subnetSelectorTerms:
         - tags:
             karpenter.sh/discovery: prod

@@ -37,7 +37,7 @@ resource "kubernetes_manifest" "default" {
       template = {
         spec = {
           role                       = "KarpenterNodeRole-prod"
-          amiSelectorTerms           = [{ alias = "al2023@v20240807" }]
+          amiSelectorTerms           = [{ alias = "al2023@v20260224" }]
           subnetSelectorTerms        = local.discovery
           securityGroupSelectorTerms = local.discovery
           kubelet                    = { clusterDNS = ["169.254.20.10"] }
