@@ -27,7 +27,7 @@ const ROUTINE_WINDOW: Duration = Duration::from_millis(500);
 /// A look costs time for each NodeClaim, so a large class is looked at more seldom still. Otherwise ten times the nodes
 /// would be a hundred times the work.
 const REST_PER_NODE: Duration = Duration::from_micros(500);
-/// Classes take turns at reporting node counts, because status writes compete with repairs for the API server.
+/// Classes take turns at reporting routine news, because status writes compete with repairs for the API server.
 const TURN: Duration = Duration::from_millis(200);
 
 struct Driver<'a> {

@@ -54,7 +54,7 @@ pub enum Event {
 pub enum Effect {
     /// Make the request, and come back with [`Event::Answered`].
     Send(Box<Call>),
-    /// Only node counts have changed. Classes take turns at reporting those.
+    /// Status has only routine news, which classes take turns at reporting.
     AskTurn,
     /// Watch Pods, until a step no longer says so.
     ReadPods,

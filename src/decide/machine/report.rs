@@ -116,7 +116,7 @@ impl Step<'_> {
         let (status, recheck) = status::status(self.seen, &self.state.record, findings);
         self.effects.push(Effect::Measured(status.clone().into()));
         let stored = self.seen.desired.status.as_ref();
-        let is_routine = stored.is_some_and(|stored| status::differs_only_in_counts(stored, &status));
+        let is_routine = stored.is_some_and(|stored| status::is_routine(stored, &status));
         match (stored == Some(&status), is_routine, &reporting.turn) {
             (true, _, Turn::Granted) => reporting.turn = Turn::NotAsked,
             (true, ..) | (false, true, Turn::Asked) => {}

@@ -82,11 +82,12 @@ pub fn status(seen: &Snapshot, record: &Record, findings: &Findings) -> (Status,
     (record.stored_in(status), verdict.recheck)
 }
 
-/// Whether `new` tells only that nodes have come and gone. Nobody waits for that, unlike for a failure.
-pub fn differs_only_in_counts(old: &Status, new: &Status) -> bool {
+/// Whether `new` tells only that nodes have come and gone, or of a repair that an Event has told of. Nobody waits for that,
+/// unlike for a failure.
+pub fn is_routine(old: &Status, new: &Status) -> bool {
     let news = |status: &Status| {
         // What matters in the evidence shows in the conditions and the failures too.
-        let mut rest = Status { rollout_record: None, ..status.clone() };
+        let mut rest = Status { rollout_record: None, last_reassertion: None, ..status.clone() };
         rest.conditions.iter_mut().filter(|it| it.type_ == "RolledOut").for_each(|it| it.message.clear());
         rest.rollout.iter_mut().for_each(|it| it.held = 0);
         let failures = rest.nodes.take().map(|nodes| (nodes.failures, nodes.last_joined.is_some()));
