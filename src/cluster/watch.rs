@@ -16,8 +16,6 @@ use crate::decide::backoff::Backoff;
 
 /// The server ends each watch after this long, which is what lets a dead connection be told from a quiet one.
 const WATCH_SECONDS: u32 = 30;
-/// Pages are held in memory whole.
-const PAGE_SIZE: u32 = 50;
 
 #[derive(Debug)]
 pub enum Update<T, All = Vec<Object<T>>> {
@@ -55,7 +53,7 @@ impl Cluster {
         T: Clone + Debug + DeserializeOwned + Send + 'static,
         All: Default + Extend<Object<T>> + Send + 'static,
     {
-        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(page_size(resource));
         config.field_selector = fields;
         let api = Api::all_with(self.client.clone(), &resource.dynamic());
         let events = watcher::watcher(api.clone(), config.clone()).boxed();
@@ -115,6 +113,12 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static, All: Default + Extend
         self.events = stream::once(sleep(wait)).filter_map(|()| async { None }).chain(events).boxed();
         Update::Failed(error)
     }
+}
+
+/// Pages are held in memory whole, and each connection keeps a buffer for the largest. A change waits for the pods, so
+/// those come in fewer.
+fn page_size(resource: Resource) -> u32 {
+    if resource.plural() == Resource::POD.plural() { 50 } else { 20 }
 }
 
 fn failure(error: watcher::Error) -> Error {
