@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// For each figure. `SAMPLES` sets another number, which must be a multiple of 50.
+/// For each figure. `SAMPLES` sets another number, which must be a multiple of 100.
 pub fn samples() -> usize {
     std::env::var("SAMPLES").map_or(1000, |samples| samples.parse().unwrap())
 }

@@ -112,6 +112,16 @@ impl Fleet {
         self.world.declare(name, merged(spec, edit), merged(guards, options));
     }
 
+    /// Waits until the contender has caught up, so that its work does not fall into the other's samples.
+    pub fn await_silence(&self) {
+        let size = || std::fs::metadata(self.world.folder().join("audit.log")).unwrap().len();
+        within(LONG, || {
+            let before = size();
+            std::thread::sleep(Duration::from_secs(1));
+            (size() == before).then_some(()).ok_or("it goes on writing".into())
+        });
+    }
+
     pub fn damage(&self, class: &str, edit: Value) -> Value {
         self.karpenter.merge("rival", &self.world.class_url(class), &json!({"spec": edit})).unwrap()
     }

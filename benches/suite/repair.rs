@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_millis(60);
 /// The operator writes status and an Event 100 ms after a repair. That must not fall into the baseline's sample.
 const AFTERMATH: Duration = Duration::from_millis(130);
 /// Under load the contenders take turns of this many samples, since two loads at once would measure the machine.
-const TURN: usize = 50;
+const TURN: usize = 100;
 
 pub fn small() {
     let [ours, theirs] = &[Contender::Keeper, Contender::Baseline].map(|it| Fleet::new(it, 100, 1000));
@@ -41,7 +41,9 @@ pub fn small() {
 
     let loads = [ours, theirs].map(Load::on);
     let turn = |fleet: &Fleet, side: usize| -> Vec<_> {
-        loads[side].during(|| (0..TURN).map(|_| sample(fleet, &watches[side])).collect())
+        let times = loads[side].during(|| (0..TURN).map(|_| sample(fleet, &watches[side])).collect());
+        fleet.await_silence();
+        times
     };
     let profiles = profile();
     let (loaded, bare_loaded): (Vec<_>, Vec<_>) =
