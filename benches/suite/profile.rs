@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::figures::{quantiles, samples};
 use crate::fleet::Fleet;
-use crate::harness::{Process, Value};
+use crate::harness::{Operator, Process, Value};
 
 pub struct Profile<'a> {
     fleet: &'a Fleet,
@@ -69,4 +69,10 @@ pub fn try_memory(process: &Process, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
     let line = status.lines().find(|line| line.starts_with(field))?;
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
+/// The seconds that all steps have taken, and how many there were.
+pub fn steps(operator: &Operator) -> (f64, f64) {
+    let total = |part| operator.metric(&format!("reconcile_duration_seconds_{part}")).unwrap();
+    (total("sum"), total("count"))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::crowd::{self, PODS_PER_NODE};
 use crate::fleet::{LONG, spread};
 use crate::harness::{Operator, Release, Value, World, condition, json, within};
-use crate::profile::memory;
+use crate::profile::{memory, steps};
 
 /// `ROLLOUT_NODES` sets another size than 1,000 nodes.
 pub fn run() {
@@ -32,13 +32,13 @@ pub fn run() {
     wait("not written", &|dnc| dnc["status"]["history"][0].is_object());
     println!("  the change is written after {:.1?}", start.elapsed());
     world.karpenter().stamp("default");
-    let (class, start, steps) = (world.class("default"), Instant::now(), steps(&operator));
+    let (class, start, before) = (world.class("default"), Instant::now(), steps(&operator));
     spread(0..nodes, |index| {
         crowd::add_node(world, &class, nodes + index, &[]);
         crowd::remove_node(world, index);
     });
     wait("not rolled out", &|dnc| condition(dnc, "RolledOut")["status"] == "True");
-    let (seconds, count) = (self::steps(&operator).0 - steps.0, self::steps(&operator).1 - steps.1);
+    let (seconds, count) = (steps(&operator).0 - before.0, steps(&operator).1 - before.1);
     println!(
         "  every node and pod is replaced in {:.0?}; a step takes {:.1} ms",
         start.elapsed(),
@@ -68,10 +68,4 @@ pub fn run() {
     let begins_a_list =
         |it: &&String| it.starts_with("list") && !it.contains("continue=") && !it.contains("nodeName%3D");
     println!("  lists of all pods: {}", world.pod_reads().iter().filter(begins_a_list).count());
-}
-
-/// The seconds that all steps have taken, and how many there were.
-fn steps(operator: &Operator) -> (f64, f64) {
-    let total = |part| operator.metric(&format!("reconcile_duration_seconds_{part}")).unwrap();
-    (total("sum"), total("count"))
 }

@@ -17,16 +17,13 @@ use super::Operator;
 use super::census::Readers;
 use super::requests::Requests;
 use crate::decide::backoff::{Backoff, later};
-use crate::decide::machine::{Effect, Event, Memory};
+use crate::decide::machine::{self, Effect, Event, Memory};
 use crate::decide::{self, Problem, Reason, Snapshot};
 use crate::sync::lock;
 use crate::telemetry::events::Outbox;
 
 /// However fast nodes come and go, a class is looked at for it at most this often.
 const ROUTINE_WINDOW: Duration = Duration::from_millis(500);
-/// A look costs time for each NodeClaim, so a large class is looked at more seldom still. Otherwise ten times the nodes
-/// would be a hundred times the work.
-const REST_PER_NODE: Duration = Duration::from_micros(500);
 /// Classes take turns at reporting routine news, because status writes compete with repairs for the API server.
 const TURN: Duration = Duration::from_millis(200);
 
@@ -114,7 +111,7 @@ impl Driver<'_> {
                 (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
         memory.shelve(&seen.desired);
-        let rests_until = later(seen.now, REST_PER_NODE.saturating_mul(seen.usage.total().unwrap_or(0)));
+        let rests_until = later(seen.now, machine::rest(&seen));
         self.machines.insert(name.clone(), Machine { memory: memory.into(), timer: Timestamp::MAX, rests_until });
         if !effects.iter().any(|effect| matches!(effect, Effect::ReadPods)) {
             self.readers.send_if_modified(|readers| readers.remove(&name));

@@ -39,6 +39,12 @@ use scratch::ScratchLane;
 /// Every class is looked at this often, in case some event never came.
 const RESYNC: Duration = Duration::from_secs(300);
 
+/// How long news of its nodes can wait, after a look at a class or a write of its status: half a second for each thousand.
+/// A step costs time for every NodeClaim, so at a fixed rate ten times the nodes would be a hundred times the work.
+pub fn rest(seen: &Snapshot) -> Duration {
+    Duration::from_micros(500).saturating_mul(seen.usage.total().unwrap_or(0))
+}
+
 #[derive(Debug)]
 pub enum Event {
     /// Something in the snapshot has changed.

@@ -143,6 +143,7 @@ impl Step<'_> {
         reporting.is_sending = false;
         let Err(error) = result else {
             reporting.failures = 0;
+            reporting.due = Some(later(now, super::rest(self.seen).max(WINDOW)));
             reporting.last_reassertion.take_if(|it| status.last_reassertion.as_ref() == Some(it));
             return self.effects.extend(Notice::of_status(before.status.as_ref(), status, now).map(Effect::Announce));
         };
