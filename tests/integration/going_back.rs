@@ -195,3 +195,19 @@ fn a_class_that_is_not_ready_aborts_only_a_change_that_may_be_the_cause() {
         assert_eq!(condition(&world.reaches(name, "RolledOut", "ClassNotReady"), "Synced")["reason"], "InSync");
     }
 }
+
+#[test]
+fn cancelling_a_change_shows_no_default_as_removed() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let manual = json!({"rollout": {"approval": "Manual"}});
+    let defaults = world.keep("a", none(), none())["spec"]["metadataOptions"].take();
+    world.keep("a", json!({"metadataOptions": defaults}), manual.clone());
+    world.karpenter().stamp("a");
+    world.karpenter().launch("node", "a", "pool");
+    until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| total == 1);
+    world.declare("a", disk("60Gi"), manual);
+    world.synced("a", "AwaitingApproval");
+    let shown = run(world.command(Operator::binary()).args(["abort", "a", "--yes"]), "").ok();
+    assert!(shown.contains("60Gi") && !shown.contains("metadataOptions"), "{shown}");
+}

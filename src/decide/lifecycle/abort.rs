@@ -129,12 +129,13 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     // A command that timed out is run again, and must then mean the same change and not the one before it.
     record.cancelled.take_if(|now| cancelled.as_ref() != Some(now));
     let template = seen.template_hash();
+    // Only the operator's dry run tells a value that goes from one that the server puts back as its default.
+    let held = seen.desired.status.as_ref().filter(|it| it.held.is_some() && record.cancelled.is_none());
+    let values = held.and_then(|status| status.change.as_ref()).map(|change| change.values.clone());
     let keeping = match &record.lifecycle {
         Lifecycle::Keeping(keeping) => keeping,
         Lifecycle::Applying(_) => return Err("a change is being written just now. Try again".into()),
         Lifecycle::Unkept | Lifecycle::Paused(_) => {
-            let held = seen.desired.status.as_ref().filter(|it| it.held.is_some() && record.cancelled.is_none());
-            let values = held.and_then(|status| status.change.as_ref()).map(|change| change.values.clone());
             let unkept = "the operator is not keeping the class. Its Synced condition says why";
             return values.map(|values| Undo::Cancel { template, values, earlier: None }).ok_or(unkept.into());
         }
@@ -142,7 +143,10 @@ pub fn undo(seen: &Snapshot) -> Result<Undo, String> {
     let way_back = WayBack::of(keeping, seen);
     let state = keeping.rollout.state.clone();
     if is_at_gate(&record, keeping, &template, seen) {
-        let values = changed_values(&keeping.in_force.template.spec, &seen.template().spec);
+        // A template that is refused has no change of its own in status, which then has the one before it.
+        let shown = seen.desired.status.as_ref().and_then(|status| status.change.as_ref());
+        let values = values.filter(|_| seen.desired.is_observed() && shown != keeping.change.as_deref());
+        let values = values.unwrap_or_else(|| changed_values(&keeping.in_force.template.spec, &seen.template().spec));
         return Ok(Undo::Cancel { template, values, earlier: way_back.is_ok().then_some(state) });
     }
     let WayBack { last_good, prediction, reach, values, .. } = way_back.map_err(|why| why.to_string())?;
