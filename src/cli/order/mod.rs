@@ -40,6 +40,8 @@ pub enum Command {
     #[command(after_help = format!("Example:\n  nodeclass-keeper abort gpu --yes\n\n{FOOTER}"))]
     Abort(Confirmed),
     /// Lift an abort, a halt or the hold after an earlier class has failed, or try a failed pre-flight or release again
+    ///
+    /// It counts as the approval of a change that had been written.
     #[command(after_help = format!("Example:\n  nodeclass-keeper retry gpu\n\n{FOOTER}"))]
     Retry(Named),
     /// Stop all writes to a class and lift its protection, in a way that Argo CD and Flux leave alone
