@@ -64,6 +64,10 @@ impl Process {
         let Some(seen) = self.snapshot(server) else { return };
         let (state, effects) = step(state, event, &seen);
         self.state = state;
+        // The operator does this after every step, which would slow the simulation by a fifth.
+        if server.version.is_multiple_of(8) {
+            self.state.shelve(&seen.desired);
+        }
         for effect in effects {
             match effect {
                 Effect::Send(call) => self.requests.push(*call),
