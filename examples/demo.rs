@@ -62,7 +62,7 @@ fn a_lost_field() -> (World, Operator) {
     }
 
     println!("\n2. The operator starts, and a DesiredNodeClass takes the class over. The edits go on.");
-    let operator = world.operator();
+    let operator = Operator::start(&world, &world.url, &["--leader-elect"]);
     for n in 4..=6 {
         let class = world.keep("default", edit(n), json!({"adoption": "Overwrite"}));
         println!("   edit {n}: clusterDNS {}", dns(&class));
