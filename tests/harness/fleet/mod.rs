@@ -84,8 +84,13 @@ impl Fleet {
 
     /// Needs Go, kube-scheduler and kube-controller-manager, so its tests belong behind the feature `rig-tests`.
     pub fn real() -> Self {
+        Self::real_with(&[])
+    }
+
+    /// The same, with these flags for the API server.
+    pub fn real_with(flags: &[&str]) -> Self {
         let rig = Rig::start(Release::of_rig());
-        let world = World::on(Plane::start(&[]), Release::of_rig()).with_keeper();
+        let world = World::on(Plane::start(flags), Release::of_rig()).with_keeper();
         world.install(rig.crds());
         let mut fleet = Self::start(world, Controllers::Real(rig));
         fleet.neighbours = vec![fleet.scheduler(), fleet.controller_manager(CONTROLLERS)];

@@ -11,7 +11,7 @@ const FAULTS_IN_A_CHANGE: u64 = 10;
 
 #[test]
 fn a_run_of_faults_lets_no_bad_change_past_its_first_wave_and_aborts_no_good_one() {
-    let (fleet, seed) = (&Fleet::real().with_rollout_rights(), number("SEED", 1));
+    let (fleet, seed) = (&Fleet::real_with(&["--watch-cache=false"]).with_rollout_rights(), number("SEED", 1));
     let (mut faults, mut random) = (Faults::new(fleet, seed), fastrand::Rng::with_seed(seed));
     faults.start_operator(fleet);
     let waves = json!([{"nodes": 1, "bake": "5s"}, {"nodes": "50%", "bake": "1s"}]);
