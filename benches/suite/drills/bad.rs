@@ -14,6 +14,8 @@ pub struct Bad {
 /// What it may cost with every guard on.
 #[derive(Clone, Copy)]
 pub enum Target {
+    /// Nothing, since it never reaches a real node.
+    NoNode,
     /// One node of each NodePool, and nobody's sleep.
     FirstWave,
     /// No gate is in its way, so Karpenter may take what its budget allows before the nodes are held.
@@ -29,59 +31,61 @@ const DEFAULT_DNS: &str = "10.100.0.10";
 
 pub const CATALOGUE: &[Bad] = &[
     // The longest first, since the others can run meanwhile.
+    Bad { name: "Pods crash once the last bake is over", target: Target::None, script: fails_after_the_bakes },
     Bad {
         name: "Pods crash 11 minutes after the last node is replaced",
         target: Target::None,
-        script: fails_after::<660>,
+        script: fails_much_later,
     },
-    Bad { name: "Pods crash 30 s after the last node is replaced", target: Target::None, script: fails_after::<30> },
     Bad { name: "Only a workload that the first wave did not run crashes", target: Target::None, script: fails_rarely },
-    caught("Commit: a misspelled `kubelet` field", |it| it.commit(json!({"kubelet": {"clusterDns": ["10.0.0.10"]}}))),
-    caught("Commit: MIME that Karpenter cannot parse", |it| {
+    kept_out("Commit: a misspelled `kubelet` field", |it| it.commit(json!({"kubelet": {"clusterDns": ["10.0.0.10"]}}))),
+    kept_out("Commit: MIME that Karpenter cannot parse", |it| {
         it.commit(
             json!({"userData": "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n\n--b\n\n#!/bin/sh\n"}),
         )
     }),
-    caught("Commit: no subnet in one NodePool's zone", |it| it.commit(subnets(&["subnet-a", "subnet-b"]))),
-    caught("Commit: a security group that does not exist", |it| {
+    kept_out("Commit: no subnet in one NodePool's zone", |it| it.commit(subnets(&["subnet-a", "subnet-b"]))),
+    kept_out("Commit: a security group that does not exist", |it| {
         it.commit(json!({"securityGroupSelectorTerms": [{"tags": {"karpenter.sh/discovery": "prd"}}]}))
     }),
-    caught("Commit: an AMI version that does not exist", |it| {
+    kept_out("Commit: an AMI version that does not exist", |it| {
         it.commit(json!({"amiSelectorTerms": [{"alias": "al2023@v20240807"}]}))
     }),
-    caught("Commit: a subnet with no route", |it| {
+    kept_out("Commit: a subnet with no route", |it| {
         let subnet = |aws: &Account| Resource { id: "subnet-e".into(), tags: [].into(), ..aws.subnets[2].clone() };
         it.aws(|aws| aws.subnets.push(subnet(aws)));
         it.aws(|aws| aws.fail("subnet-e", Boot::NeverRegisters));
         it.commit(subnets(&["subnet-a", "subnet-b", "subnet-e"]));
     }),
-    caught("Commit: instances end as they boot", |it| {
+    kept_out("Commit: instances end as they boot", |it| {
         tune(it, |aws| aws.fail(HARM, Boot::Suffers(Mishap::Terminated)))
     }),
-    caught("Commit: a DaemonSet never gets ready", |it| tune(it, |aws| aws.fail(HARM, Boot::DaemonsNeverReady))),
-    caught("Commit: the test node joins, and one NodePool's nodes do not", |it| {
+    kept_out("Commit: a DaemonSet never gets ready", |it| tune(it, |aws| aws.fail(HARM, Boot::DaemonsNeverReady))),
+    in_a_wave("Commit: the test node joins, and one NodePool's nodes do not", |it| {
         tune(it, |aws| aws.fail(&format!("{HARM} && nodepool=batch"), Boot::StaysNotReady))
     }),
-    caught("Commit: every application crashes", |it| {
+    in_a_wave("Commit: every application crashes", |it| {
         tune(it, |aws| POOLS.iter().for_each(|pool| aws.afflict(HARM, pool.workload, Ailment::Crashes)))
     }),
-    caught("Commit: pods under a PodDisruptionBudget never get ready", |it| {
+    in_a_wave("Commit: pods under a PodDisruptionBudget never get ready", |it| {
         tune(it, |aws| aws.afflict(HARM, "shop", Ailment::NeverReady))
     }),
-    caught("Release: EC2 refuses the AMI", |it| it.publish(|aws, [amd64, _]| aws.fail(amd64, Boot::Refused))),
-    caught("Release: arm64 nodes never join", |it| it.publish(|aws, [_, arm64]| aws.fail(arm64, Boot::NeverRegisters))),
-    caught("Release: the node agent reports a kernel bug", |it| {
+    kept_out("Release: EC2 refuses the AMI", |it| it.publish(|aws, [amd64, _]| aws.fail(amd64, Boot::Refused))),
+    kept_out("Release: arm64 nodes never join", |it| {
+        it.publish(|aws, [_, arm64]| aws.fail(arm64, Boot::NeverRegisters))
+    }),
+    in_a_wave("Release: the node agent reports a kernel bug", |it| {
         it.publish(|aws, [amd64, _]| aws.fail(amd64, Boot::AgentComplains))
     }),
-    caught("Release: one application gets no network", |it| {
+    in_a_wave("Release: one application gets no network", |it| {
         it.publish(|aws, [amd64, _]| aws.afflict(amd64, "worker", Ailment::NoSandbox))
     }),
-    caught("By hand: an edit that crashes every pod", |it| {
+    kept_out("By hand: an edit that crashes every pod", |it| {
         it.aws(|aws| aws.afflict(HARM, "", Ailment::Crashes));
         it.begin(|| it.api.merge("kubectl-edit", &it.class_url(CLASS), &json!({"spec": tuned()})));
     }),
-    caught("By hand: the class is deleted", |it| it.begin(|| it.api.delete(&it.class_url(CLASS)))),
-    caught("A write of Karpenter's loses `clusterDNS`", |it| {
+    kept_out("By hand: the class is deleted", |it| it.begin(|| it.api.delete(&it.class_url(CLASS)))),
+    kept_out("A write of Karpenter's loses `clusterDNS`", |it| {
         it.aws(|aws| aws.afflict(DEFAULT_DNS, "", Ailment::Crashes));
         let karpenter = it.api_as(&it.token_of("kube-system", "karpenter"));
         it.begin(|| karpenter.merge("karpenter", &it.class_url(CLASS), &json!({"spec": {"kubelet": null}})));
@@ -90,7 +94,11 @@ pub const CATALOGUE: &[Bad] = &[
     Bad { name: "A control-plane upgrade crashes every pod", target: Target::FirstWaveAndBudget, script: upgrade },
 ];
 
-const fn caught(name: &'static str, script: fn(&Stage)) -> Bad {
+const fn kept_out(name: &'static str, script: fn(&Stage)) -> Bad {
+    Bad { name, target: Target::NoNode, script }
+}
+
+const fn in_a_wave(name: &'static str, script: fn(&Stage)) -> Bad {
     Bad { name, target: Target::FirstWave, script }
 }
 
@@ -126,10 +134,21 @@ fn upgrade(stage: &Stage) {
     });
 }
 
-fn fails_after<const SECONDS: u64>(stage: &Stage) {
+/// A workload is proven after ten minutes, and no setting shortens that. So this first bake is as long as a real one.
+fn fails_after_the_bakes(stage: &Stage) {
+    stage.commit(tuned());
+    if stage.guards == Guards::All {
+        stage.set_rollout(CLASS, json!({"waves": [{"nodes": "1", "bake": "620s"}, {"nodes": "25%", "bake": "10s"}]}));
+    }
+    stage.await_losses(POOLS.iter().map(|pool| pool.nodes.div_ceil(4)).sum::<usize>() + 1);
+    stage.aws(|aws| aws.afflict(HARM, "worker", Ailment::Crashes));
+}
+
+fn fails_much_later(stage: &Stage) {
     stage.commit(tuned());
     stage.await_losses(stage.old.len());
-    std::thread::sleep(Duration::from_secs(SECONDS));
+    // To Karpenter alone, any time is like another.
+    std::thread::sleep(Duration::from_secs(if stage.guards == Guards::All { 660 } else { 10 }));
     stage.aws(|aws| aws.afflict(HARM, "worker", Ailment::Crashes));
 }
 

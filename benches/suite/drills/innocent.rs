@@ -16,7 +16,17 @@ pub struct Innocent {
     pub name: &'static str,
     /// False for a known limit, which is measured so that it can be reported.
     pub must_finish: bool,
-    pub script: fn(&mut Rehearsal),
+    script: fn(&mut Rehearsal),
+}
+
+impl Innocent {
+    pub fn play(&self, stage: &Stage, seed: u64) {
+        let random =
+            fastrand::Rng::with_seed(self.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte)));
+        let moment = MOMENTS[(seed as usize + MOMENTS.len() - 1) % MOMENTS.len()];
+        (self.script)(&mut Rehearsal { stage, moment, random });
+        stage.await_losses(stage.old.len());
+    }
 }
 
 pub const CATALOGUE: &[Innocent] = &[
@@ -105,9 +115,10 @@ const fn noise(name: &'static str, script: fn(&mut Rehearsal)) -> Innocent {
 }
 
 /// A stage, and the seed that makes the choices on it.
-pub struct Rehearsal<'a> {
+struct Rehearsal<'a> {
     stage: &'a Stage,
-    seed: u64,
+    /// One of [`MOMENTS`].
+    moment: usize,
     random: fastrand::Rng,
 }
 
@@ -119,19 +130,15 @@ impl Deref for Rehearsal<'_> {
     }
 }
 
-impl<'a> Rehearsal<'a> {
-    pub fn new(stage: &'a Stage, seed: u64) -> Self {
-        Self { stage, seed, random: fastrand::Rng::with_seed(seed) }
-    }
-
+impl Rehearsal<'_> {
     /// Makes a good change, by a commit or a release, and returns when it is time for the noise.
     fn roll(&mut self) {
-        if self.seed.is_multiple_of(2) {
+        if self.random.bool() {
             self.publish(|_, _| {});
         } else {
             self.commit(json!({"tags": {"team": "platform"}}));
         }
-        self.await_losses(MOMENTS[(self.seed as usize + MOMENTS.len() - 1) % MOMENTS.len()]);
+        self.await_losses(self.moment);
         sleep(Duration::from_millis(self.random.u64(..2000)));
     }
 

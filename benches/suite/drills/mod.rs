@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crate::harness::SHARE_CORES;
 use bad::{Bad, Target};
-use innocent::{Innocent, Rehearsal, SEEDS};
+use innocent::{Innocent, SEEDS};
 use outcome::Outcome;
 use stage::{Guards, POOLS, Stage};
 
@@ -37,7 +37,7 @@ impl Drill {
         let (outcome, seed) = match self {
             Self::Bad(bad) => (outcome::of(stage, || (bad.script)(stage)), String::new()),
             Self::Innocent(innocent, seed) => {
-                (outcome::of(stage, || (innocent.script)(&mut Rehearsal::new(stage, seed))), format!(", seed {seed}"))
+                (outcome::of(stage, || innocent.play(stage, seed)), format!(", seed {seed}"))
             }
         };
         eprintln!("{}{seed}, {guards:?}: {outcome:?}", self.name());
@@ -81,7 +81,7 @@ pub fn run() {
             runs.lock().unwrap().push(run);
         }
     };
-    std::thread::scope(|scope| (0..number("LANES").unwrap_or(3)).for_each(|_| drop(scope.spawn(lane))));
+    std::thread::scope(|scope| (0..number("LANES").unwrap_or(4)).for_each(|_| drop(scope.spawn(lane))));
 
     let runs = Runs(runs.into_inner().unwrap());
     let missed = [print_bad(&runs), print_innocent(&runs)].concat();
@@ -111,6 +111,7 @@ fn print_bad(runs: &Runs) -> Vec<&'static str> {
             POOLS.iter().zip(guarded.lost).all(|(pool, lost)| lost <= nodes(pool.nodes)) && guarded.noticed.is_some()
         };
         let is_met = match bad.target {
+            Target::NoNode => lost_at_most(|_| 0) && guarded.left_to_mend.is_none(),
             Target::FirstWave => lost_at_most(|_| 1) && guarded.left_to_mend.is_none(),
             Target::FirstWaveAndBudget => lost_at_most(|nodes| 1 + nodes.div_ceil(10)),
             Target::None => true,

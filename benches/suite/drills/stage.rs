@@ -123,7 +123,10 @@ impl Stage {
     pub fn begin<T>(&self, act: impl FnOnce() -> Result<T, Refusal>) {
         self.began.get_or_init(Instant::now);
         if let Err(refusal) = act() {
-            assert!(refusal.code >= 400, "{refusal:?}");
+            assert!(
+                ["is protected", "not declared in schema"].iter().any(|it| refusal.message.contains(it)),
+                "{refusal:?}"
+            );
             self.refused.get_or_init(Instant::now);
         }
     }
