@@ -81,7 +81,7 @@ pub fn run() {
             runs.lock().unwrap().push(run);
         }
     };
-    std::thread::scope(|scope| (0..number("LANES").unwrap_or(4)).for_each(|_| drop(scope.spawn(lane))));
+    std::thread::scope(|scope| (0..number("LANES").unwrap_or(5)).for_each(|_| drop(scope.spawn(lane))));
 
     let runs = Runs(runs.into_inner().unwrap());
     let missed = [print_bad(&runs), print_innocent(&runs)].concat();
