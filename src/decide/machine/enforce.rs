@@ -237,8 +237,8 @@ impl Step<'_> {
             return Continue(());
         };
         let (revision, is_new) = (keeping.in_force.number, matches!(record.lifecycle, Lifecycle::Applying(_)));
-        // After a restart, nodes may have come since the revision was stored.
-        if is_new && self.awaits_holds() {
+        // Nodes may have come since the revision was stored. Holds that were not stored with it are for a later one.
+        if is_new && self.awaits_holds() && self.is_holding_stored() {
             return Break(());
         }
         if self.state.attempts.futile_at.is_some() || (!is_new && self.must_wait(&damage)) {

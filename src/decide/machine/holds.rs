@@ -56,6 +56,11 @@ impl Step<'_> {
         record.holding.is_some_and(is_pending) && self.waves_unavailable().is_none()
     }
 
+    /// Whether status says that the nodes are held for this very change.
+    pub(super) fn is_holding_stored(&self) -> bool {
+        self.state.record.holding == Record::of(&self.seen.desired).holding
+    }
+
     pub(super) fn is_patching_holds(&self) -> bool {
         self.state.holds.as_ref().is_some_and(|lane| lane.is_busy)
     }
@@ -89,7 +94,7 @@ impl Step<'_> {
             return None;
         }
         // Until status says that they are for a change, another leader would lift them.
-        if record.holding.is_some_and(|stamp| Record::of(&seen.desired).holding != Some(stamp)) {
+        if record.holding.is_some() && !self.is_holding_stored() {
             return None;
         }
         let missing = holds::to_set(record, seen);

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
+use super::record::{Lifecycle, Record};
 use checker::Checker;
 use people::{Git, Team};
 use process::Process;
@@ -183,6 +184,27 @@ fn two_leaders_that_have_each_made_a_repair_come_to_rest() {
     simulation.come_to_rest();
     assert_eq!(simulation.server.version, at_rest);
     assert_eq!(simulation.server.desired.unwrap().status.unwrap().last_reassertion.unwrap().paths, ["spec.context"]);
+}
+
+#[test]
+fn a_commit_does_not_stop_an_abort_that_is_stored_and_not_yet_written() {
+    let mut simulation = Simulation::new(0, Team::InWaves);
+    simulation.commit("edit", serde_json::json!({"context": "aborted"}));
+    simulation.rest_for(3);
+    assert_eq!(simulation.order_abort_or_retry(), "abort");
+    let is_stored =
+        |server: &Server| matches!(Record::of(server.desired.as_ref().unwrap()).lifecycle, Lifecycle::Applying(_));
+    while !is_stored(&simulation.server) {
+        let Simulation { processes, server, checker, random, .. } = &mut simulation;
+        processes[0].watch(server, random);
+        processes[0].serve(server, checker, random);
+    }
+    assert_eq!(simulation.server.class["spec"]["context"], "aborted");
+
+    simulation.commit("edit", serde_json::json!({"context": "mended"}));
+    simulation.processes[0] = Process::start(&simulation.server);
+    simulation.come_to_rest();
+    assert_eq!(simulation.server.class["spec"]["context"], "mended");
 }
 
 /// `expected` is what the checker must have had to judge.
