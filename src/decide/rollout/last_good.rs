@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::evidence::Group;
+use super::leftovers::Respite;
 use super::{Facts, Readiness, Rollout, Verdict, launch};
 use crate::api::Impact;
 use crate::decide::record::revision::Revision;
@@ -40,6 +41,9 @@ pub struct LastGood {
     pub traits: Option<Traits>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<AmiRelease>,
+    /// If nodes of a change that was taken back were left then: the times since in which good ones were launched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub respites: Vec<Respite>,
 }
 
 /// What the alias of a spec stood for when the class left it.
@@ -123,6 +127,7 @@ impl LastGood {
             only_amis_differ: false,
             traits,
             release,
+            respites: rollout.taken_back.as_ref().map(|it| it.respites_until(facts.now)).unwrap_or_default(),
         }
     }
 

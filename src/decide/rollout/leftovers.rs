@@ -1,5 +1,7 @@
 //! The nodes that a change leaves behind when it is taken back.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,27 @@ pub struct TakenBack {
     until: Timestamp,
     /// It had failed, or was aborted. Otherwise Git merely changed its mind, and nothing is wrong with those nodes.
     was_bad: bool,
+    /// The times in between, if it has gone back more than once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    respites: Vec<Respite>,
+}
+
+/// From a way back until the next change that is taken back, the class had a good spec.
+pub(super) type Respite = Range<Timestamp>;
+
+impl TakenBack {
+    /// For a class that leaves its good spec again. Only the latest are kept, since the mark must stay small.
+    pub(super) fn respites_until(&self, now: Timestamp) -> Vec<Respite> {
+        let earlier = &self.respites[self.respites.len().saturating_sub(3)..];
+        earlier.iter().cloned().chain([self.until..now]).collect()
+    }
+
+    /// A NodeClaim's age is known to the second, so one from the first or the last second counts.
+    fn includes(&self, launch: Timestamp) -> bool {
+        let second = launch.as_second();
+        let is_in = |respite: &Respite| respite.start.as_second() < second && second < respite.end.as_second();
+        (self.from.as_second()..=self.until.as_second()).contains(&second) && !self.respites.iter().any(is_in)
+    }
 }
 
 impl Rollout {
@@ -30,10 +53,12 @@ impl Rollout {
         let after_older = self.watch.as_ref().map(|watch| later(watch.older_until, SignedDuration::from_secs(1)));
         let first_try = |left: Timestamp| after_older.map_or(left, |time| time.min(left));
         let from = self.last_good.iter().map(|good| first_try(good.left)).chain(earlier.map(|it| it.from)).min()?;
+        let respites = self.last_good.as_ref().map(|good| &good.respites).or(earlier.map(|it| &it.respites));
         Some(TakenBack {
             from,
             until: later(now, STRAGGLERS),
             was_bad: was_bad || earlier.is_some_and(|it| it.was_bad),
+            respites: respites.cloned().unwrap_or_default(),
         })
     }
 
@@ -47,10 +72,9 @@ impl Rollout {
     }
 
     fn is_leftover(&self, claim: &NodeClaim, class: Option<&Class>) -> bool {
-        let Some(TakenBack { from, until, .. }) = &self.taken_back else { return false };
+        let Some(taken_back) = &self.taken_back else { return false };
         let is_unfit = claim.drift_reason(class).is_some_and(|reason| !drift::is_from_pool(reason));
-        (from.as_second()..=until.as_second()).contains(&claim.created.as_second())
-            && (is_unfit || claim.drift_from_class(class).is_some())
+        taken_back.includes(claim.created) && (is_unfit || claim.drift_from_class(class).is_some())
     }
 
     /// Whether the NodeClaim is one that a way back is to be rid of. No wave and no freeze holds it.

@@ -207,6 +207,26 @@ fn a_commit_does_not_stop_an_abort_that_is_stored_and_not_yet_written() {
     assert_eq!(simulation.server.class["spec"]["context"], "mended");
 }
 
+#[test]
+fn good_nodes_from_between_two_aborts_go_in_waves() {
+    let mut simulation = Simulation::new(0, Team::InWaves);
+    let change_and_abort = |simulation: &mut Simulation, context: &str| {
+        simulation.commit("edit", serde_json::json!({"context": context}));
+        simulation.come_to_rest();
+        simulation.server.launch(fleet::PLACES[0]);
+        assert_eq!(simulation.order_abort_or_retry(), "abort");
+        simulation.come_to_rest();
+    };
+    change_and_abort(&mut simulation, "one");
+    (0..4).for_each(|_| _ = simulation.server.launch(fleet::PLACES[0]));
+    simulation.server.fleet.releases += 1;
+    simulation.come_to_rest();
+    change_and_abort(&mut simulation, "two");
+
+    let is_held = |node: &&fleet::Node| node.machine.as_ref().is_some_and(nodes::Machine::is_held);
+    assert!(simulation.server.fleet.nodes.iter().rev().skip(1).take(4).filter(is_held).count() >= 3);
+}
+
 /// `expected` is what the checker must have had to judge.
 fn simulate(team: Team, default_faults: usize, expected: &[&str]) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<usize>().unwrap());
