@@ -52,7 +52,8 @@ impl Ledger {
                 let verdict = record.judge(seen.facts());
                 let has_ended = matches!(verdict.state, RolloutState::Done | RolloutState::Failed);
                 // A class that cannot launch will never finish.
-                let has_ended = has_ended || verdict.failure_of(&[FailureKind::ClassNotReady]).is_some();
+                let cannot_launch = verdict.failure_of(&[FailureKind::ClassNotReady, FailureKind::NodesNotJoining]);
+                let has_ended = has_ended || cannot_launch.is_some();
                 !has_ended && verdict.progress != Progress::NodesCurrent
             };
             (!due.sighting.is_ordered() && is_unfinished())

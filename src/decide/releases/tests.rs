@@ -152,6 +152,27 @@ fn a_commit_goes_first_and_keeps_the_pin_unless_that_is_gone() {
 }
 
 #[test]
+fn a_release_waits_for_the_change_before_it_unless_no_node_of_that_can_join() {
+    let claim = |second, condition: Value| {
+        let labels = json!({"karpenter.sh/nodepool": "batch"});
+        let metadata = json!({"name": format!("at-{second}"), "creationTimestamp": at(second), "labels": labels});
+        parse(&json!({"metadata": metadata, "status": {"conditions": [condition]}}))
+    };
+    for (status, reason, wanted) in [("True", "Launched", "v1"), ("Unknown", "Unauthorized", "v2")] {
+        let mut follower = Follower::after("0: 2 2");
+        let Lifecycle::Keeping(keeping) = &mut follower.land("al2023@v1").record.lifecycle else { unreachable!() };
+        keeping.rollout.since = Some(at(80));
+        // The NodePool failed before the change too, so that is not taken back.
+        keeping.rollout.last_good.as_mut().unwrap().failing = vec![parse(&json!({"pool": "batch"}))];
+        follower.seen.usage.claims.as_mut().unwrap().extend([
+            claim(10, json!({"type": "Drifted", "status": "True", "reason": "NodePoolDrifted"})),
+            claim(90, json!({"type": "Launched", "status": status, "reason": reason})),
+        ]);
+        assert_eq!(follower.look(100, "2 2", 34).wanted(), wanted);
+    }
+}
+
+#[test]
 fn a_release_that_has_failed_in_force_stays_skipped_once_a_later_one_has_taken_its_place() {
     let mut follower = Follower::after("0: 2 2");
     for (second, shown, version, state) in
