@@ -118,9 +118,11 @@ impl Precedent {
         self.latecomers.contains(&key)
     }
 
-    /// For the next change, to which none has come late.
+    /// For the next change, to which none has come late. Pods that have stopped failing excuse no failure of that one.
     pub(super) fn handed_on(&self) -> Self {
-        Self { latecomers: BTreeSet::new(), ..self.clone() }
+        let mut next = Self { latecomers: BTreeSet::new(), ..self.clone() };
+        next.flaws.values_mut().filter(|flaw| flaw.outage.is_none()).for_each(|flaw| flaw.failed = 0);
+        next
     }
 
     pub(super) fn of(&self, key: Key, clock: Clock) -> Past {

@@ -176,6 +176,17 @@ fn a_second_change_still_waits_for_what_broke_on_the_nodes_of_the_first() {
 }
 
 #[test]
+fn a_pod_that_failed_during_one_change_and_is_well_again_excuses_no_failure_of_the_next() {
+    let mut trial = watched();
+    trial.play("D:C D:w");
+    assert!(!fails(&trial.at(HOUR).play("DJ:wC")));
+    trial.running("w");
+    let watch = trial.with_facts("D", |facts| Watch::begin(&trial.rollout, facts));
+    trial.rollout.watch = Some(Watch { older_until: at(CHANGED), ..watch });
+    assert!(fails(&trial.play("DJ:wC")));
+}
+
+#[test]
 fn pods_are_read_and_a_revert_is_free_until_ten_minutes_after_the_last_has_moved() {
     let mut trial = watched();
     let stands = |trial: &mut Trial, second, scene: &str| {
