@@ -94,7 +94,7 @@ impl Checker {
     }
 
     pub fn fail(&self, why: &str) -> ! {
-        panic!("{}\nSEED={}: {why}", self.log[self.log.len().saturating_sub(80)..].join("\n"), self.seed)
+        panic!("{}\nSEED={}: {why}", self.log[self.log.len().saturating_sub(100)..].join("\n"), self.seed)
     }
 
     pub fn declared(&mut self, git: &Git) {
@@ -187,7 +187,10 @@ impl Checker {
             }
             Request::Holds(request) if result.is_ok() => {
                 self.log(format!("    at {}: {request:?}", server.now));
-                self.holds.patched(&nodes, server).unwrap_or_else(|why| self.fail(why));
+                if let Err(why) = self.holds.patched(&nodes, server) {
+                    server.fleet.nodes.iter().for_each(|node| self.log(node.describe()));
+                    self.fail(why);
+                }
             }
             Request::WriteAhead { applying, .. } if result.is_ok() => {
                 let abort = (applying.purpose == Purpose::Abort).then_some(self.was_told_to_abort);
@@ -196,7 +199,7 @@ impl Checker {
                 }
                 let spec = applying.next.in_force.spec(call.class.as_deref());
                 self.rollouts.let_through(server, &keeper, &spec, abort).unwrap_or_else(|why| self.fail(why));
-                self.holds.let_through(applying);
+                self.holds.let_through(server, &keeper, applying);
                 self.pins.let_through(server, applying).unwrap_or_else(|why| self.fail(why));
                 self.is_aborting = abort.is_some();
                 call.class.iter().for_each(|found| self.was_in_force(&found.spec));

@@ -59,6 +59,13 @@ pub struct Node {
     claim: Arc<NodeClaim>,
 }
 
+impl Node {
+    pub fn describe(&self) -> String {
+        let Self { name, place, created, boot, origin: (_, ami, _), spec, .. } = self;
+        format!("node {name} in {place:?}, {boot:?} at {created} from {ami} and {}", spec["context"])
+    }
+}
+
 #[derive(Default)]
 pub struct Fleet {
     pub nodes: Vec<Node>,

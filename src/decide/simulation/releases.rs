@@ -1,6 +1,7 @@
 //! A team that follows AMI releases, and the invariants about those. They go by what AWS has published, and when.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -8,7 +9,7 @@ use serde_json::Value;
 use super::Simulation;
 use super::fleet::{BAD, BAD_FOR_ARM, CRASHING, UNREADY};
 use super::server::Server;
-use crate::api::CandidateState;
+use crate::api::{CandidateState, WaveState};
 use crate::decide::Reason;
 use crate::decide::lifecycle::order::Order;
 use crate::decide::record::{Applying, Purpose, Record};
@@ -51,6 +52,8 @@ pub struct Pins {
     withdrawn: BTreeSet<String>,
     /// Those that a person has asked for.
     ordered: BTreeSet<String>,
+    /// The one that a person has written into the alias.
+    by_hand: Option<String>,
     pub judged: Vec<&'static str>,
 }
 
@@ -62,7 +65,9 @@ impl Pins {
             return Err("a class was given @latest");
         }
         let before = self.in_force.replace((new.into(), spec["context"].clone()));
-        let Some((old, context)) = before.filter(|(old, _)| old != new) else { return Ok(()) };
+        let Some((old, context)) = before.filter(|(old, _)| old != new && self.by_hand.as_deref() != Some(new)) else {
+            return Ok(());
+        };
         let is_forced = server.fleet.published.0.iter().all(|(version, _)| *version != old);
         if applying.purpose == Purpose::Revert && context == spec["context"] && !is_forced {
             return Err("a release was reverted, though no commit had brought it");
@@ -164,15 +169,35 @@ impl Simulation {
         }
     }
 
+    /// Writes the latest release into the alias, until the class has it.
+    fn pin_by_hand(&mut self) {
+        let version = self.server.fleet.published.latest().to_owned();
+        self.checker.log(format!("{version} is pinned by hand"));
+        self.checker.pins.judged.push("release pinned by hand");
+        self.checker.pins.by_hand = Some(version.clone());
+        for alias in [&format!("al2023@{version}"), LATEST] {
+            Arc::make_mut(&mut self.git.spec.template).spec["amiSelectorTerms"][0]["alias"] = alias.into();
+            self.sync_git();
+            self.come_to_rest();
+            self.retry();
+            self.come_to_rest();
+        }
+    }
+
     /// With the faults over, a good release must reach the class, with no command about it. That mends a bad one which
-    /// had no way back, too.
+    /// had no way back, too, unless a commit is stuck on it: a release waits for a commit.
     pub(super) fn follow_a_good_release(&mut self) {
         self.come_to_rest();
         self.expect_aborted_releases_to_be_skipped();
         self.publish(0);
-        for _ in 0..60 {
-            // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
-            if self.held(Reason::Aborted).is_some() {
+        for round in 0..60 {
+            let rollout = self.server.desired.as_ref().and_then(|it| it.status.as_ref()?.rollout.as_ref());
+            let awaits_pods = rollout.is_some_and(|it| it.state == WaveState::AwaitingPods);
+            let is_aborted = self.held(Reason::Aborted).is_some();
+            if round >= 30 && (is_aborted || awaits_pods) && fault(&self.server.class["spec"]) != Some("") {
+                self.pin_by_hand();
+            } else if is_aborted {
+                // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
                 self.retry();
             }
             if self.waves().halted().is_none() {

@@ -1,13 +1,14 @@
 //! A team that rolls out in waves, and the invariants about holds. Those go by the clock and by what the nodes did.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Simulation;
-use super::fleet::{BAD_FOR_ARM, Boot, CRASHING, Node, Origin, PLACES, Place, UNREADY};
-use super::nodes::DO_NOT_DISRUPT;
+use super::fleet::{BAD_FOR_ARM, Boot, CRASHING, Node, Origin, PLACES, Place, UNREADY, is};
+use super::nodes::{DO_NOT_DISRUPT, Machine};
 use super::server::{Server, merged};
 use crate::api::Wave;
 use crate::decide::lifecycle::order::Order;
@@ -26,6 +27,14 @@ pub struct Holds {
     /// Since a change was last let through.
     tallies: BTreeMap<(Place, Origin), Tally>,
     is_going_back: bool,
+    /// The seconds in which nothing shows which spec a node was launched from: from when a change is let through until
+    /// it is written, and for ten more after a way back.
+    gaps: Vec<RangeInclusive<i64>>,
+    let_through_at: Option<Timestamp>,
+    /// The resource, and the pods that crashed when it came. It cannot know that they have ever worked, so as many
+    /// crashes on new nodes tell it nothing.
+    keeper: String,
+    crashing_already: usize,
     /// For a change that has been let through and not written: the nodes that were there when it was committed.
     must_be_held: Vec<String>,
     at_commit: Vec<String>,
@@ -38,7 +47,8 @@ pub struct Holds {
 #[derive(Default)]
 struct Tally {
     old: BTreeSet<String>,
-    /// Those that the operator has let go, and has not held again.
+    /// Those that the operator has let go, and nobody has held again. Where damage to the class has left no new
+    /// node, those that have gone have tried nothing, and do not count.
     released: BTreeSet<String>,
     first_joined: Option<Timestamp>,
 }
@@ -54,14 +64,31 @@ impl Holds {
                 tally.first_joined.get_or_insert(server.now);
             }
         }
+        for ((place, origin), Tally { released, .. }) in &mut self.tallies {
+            let is_new = |node: &Node| node.boot == Boot::Joined && node.place == *place && node.origin == *origin;
+            released.retain(|name| match server.fleet.nodes.iter().find(|node| node.name == *name) {
+                Some(node) => !node.machine.as_ref().is_some_and(Machine::is_held),
+                None => server.fleet.nodes.iter().any(is_new),
+            });
+        }
     }
 
     pub fn committed(&mut self, server: &Server) {
         self.at_commit = server.fleet.nodes.iter().map(|node| node.name.clone()).collect();
     }
 
-    pub fn let_through(&mut self, applying: &Applying) {
+    /// A person has taken `do-not-disrupt` off a node since the commit. The write may come before news of that.
+    fn lifted_by_hand(&mut self, node: &str) {
+        self.at_commit.retain(|name| name != node);
+        self.must_be_held.retain(|name| name != node);
+    }
+
+    pub fn let_through(&mut self, server: &Server, keeper: &str, applying: &Applying) {
+        if std::mem::replace(&mut self.keeper, keeper.into()) != keeper {
+            self.crashing_already = server.fleet.nodes.iter().filter(|node| is(&node.spec, CRASHING)).count();
+        }
         if applying.starts_rollout {
+            self.let_through_at.get_or_insert(server.now);
             self.tallies.clear();
             self.is_going_back = matches!(applying.purpose, Purpose::Abort | Purpose::Revert);
             self.must_be_held = if self.is_going_back { Vec::new() } else { std::mem::take(&mut self.at_commit) };
@@ -72,6 +99,8 @@ impl Holds {
         if std::mem::replace(&mut self.written, server.class["spec"].clone()) == self.written {
             return Ok(());
         }
+        let end = server.now.as_second() + if self.is_going_back { 10 } else { 0 };
+        self.gaps.extend(self.let_through_at.take().map(|time| time.as_second()..=end));
         let due = std::mem::take(&mut self.must_be_held);
         let machines = server.fleet.nodes.iter().filter(|node| due.contains(&node.name)).flat_map(|node| &node.machine);
         self.judged.extend(machines.clone().next().map(|_| "write behind holds"));
@@ -90,11 +119,11 @@ impl Holds {
             if machine.is_theirs && !machine.is_held() {
                 return Err("a person's hold was lifted");
             }
-            let is_left_over = self.is_going_back && node.spec != self.written;
+            let is_in_gap = self.gaps.iter().any(|gap| gap.contains(&node.created.as_second()));
+            let is_left_over = self.is_going_back && (node.spec != self.written || is_in_gap);
             let tally = self.tallies.entry((node.place, server.origin(node.place))).or_default();
-            if machine.is_held() {
-                tally.released.remove(&node.name);
-            } else if earlier.is_held()
+            if !machine.is_held()
+                && earlier.is_held()
                 && server.is_drifted(node)
                 && !is_left_over
                 && server.class["spec"] == self.written
@@ -106,10 +135,12 @@ impl Holds {
                     50.. => ("later release", usize::MAX),
                 };
                 self.judged.push(wave);
-                if tally.released.len() > allowed {
+                let is_crashing = is(&server.class["spec"], CRASHING);
+                let tried = tally.released.len().saturating_sub(if is_crashing { self.crashing_already } else { 0 });
+                if tried > allowed {
                     return Err("more nodes were released than the wave allows");
                 }
-                if super::fleet::is(&server.class["spec"], CRASHING) && tally.released.len() > 1 {
+                if is_crashing && tried > 1 {
                     return Err("a change that crashes pods got past its first wave");
                 }
             }
@@ -217,6 +248,9 @@ impl Simulation {
             let edit = json!({DO_NOT_DISRUPT: machine.is_theirs.then_some("true")});
             machine.annotations = merged(machine.annotations.take(), edit);
             machine.store(&node.name, version);
+            if !machine.is_held() {
+                self.checker.holds.lifted_by_hand(&node.name);
+            }
         }
         "a person sets or lifts their hold"
     }
