@@ -21,6 +21,8 @@ const WATCH_LAG: SignedDuration = SignedDuration::from_secs(5);
 /// EC2 has more ways to refuse a spec than Karpenter has names for, such as a volume smaller than its snapshot. From
 /// this retry on, a launch error of no known kind is the spec's.
 const RETRIES_IN_DOUBT: u32 = 2;
+/// One instance that ends may have been interrupted. So many are the spec's.
+const ENDS_TO_FAIL: usize = 3;
 
 /// Whether other pre-flights must wait for this scratch NodeClaim. One that is stuck has stopped Karpenter already, so
 /// that waiting would spare nobody.
@@ -30,14 +32,10 @@ pub fn awaits_launch(claim: &NodeClaim, now: Timestamp) -> bool {
 
 impl Preflight {
     pub(super) fn follow_claim(&mut self, since: Timestamp, seen: &Snapshot) -> Option<Phase> {
+        self.instance = self.instance.take().or_else(|| Some(self.claim(seen)?.instance.as_deref()?.into()));
         let Some(claim) = self.claim(seen).filter(|claim| claim.deleted_at.is_none()) else {
             let has_gone = self.claim(seen).is_some() || seen.now >= later(since, WATCH_LAG);
-            let why = format!(
-                "The scratch NodeClaim for {} was deleted, as Karpenter does when there is no capacity, or a \
-                 reservation is full.",
-                self.subject_of_node()
-            );
-            return has_gone.then(|| self.inconclusive(why, seen.now));
+            return has_gone.then(|| self.claim_has_gone(seen.now));
         };
         let (words, is_late) = (self.karpenters_words(claim, seen), seen.now >= later(since, LAUNCH_LIMIT));
         let why = format!("A node could not be launched: {words} It was for {}.", self.subject_of_node());
@@ -55,6 +53,28 @@ impl Preflight {
             None => (standing(claim, seen) == Standing::Failed)
                 .then(|| self.failure(&format!("did not register in time: {words}"), seen)),
         }
+    }
+
+    fn claim_has_gone(&mut self, now: Timestamp) -> Phase {
+        let subject = self.subject_of_node();
+        let Some(instance) = self.instance.take() else {
+            let why = format!(
+                "The scratch NodeClaim for {subject} was deleted, as Karpenter does when there is no capacity, or a \
+                 reservation is full."
+            );
+            return self.inconclusive(why, now);
+        };
+        let why = format!("The scratch instance for {subject} ({instance}) has ended, or its NodeClaim was deleted.");
+        self.ended.push(instance);
+        if self.ended.len() < ENDS_TO_FAIL {
+            return self.inconclusive(why, now);
+        }
+        let why = format!(
+            "The scratch instances for {subject} ({}) have each ended after their launch. EC2 shows why, such as a key \
+             of a disk that lacks a grant.",
+            self.ended.join(", ")
+        );
+        Phase::Failed { why }
     }
 
     pub(super) fn claim_deadlines(&self, since: Timestamp, seen: &Snapshot) -> Vec<Timestamp> {

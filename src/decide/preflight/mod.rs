@@ -75,6 +75,12 @@ pub struct Preflight {
     isolation: Option<Isolation>,
     #[serde(default)]
     doubt: Option<Doubt>,
+    /// That of the latest scratch NodeClaim, once it has launched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    instance: Option<String>,
+    /// Those of this attempt that have ended before their verdict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ended: Vec<String>,
 }
 
 /// Since when it has got no further, and the latest reason.
@@ -297,7 +303,9 @@ impl Preflight {
     pub(super) fn provided(&mut self, now: Timestamp) {
         match &mut self.phase {
             Phase::Resolving { since } | Phase::Comparing { since, .. } => *since = now,
-            Phase::Queued { node, .. } => self.phase = Phase::Joining { node: node.clone(), since: now },
+            Phase::Queued { node, .. } => {
+                (self.phase, self.instance) = (Phase::Joining { node: node.clone(), since: now }, None)
+            }
             _ => {}
         }
     }

@@ -116,6 +116,22 @@ fn only_a_launch_error_of_no_known_kind_fails_by_coming_back() {
 }
 
 #[test]
+fn the_third_instance_that_ends_fails_it_and_no_node_claim_that_had_none() {
+    for (launched, third, words) in [("True", Failed, "(i-1, i-1, i-1)"), ("Unknown", Inconclusive, "no capacity")] {
+        let mut trial = Trial::resolved(&["amd64"]);
+        let verdicts = [0, 300, 600].map(|second| {
+            trial.look(second);
+            trial.claim_has(&[condition("Launched", launched, "AwaitingReconciliation")]);
+            assert_eq!(trial.look(second), Running);
+            trial.seen.scratch.claims.clear();
+            trial.look(second + 10)
+        });
+        assert_eq!(verdicts, [Inconclusive, Inconclusive, third]);
+        assert!(trial.status().message.contains(words), "{:?}", trial.status());
+    }
+}
+
+#[test]
 fn after_an_hour_with_no_verdict_a_person_is_called_and_it_goes_on() {
     let mut trial = Trial::launched(&["amd64"], &[condition("Launched", "Unknown", "VCPULimitExceeded")]);
     let mut reason_at = |second| {
