@@ -33,8 +33,8 @@ pub(super) type Respite = Range<Timestamp>;
 impl TakenBack {
     /// For a class that leaves its good spec again. Only the latest are kept, since the mark must stay small.
     pub(super) fn respites_until(&self, now: Timestamp) -> Vec<Respite> {
-        let earlier = &self.respites[self.respites.len().saturating_sub(3)..];
-        earlier.iter().cloned().chain([self.until..now]).collect()
+        let earlier = self.respites.iter().skip(self.respites.len().saturating_sub(3));
+        earlier.cloned().chain([self.until..now]).collect()
     }
 
     /// A NodeClaim's age is known to the second, so one from the first or the last second counts.
