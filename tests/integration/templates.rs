@@ -23,6 +23,19 @@ fn the_examples_apply_and_become_ready() {
 }
 
 #[test]
+fn the_recommended_resource_is_the_readmes_and_finds_its_own_ami() {
+    let [readme, example] =
+        ["README.md", "examples/recommended.yaml"].map(|path| std::fs::read_to_string(repo(path)).unwrap());
+    assert!(readme.contains(example.split_once('\n').unwrap().1));
+
+    let fleet = Fleet::stand_in().with_rollout_rights();
+    let _operator = fleet.operator();
+    fleet.apply_file("examples/recommended.yaml");
+    fleet.reaches("default", "Ready", "InSync");
+    assert_eq!(fleet.class("default")["spec"]["amiSelectorTerms"], json!([{"alias": ALIAS}]));
+}
+
+#[test]
 fn values_pass_through_exactly() {
     let world = World::new(V1_14);
     let _operator = world.operator();
