@@ -2,7 +2,7 @@
 //!
 //! The interface of this crate is the `nodeclass-keeper` command and the CRD. The library exports only [`main`].
 //!
-//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `workloads`, `ownership`,
+//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `health`, `ownership`,
 //! `decide` and `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
@@ -17,6 +17,7 @@ mod explain;
 #[cfg(all(test, feature = "rig-tests"))]
 #[path = "../tests/harness/mod.rs"]
 mod harness;
+mod health;
 mod karpenter;
 mod meta;
 mod ownership;
@@ -24,7 +25,6 @@ mod spec;
 mod sync;
 mod telemetry;
 mod text;
-mod workloads;
 
 pub use cli::main;
 

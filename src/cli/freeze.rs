@@ -11,9 +11,9 @@ use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::decide::record::mark::Mark;
 use crate::decide::rollout::Rollout;
 use crate::decide::{Reason, whole_seconds};
+use crate::health::{HoldPatch, Holder, Node, Reasons};
 use crate::karpenter::{self, Class, NodeClaim};
 use crate::text::{self, count};
-use crate::workloads::{HoldPatch, Holder, Node, Reasons};
 use crate::{COMMANDS_MANAGER, NAME};
 
 /// A Node that changes between its reading and its patch is read again.

@@ -10,17 +10,17 @@ use crate::explain::inventory::Workloads;
 use crate::explain::objects::Event;
 use crate::explain::pools::NO_INSTANCE_TYPES;
 use crate::explain::report::NotRead;
+use crate::health::eviction::DisruptionBudgets;
+use crate::health::{Node, Pod, PodCache, PodSummary, PodView, PodsByNode, SandboxEvent};
 use crate::text;
-use crate::workloads::eviction::DisruptionBudgets;
-use crate::workloads::{Census, Node, Pod, Roll, SandboxEvent, Sight, Sighting};
 
 const EVENTS_LACK: &str = "Lack of capacity or instance types, interruptions, pods that fit nowhere else and failing \
                            sandboxes are not named";
 
 /// Of the nodes that are `managed`. What only explains a node that is to go is read if one `is_moving`.
 pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -> Workloads {
-    let (mut found, mut census) = (Workloads::default(), Census::default());
-    let (mut budgets, mut roll, mut has_trouble) = (DisruptionBudgets::default(), Roll::default(), false);
+    let (mut found, mut pod_cache) = (Workloads::default(), PodCache::default());
+    let (mut budgets, mut by_node, mut has_trouble) = (DisruptionBudgets::default(), PodsByNode::default(), false);
     let now = Timestamp::now();
     let budgets_and_pods = async {
         let listed = cluster.for_each(Resource::DISRUPTION_BUDGET, Cluster::pages(), |it| budgets.add(it)).await;
@@ -32,24 +32,25 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -
                 found.pod_blocks.entry(pod.node().into()).or_default().insert(block);
             }
             let budget = pod.uses_up(&budgets);
-            let pod = Sighting::from(pod).using_up(budget);
+            let pod = PodSummary::from(pod).using_up(budget);
             has_trouble |= pod.has_trouble();
-            roll.set(pod);
+            by_node.set(pod);
         };
         (listed, cluster.for_each(Resource::POD, Cluster::pages(), take).await)
     };
-    let keep = |node: Node| drop(census.nodes.insert(node.name.clone(), node.into()));
+    let keep = |node: Node| drop(pod_cache.nodes.insert(node.name.clone(), node.into()));
     let nodes = cluster.for_each(Resource::NODE, Cluster::pages().limit(100).labels("karpenter.sh/nodepool"), keep);
     let events = read_events(cluster, is_moving, &mut found.events);
     let ((budgets, pods), nodes, mut events) = tokio::join!(budgets_and_pods, nodes, events);
     let mut deployments = Ok(());
     if has_trouble {
         let sandboxes = Cluster::pages().fields(SandboxEvent::SELECTOR);
-        events = events.and(cluster.for_each(Resource::EVENT, sandboxes, |it| census.note_sandbox(it)).await);
-        deployments = cluster.for_each(Resource::DEPLOYMENT, Cluster::pages(), |it| census.note_deployment(it)).await;
+        events = events.and(cluster.for_each(Resource::EVENT, sandboxes, |it| pod_cache.note_sandbox(it)).await);
+        deployments =
+            cluster.for_each(Resource::DEPLOYMENT, Cluster::pages(), |it| pod_cache.note_deployment(it)).await;
     }
-    (census.pods, census.taken) = (roll, Some(now));
-    found.sight = if pods.is_ok() || nodes.is_ok() { Sight::Read(Arc::new(census)) } else { Sight::Denied };
+    (pod_cache.pods, pod_cache.taken) = (by_node, Some(now));
+    found.pod_view = if pods.is_ok() || nodes.is_ok() { PodView::Read(Arc::new(pod_cache)) } else { PodView::Denied };
     for (resource, result, lack) in [
         (Resource::POD, pods, "Pods may fail on new nodes, or block old ones, unseen"),
         (Resource::DISRUPTION_BUDGET, budgets, "They may block nodes unseen"),

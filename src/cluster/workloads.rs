@@ -12,21 +12,21 @@ use serde_json::json;
 
 use super::{Cluster, Error, Object, Resource, Update};
 use crate::NAME;
-use crate::workloads::eviction::{DisruptionBudgets, PodBlock};
-use crate::workloads::{HoldPatch, Pod, Roll, Sighting};
+use crate::health::eviction::{DisruptionBudgets, PodBlock};
+use crate::health::{HoldPatch, Pod, PodSummary, PodsByNode};
 
 /// The server leaves out those that say nothing about a node. A pod that the kubelet rejects has the phase `Failed`.
 const TELLING: &str = "spec.nodeName!=,status.phase!=Succeeded";
 
-impl Extend<Object<Sighting>> for Roll {
-    fn extend<I: IntoIterator<Item = Object<Sighting>>>(&mut self, pods: I) {
+impl Extend<Object<PodSummary>> for PodsByNode {
+    fn extend<I: IntoIterator<Item = Object<PodSummary>>>(&mut self, pods: I) {
         pods.into_iter().for_each(|pod| _ = self.set(pod.value));
     }
 }
 
 impl Cluster {
-    /// The list goes into the roll page by page, so it is never in memory whole.
-    pub fn watch_pods(&self) -> BoxStream<'static, Update<Sighting, Roll>> {
+    /// The list goes into the cache page by page, so it is never in memory whole.
+    pub fn watch_pods(&self) -> BoxStream<'static, Update<PodSummary, PodsByNode>> {
         self.watch_into(Resource::POD, Some(TELLING.into()))
     }
 

@@ -10,8 +10,8 @@ use crate::api::DesiredNodeClass;
 use crate::cluster::{Error, Update};
 use crate::decide::holds::HoldReason;
 use crate::decide::{Karpenter, Scratch, Snapshot, after, releases};
+use crate::health::{PodCache, PodView};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage, scratch};
-use crate::workloads::{Census, Sight};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -182,12 +182,12 @@ pub struct Cache {
     pub policy: Presence,
     pub binding: Presence,
     pub server_version: ServerVersion,
-    pub census: Arc<Census>,
+    pub pod_cache: Arc<PodCache>,
     /// None until the leader has found out whether it may read Nodes.
     pub coverage: Option<Coverage>,
 }
 
-/// How much of the census is current.
+/// How much of the pod cache is current.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coverage {
     Denied,
@@ -233,7 +233,7 @@ impl Cache {
             claims_installed: self.claims.sync != SyncState::NotInstalled,
             pools_are_listed: self.pools.sync.is_usable(),
             scratch: Scratch { classes: scratch_classes, claims: scratch_claims },
-            sight: self.sight(),
+            pod_view: self.pod_view(),
             policy_installed: self.policy.exists && self.binding.exists,
             kubernetes_minor: if let ServerVersion::Minor(minor) = self.server_version { Some(minor) } else { None },
             is_complete: !syncs.contains(&&SyncState::Pending)
@@ -260,14 +260,14 @@ impl Cache {
         all.filter(move |it| releases::watched(&it.spec).map(|alias| alias.family) == family).map(|it| it.name())
     }
 
-    fn sight(&self) -> Sight {
+    fn pod_view(&self) -> PodView {
         match self.coverage {
-            None => Sight::Unread,
-            Some(Coverage::Denied) => Sight::Denied,
-            Some(Coverage::NodesFailed) => Sight::Failed(None),
-            Some(Coverage::PodsFailed) => Sight::Failed(Some(self.census.clone())),
-            Some(Coverage::Nodes) => Sight::Nodes(self.census.clone()),
-            Some(Coverage::NodesAndPods) => Sight::Read(self.census.clone()),
+            None => PodView::Unread,
+            Some(Coverage::Denied) => PodView::Denied,
+            Some(Coverage::NodesFailed) => PodView::Failed(None),
+            Some(Coverage::PodsFailed) => PodView::Failed(Some(self.pod_cache.clone())),
+            Some(Coverage::Nodes) => PodView::Nodes(self.pod_cache.clone()),
+            Some(Coverage::NodesAndPods) => PodView::Read(self.pod_cache.clone()),
         }
     }
 
@@ -278,7 +278,7 @@ impl Cache {
     /// Every hold of ours, with the class of its node.
     pub fn holds(&self) -> impl Iterator<Item = (&str, HoldReason)> {
         let claims = self.claims.by_name.values().filter(|claim| claim.deleted_at.is_none());
-        let held = claims.filter_map(|it| Some((it.class.as_deref()?, self.census.node(it)?.hold)));
+        let held = claims.filter_map(|it| Some((it.class.as_deref()?, self.pod_cache.node(it)?.hold)));
         held.flat_map(|(class, hold)| {
             let is_kept =
                 self.desired.get(class).map_or(!self.desired_sync.is_usable(), |desired| desired.is_keeping());

@@ -14,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::Instrument;
 
 use super::Operator;
-use super::census::Readers;
+use super::pods::Readers;
 use super::requests::Requests;
 use crate::decide::backoff::{Backoff, later};
 use crate::decide::machine::{self, Effect, Event, Memory};

@@ -2,11 +2,11 @@
 //! carried out as they are given. Nothing here decides anything about a class.
 
 mod cache;
-mod census;
 mod driver;
 mod health;
 mod leader;
 mod observe;
+mod pods;
 mod queue;
 mod requests;
 mod sweep;
@@ -81,9 +81,9 @@ impl Operator {
         self.metrics.set_leader(true);
         lock(&self.cache).coverage = None;
         self.wake_all(&lock(&self.cache));
-        let (readers, demand) = tokio::sync::watch::channel(census::Readers::new());
+        let (readers, demand) = tokio::sync::watch::channel(pods::Readers::new());
         let (outbox, delivery) = events::outbox(&self.cluster, &self.identity);
-        tokio::join!(driver::drive(self, outbox, readers), census::take(self, demand), delivery, sweep::sweep(self));
+        tokio::join!(driver::drive(self, outbox, readers), pods::take(self, demand), delivery, sweep::sweep(self));
     }
 
     fn wake_all(&self, cache: &Cache) {

@@ -10,8 +10,8 @@ use super::Snapshot;
 use super::record::{Lifecycle, Record};
 use super::rollout::waves::Roster;
 use super::rollout::{Rollout, Verdict};
+use crate::health::{Hold, HoldPatch, Node, Reasons};
 use crate::karpenter::NodeClaim;
-use crate::workloads::{Hold, HoldPatch, Node, Reasons};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum HoldRequest {
@@ -40,7 +40,7 @@ impl HoldReason {
 }
 
 fn nodes(seen: &Snapshot) -> impl Iterator<Item = (&NodeClaim, &Node)> {
-    seen.usage.pooled().filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, seen.sight.node(it)?)))
+    seen.usage.pooled().filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, seen.pod_view.node(it)?)))
 }
 
 /// Whether there is anything to decide. At rest there is not.

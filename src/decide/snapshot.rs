@@ -10,8 +10,8 @@ use super::rollout::Facts;
 use super::{Error, releases};
 use crate::api::{ALLOW, Approval, DesiredNodeClass, Template};
 use crate::checks::Subject;
+use crate::health::PodView;
 use crate::karpenter::{Class, Crd, GROUP, NodeClaim, Release, Usage};
-use crate::workloads::Sight;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -35,7 +35,7 @@ pub struct Snapshot {
     /// The watch class of its AMI family.
     pub release_watch: Option<Arc<Class>>,
     /// Of every node and pod in the cluster, while some change needs them.
-    pub sight: Sight,
+    pub pod_view: PodView,
     /// The admission policy behind `protect` and its binding exist.
     pub policy_installed: bool,
     pub kubernetes_minor: Option<u32>,
@@ -78,7 +78,7 @@ impl Snapshot {
             usage,
             scratch: Scratch::default(),
             release_watch: None,
-            sight: Sight::Unread,
+            pod_view: PodView::Unread,
             policy_installed: true,
             kubernetes_minor: None,
             is_complete: true,
@@ -125,7 +125,7 @@ impl Snapshot {
     pub fn facts(&self) -> Facts<'_> {
         let facts =
             Facts::of(self.class(), &self.usage, self.release(), self.desired.spec.rollout.join_timeout(), self.now);
-        Facts { pools_are_listed: self.pools_are_listed, sight: &self.sight, allow: self.allow(), ..facts }
+        Facts { pools_are_listed: self.pools_are_listed, pod_view: &self.pod_view, allow: self.allow(), ..facts }
     }
 
     pub(super) fn may_have_nodes(&self) -> bool {

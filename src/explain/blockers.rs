@@ -11,11 +11,11 @@ use super::pools::NO_CAPACITY;
 use super::report::{Blocker, BlockerReason as Reason};
 use super::{few, unschedulable};
 use crate::decide::holds::HoldReason;
+use crate::health::eviction::{PodBlock, Shortage};
+use crate::health::{Holder, Node};
 use crate::karpenter::budget::{self, Limit, Opening};
 use crate::karpenter::{NodePool, Stage};
 use crate::text;
-use crate::workloads::eviction::{PodBlock, Shortage};
-use crate::workloads::{Holder, Node};
 
 /// A launch takes a few seconds.
 const SLOW_LAUNCH: SignedDuration = SignedDuration::from_secs(30);

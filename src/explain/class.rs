@@ -9,7 +9,7 @@ use super::report::{ClassReport, Counts, Failing, Held, PoolReport, RolloutRepor
 use super::{Query, advice, blockers, causes, changes, holds, leaving, state, tally};
 use crate::api::{PAUSED, Warning, WaveState};
 use crate::decide::rollout::Failure;
-use crate::karpenter::health::{self, Standing};
+use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{Class, warnings};
 use crate::{NAME, text};
 
@@ -39,7 +39,7 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         changes: changes::changes(view),
         rollout: rollout(view),
         wave: view.waves().cloned(),
-        holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.sight, &arguments),
+        holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.pod_view, &arguments),
         releases: view.status().and_then(|status| status.releases.clone()),
         warnings: warnings(view),
         advice: next_step(view, state, &arguments),
@@ -75,17 +75,17 @@ fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Count
         counts.total += 1;
         *match standing(view, claim) {
             _ if claim.drift.is_some() => &mut counts.drifted,
-            Standing::Joined if blockers::is_leaving(claim, view.inventory) => &mut counts.leaving,
-            Standing::Joined => &mut counts.current,
-            Standing::Failed => &mut counts.failed,
-            Standing::Joining(_) | Standing::Deleted(_) => &mut counts.joining,
+            JoinState::Joined if blockers::is_leaving(claim, view.inventory) => &mut counts.leaving,
+            JoinState::Joined => &mut counts.current,
+            JoinState::Failed => &mut counts.failed,
+            JoinState::Joining(_) | JoinState::Deleted(_) => &mut counts.joining,
         } += 1;
     }
     counts
 }
 
-fn standing(view: &ClassView, claim: &Claim) -> Standing {
-    health::standing(claim, view.join_timeout, view.inventory.now)
+fn standing(view: &ClassView, claim: &Claim) -> JoinState {
+    join::state(claim, view.join_timeout, view.inventory.now)
 }
 
 fn pools(view: &ClassView) -> Vec<PoolReport> {
@@ -114,11 +114,11 @@ fn pools(view: &ClassView) -> Vec<PoolReport> {
 
 /// By Karpenter's reason, each with the message of its newest NodeClaim.
 fn failures(view: &ClassView) -> Vec<Tally> {
-    let has_failed = |claim: &&&Claim| claim.drift.is_none() && standing(view, claim) == Standing::Failed;
+    let has_failed = |claim: &&&Claim| claim.drift.is_none() && standing(view, claim) == JoinState::Failed;
     let present: Vec<_> = view.claims.iter().rev().filter(has_failed).collect();
     let remembered = view.verdict.nodes.iter().flat_map(|nodes| &nodes.failures);
     let gone = remembered.filter(|failure| present.iter().all(|claim| claim.name != failure.name));
-    let reasons = present.iter().map(|claim| health::why_not_joined(claim));
+    let reasons = present.iter().map(|claim| join::why_not_joined(claim));
     tally(reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))), |reason, messages| {
         let message = view.scrub(messages.first().copied().unwrap_or_default());
         format!("{} ({reason})", text::clip(&message, 300)).trim_start().to_owned()

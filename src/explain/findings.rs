@@ -65,7 +65,7 @@ impl Examined<'_> {
         let join_timeout = declared.unwrap_or(&RolloutSpec::default()).join_timeout();
         let facts = Facts::of(Some(self.class), self.usage, self.release(), join_timeout, now);
         let allow = &super::allow(Some(self.class), self.desired);
-        let facts = Facts { sight: &self.workloads.sight, allow, ..facts };
+        let facts = Facts { pod_view: &self.workloads.pod_view, allow, ..facts };
         let (rollout, verdict) = super::judge(self.desired, facts);
 
         let finding = |reason: &str, message| Finding::new(karpenter::KIND, name, reason, message);

@@ -8,8 +8,8 @@ use super::few;
 use crate::api::DesiredNodeClass;
 use crate::decide::holds::HoldReason;
 use crate::decide::record::mark::Mark;
+use crate::health::PodView;
 use crate::karpenter::{Class, NodeClaim};
-use crate::workloads::Sight;
 use crate::{NAME, text};
 
 /// Its JSON form is public interface.
@@ -49,13 +49,14 @@ pub fn find<'a>(
     class: Option<&Class>,
     claims: impl Iterator<Item = &'a NodeClaim>,
     keeper: Keeper,
-    sight: &Sight,
+    pod_view: &PodView,
     arguments: &str,
 ) -> Vec<Holds> {
     let (mut by_reason, mut unheld) = (BTreeMap::<_, Vec<_>>::new(), 0);
     by_reason.extend(class.filter(|class| class.is_frozen()).map(|_| (HoldReason::Freeze, Vec::new())));
     let rollout = class.and_then(Mark::rollout_of).unwrap_or_default();
-    for (claim, node) in claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, sight.node(it)?)))
+    for (claim, node) in
+        claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, pod_view.node(it)?)))
     {
         HoldReason::of(node.hold, keeper.keeps())
             .for_each(|it| by_reason.entry(it).or_default().push(node.name.clone()));

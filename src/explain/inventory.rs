@@ -15,11 +15,11 @@ use super::report::NotRead;
 use crate::NAME;
 use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status, WaveStatus};
 use crate::decide::rollout::{Facts, Rollout, Verdict};
+use crate::health::eviction::PodBlock;
+use crate::health::{Node, PodView};
 use crate::karpenter::{Class, GROUP, NodeClaim, Release, Usage};
 use crate::meta::LastWrite;
 use crate::spec::redact;
-use crate::workloads::eviction::PodBlock;
-use crate::workloads::{Node, Sight};
 
 /// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
 const EVENTS_LAST: SignedDuration = SignedDuration::from_mins(8);
@@ -44,7 +44,7 @@ pub struct Inventory {
 
 /// What runs on the nodes, and what may hold up those that are drifted.
 pub struct Workloads {
-    pub sight: Sight,
+    pub pod_view: PodView,
     /// By node. The pods themselves are not kept.
     pub pod_blocks: HashMap<String, BTreeSet<PodBlock>>,
     pub events: Vec<Event>,
@@ -54,14 +54,14 @@ pub struct Workloads {
 /// Of a cluster with no node, where there is nothing to read.
 impl Default for Workloads {
     fn default() -> Self {
-        let (census, pod_blocks, events, not_read) = Default::default();
-        Self { sight: Sight::Read(census), pod_blocks, events, not_read }
+        let (pod_cache, pod_blocks, events, not_read) = Default::default();
+        Self { pod_view: PodView::Read(pod_cache), pod_blocks, events, not_read }
     }
 }
 
 impl Workloads {
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
-        self.sight.node(claim)
+        self.pod_view.node(claim)
     }
 
     /// The Events with this reason that are still news.
@@ -147,9 +147,9 @@ impl<'a> ClassView<'a> {
             pools: own_pools.map(|pool| Arc::new(pool.base.clone())).collect(),
         };
         let release = Release::of(class, &inventory.class_version);
-        let sight = &inventory.workloads.sight;
+        let pod_view = &inventory.workloads.pod_view;
         let allow = super::allow(class, desired);
-        let facts = Facts { sight, allow: &allow, ..Facts::of(class, &usage, release, join_timeout, inventory.now) };
+        let facts = Facts { pod_view, allow: &allow, ..Facts::of(class, &usage, release, join_timeout, inventory.now) };
         let (rollout, verdict) = super::judge(desired, facts);
         let stuck = Stuck::find(&rollout, &verdict, &inventory.workloads, facts);
         Self { name, class, desired, claims, pools, usage, allow, join_timeout, rollout, verdict, stuck, inventory }

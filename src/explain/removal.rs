@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::inventory::Workloads;
 use crate::decide::clearing::{self, Exit};
 use crate::decide::rollout::{Facts, Failure, Rollout, Verdict};
+use crate::health::{HealthState, Trouble};
 use crate::karpenter::{NodeClaim, Stage};
-use crate::workloads::{Health, Trouble};
 
 #[derive(Default)]
 pub struct Stuck {
@@ -28,7 +28,7 @@ impl Stuck {
         let present = facts.usage.claims().filter(|claim| claim.deleted_at.is_none());
         let names = |claims: Vec<&NodeClaim>| claims.into_iter().map(|claim| claim.name.clone()).collect();
         let never_initialized = names(present.clone().filter(is_overdue).collect());
-        let Some(census) = facts.sight.census() else { return Self { never_initialized, ..Self::default() } };
+        let Some(pod_cache) = facts.pod_view.cache() else { return Self { never_initialized, ..Self::default() } };
 
         // While the spec in force fails, whatever replaces a node is no better.
         let is_safe = verdict.failures.iter().all(Failure::is_left_over);
@@ -41,9 +41,9 @@ impl Stuck {
         };
         let held_by_failure = names(present.filter(|_| is_safe).filter(is_held).collect());
 
-        let pods = facts.usage.claims().flat_map(|claim| &claim.node).flat_map(|node| census.pods_on(node));
-        let spent = pods.filter(|vitals| vitals.health(facts.clock()).0 >= Health::Unwell).filter_map(|vitals| {
-            let trouble = vitals.trouble.as_ref()?;
+        let pods = facts.usage.claims().flat_map(|claim| &claim.node).flat_map(|node| pod_cache.pods_on(node));
+        let spent = pods.filter(|health| health.state(facts.clock()).0 >= HealthState::Unwell).filter_map(|health| {
+            let trouble = health.trouble.as_ref()?;
             Some((trouble.budget.as_deref()?.into(), (**trouble).clone()))
         });
         Self { never_initialized, held_by_failure, spent_budgets: spent.collect() }

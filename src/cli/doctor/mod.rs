@@ -120,7 +120,7 @@ impl Examination<'_> {
             let desired = declared.iter().find(|desired| desired.name() == class.name);
             let cluster_flags = &self.cluster_flags;
             let (keeper, arguments) = (Keeper::new(desired, were_listed), format!("{}{cluster_flags}", class.name));
-            let holds = holds::find(Some(class), usage.claims(), keeper, &workloads.sight, &arguments);
+            let holds = holds::find(Some(class), usage.claims(), keeper, &workloads.pod_view, &arguments);
             let examined =
                 Examined { class, desired, holds: &holds, storage_version: version, usage, workloads, cluster_flags };
             let (found, open) = examined.findings(kubernetes_minor, Timestamp::now());

@@ -10,11 +10,11 @@ use crate::api::Warning;
 use crate::cli::workloads::missing;
 use crate::cluster::{Cluster, Resource};
 use crate::explain::few;
+use crate::health::eviction::{DisruptionBudgets, PodBlock, Shortage};
+use crate::health::{Holder, Node, Pod};
 use crate::karpenter::pool_drift::Member;
 use crate::karpenter::{NodeClaim, NodePool, Stage, Taint};
 use crate::text;
-use crate::workloads::eviction::{DisruptionBudgets, PodBlock, Shortage};
-use crate::workloads::{Holder, Node, Pod};
 
 /// What is on the nodes that a plan replaces, by the name of the node.
 #[derive(Default)]

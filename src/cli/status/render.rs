@@ -272,7 +272,7 @@ mod tests {
 
     use super::*;
     use crate::explain::tests::fixture::*;
-    use crate::workloads::eviction::{PodBlock, Shortage};
+    use crate::health::eviction::{PodBlock, Shortage};
 
     fn text(report: &Report, detail: Detail) -> String {
         anstream::adapter::strip_str(&render(report, detail)).to_string()

@@ -13,12 +13,12 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Taint;
 
 use super::rollout::{Facts, Rollout};
+use crate::health::eviction::{PodBlock, Shortage};
+use crate::health::{Health, HealthState, Holder, Node, PodCache, ROLLBACK_TAINT};
 use crate::karpenter::budget::{self, Opening};
-use crate::karpenter::health::{self, Standing};
+use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::text;
-use crate::workloads::eviction::{PodBlock, Shortage};
-use crate::workloads::{Census, Health, Holder, Node, TAKEN_BACK, Vitals};
 
 /// No NodeClaim is deleted on an older reading of its node.
 const FRESH: SignedDuration = SignedDuration::from_secs(4);
@@ -75,13 +75,13 @@ pub fn fault(claim: &NodeClaim, rollout: &Rollout, facts: Facts) -> Option<Fault
     if claim.stage != Stage::Initialized {
         return Some(Fault::Uninitialized);
     }
-    let census = facts.sight.census()?;
-    let node = census.node(claim)?;
-    let least = if rollout.left_bad_nodes() { Health::Unwell } else { Health::Failing };
-    let is_down = |vitals: &Vitals| vitals.health(facts.clock()).0 >= least;
+    let pod_cache = facts.pod_view.cache()?;
+    let node = pod_cache.node(claim)?;
+    let least = if rollout.left_bad_nodes() { HealthState::Unwell } else { HealthState::Failing };
+    let is_down = |health: &Health| health.state(facts.clock()).0 >= least;
     match node.is_ready() {
-        true => census.pods_on(&node.name).any(|pod| is_down(&pod)).then_some(Fault::FailingPods),
-        false => node.vitals.iter().any(is_down).then_some(Fault::NotReady),
+        true => pod_cache.pods_on(&node.name).any(|pod| is_down(&pod)).then_some(Fault::FailingPods),
+        false => node.health.iter().any(is_down).then_some(Fault::NotReady),
     }
 }
 
@@ -144,7 +144,7 @@ fn hangs(drain: &BTreeSet<PodBlock>, others: &BTreeSet<PodBlock>) -> bool {
 
 /// The leftovers that have not initialized. One of a change with no known fault first gets its time.
 pub fn never_initialized<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<&'a NodeClaim> {
-    let has_failed = |claim| health::standing(claim, facts.join_timeout, facts.now) == Standing::Failed;
+    let has_failed = |claim| join::state(claim, facts.join_timeout, facts.now) == JoinState::Failed;
     let mut leftovers = rollout.leftovers(facts);
     leftovers.retain(|claim| claim.stage != Stage::Initialized && (rollout.left_bad_nodes() || has_failed(claim)));
     leftovers
@@ -152,11 +152,11 @@ pub fn never_initialized<'a>(rollout: &Rollout, facts: Facts<'a>) -> Vec<&'a Nod
 
 /// `deleted` are the NodeClaims whose deletion the watch may not show yet.
 pub fn plan(rollout: &Rollout, readings: &Readings, deleted: &BTreeSet<String>, facts: Facts) -> Plan {
-    let Some(census) = facts.sight.census().filter(|_| rollout.knows_its_leftovers(facts)) else {
+    let Some(pod_cache) = facts.pod_view.cache().filter(|_| rollout.knows_its_leftovers(facts)) else {
         return Plan::default();
     };
     let (leftovers, uninitialized) = (rollout.leftovers(facts), never_initialized(rollout, facts));
-    let mut clearing = Clearing { census, readings, deleted, facts, unread: Vec::new(), plan: Plan::default() };
+    let mut clearing = Clearing { pod_cache, readings, deleted, facts, unread: Vec::new(), plan: Plan::default() };
     // Before any deletion, or an evicted pod could land on the next bad node.
     clearing.taint(if rollout.left_bad_nodes() { &leftovers } else { &[] });
     for claim in leftovers {
@@ -170,7 +170,7 @@ pub fn plan(rollout: &Rollout, readings: &Readings, deleted: &BTreeSet<String>, 
 }
 
 struct Clearing<'a> {
-    census: &'a Census,
+    pod_cache: &'a PodCache,
     readings: &'a Readings,
     deleted: &'a BTreeSet<String>,
     facts: Facts<'a>,
@@ -181,7 +181,7 @@ struct Clearing<'a> {
 
 impl<'a> Clearing<'a> {
     fn node(&self, claim: &NodeClaim) -> Option<&'a Node> {
-        self.census.node(claim)
+        self.pod_cache.node(claim)
     }
 
     fn is_going(&self, claim: &NodeClaim) -> bool {
@@ -193,9 +193,9 @@ impl<'a> Clearing<'a> {
         let bad: HashSet<_> = bad.iter().map(|claim| &claim.name).collect();
         for claim in self.facts.usage.claims().filter(|claim| claim.deleted_at.is_none()) {
             let is_bad = bad.contains(&claim.name);
-            let Some(node) = self.node(claim).filter(|node| node.has_taint(TAKEN_BACK) != is_bad) else { continue };
-            let ours = Taint { key: TAKEN_BACK.into(), effect: "NoSchedule".into(), ..Taint::default() };
-            let others = node.taints.iter().filter(|taint| taint.key != TAKEN_BACK).cloned();
+            let Some(node) = self.node(claim).filter(|node| node.has_taint(ROLLBACK_TAINT) != is_bad) else { continue };
+            let ours = Taint { key: ROLLBACK_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
+            let others = node.taints.iter().filter(|taint| taint.key != ROLLBACK_TAINT).cloned();
             self.plan.requests.push(ClearUp::SetTaints {
                 node: node.name.clone(),
                 resource_version: node.resource_version.clone(),

@@ -11,8 +11,8 @@ use crate::decide::backoff::later;
 use crate::decide::clearing::{self, ClearUp, Readings};
 use crate::decide::record::Lifecycle;
 use crate::decide::{Error, Notice};
+use crate::health::{PodView, ROLLBACK_TAINT};
 use crate::text;
-use crate::workloads::{Sight, TAKEN_BACK};
 
 /// A write is not made again before the watch has had time to show its result. It is also how often nodes are read.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -38,13 +38,13 @@ impl Step<'_> {
             Lifecycle::Keeping(keeping) | Lifecycle::Paused(keeping) => keeping.rollout.needs_pods(self.seen.facts()),
         };
         // Missing rights are tried again sooner for a change that waits for them.
-        let awaits_rights = self.state.record.holding.is_some() && matches!(self.seen.sight, Sight::Denied);
+        let awaits_rights = self.state.record.holding.is_some() && matches!(self.seen.pod_view, PodView::Denied);
         self.effects.extend((needs_pods || self.state.awaits_precedent || awaits_rights).then_some(Effect::ReadPods));
     }
 
     pub(super) fn clear_up(&mut self) {
         let (state, seen) = (&mut self.state, self.seen);
-        let (Lifecycle::Keeping(keeping), Some(_)) = (&state.record.lifecycle, seen.sight.census()) else { return };
+        let (Lifecycle::Keeping(keeping), Some(_)) = (&state.record.lifecycle, seen.pod_view.cache()) else { return };
         if keeping.rollout.taken_back.is_none() && keeping.rollout.watch.is_none() {
             state.clearing.take_if(|lane| !lane.is_busy);
             return;
@@ -95,7 +95,7 @@ impl Step<'_> {
             }
             (request, Err(error @ (Error::Denied(_) | Error::Refused(_)))) => {
                 let what = match request {
-                    ClearUp::SetTaints { .. } => format!("set the taint {TAKEN_BACK}"),
+                    ClearUp::SetTaints { .. } => format!("set the taint {ROLLBACK_TAINT}"),
                     ClearUp::Inspect(_) => "read Pods and PodDisruptionBudgets".into(),
                     ClearUp::DeleteClaim(_) => "delete NodeClaims".into(),
                 };

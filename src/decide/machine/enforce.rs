@@ -14,9 +14,9 @@ use crate::decide::rollout::RolloutState;
 use crate::decide::status::{self, Findings};
 use crate::decide::write::target;
 use crate::decide::{Karpenter, Problem, Reason, Target, Task, Write, after, backoff, lifecycle};
+use crate::health::PodView;
 use crate::karpenter::{Usage, warnings};
 use crate::spec::Difference;
-use crate::workloads::Sight;
 
 /// A creation is followed by its mark, and a JSON patch by an apply. Any more of that is a fight with the server.
 const FOLLOW_UPS: u8 = 2;
@@ -189,7 +189,7 @@ impl Step<'_> {
         // The old nodes may all have gone before an operator next looks, so how their pods do is stored with the change.
         let begins_watch = |it: &Applying| it.starts_rollout && it.next.rollout.state == RolloutState::Unproven;
         let has_nodes = seen.usage.claims().next().is_some();
-        if applying.as_ref().is_some_and(begins_watch) && has_nodes && matches!(seen.sight, Sight::Nodes(_)) {
+        if applying.as_ref().is_some_and(begins_watch) && has_nodes && matches!(seen.pod_view, PodView::Nodes(_)) {
             self.state.awaits_precedent = true;
             return Continue(());
         }

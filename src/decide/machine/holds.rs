@@ -13,8 +13,8 @@ use crate::decide::record::mark::Mark;
 use crate::decide::record::{Lifecycle, Record};
 use crate::decide::rollout::waves::{self, Context};
 use crate::decide::{Error, Problem, Reason, Task};
+use crate::health::{HoldPatch, PodView};
 use crate::text;
-use crate::workloads::{HoldPatch, Sight};
 
 /// How many nodes one request holds, and lifts. A failure stops the next request, and not one that is on its way.
 const HOLD_BATCH: usize = 250;
@@ -51,7 +51,7 @@ impl Step<'_> {
     /// Whether the nodes are being held for a change, and not all are yet.
     pub(super) fn awaits_holds(&self) -> bool {
         let (seen, record) = (self.seen, &self.state.record);
-        let is_known = seen.is_complete && seen.usage.claims.is_some() && seen.sight.nodes().is_some();
+        let is_known = seen.is_complete && seen.usage.claims.is_some() && seen.pod_view.nodes().is_some();
         let is_pending = |stamp| !is_known || holds::before_change(stamp, seen).next().is_some();
         record.holding.is_some_and(is_pending) && self.waves_unavailable().is_none()
     }
@@ -67,7 +67,7 @@ impl Step<'_> {
 
     fn waves_unavailable(&self) -> Option<String> {
         let refusal = self.state.holds.as_ref().and_then(|lane| lane.refusal.as_deref());
-        let why = if let Sight::Denied = self.seen.sight { Some("may not read Nodes and Pods") } else { refusal }?;
+        let why = if let PodView::Denied = self.seen.pod_view { Some("may not read Nodes and Pods") } else { refusal }?;
         Some(format!(
             "No node can be held for waves: the operator {why}. Set the chart value rollouts.enabled, on Kubernetes \
              1.30 or later."

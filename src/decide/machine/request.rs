@@ -13,9 +13,9 @@ use crate::decide::preflight::{Inspected, Isolation};
 use crate::decide::record::revision::Revision;
 use crate::decide::record::{Applying, Record};
 use crate::decide::{Question, Snapshot, Target, Write};
+use crate::health::eviction::PodBlock;
 use crate::karpenter::{Class, Usage};
 use crate::spec::Difference;
-use crate::workloads::eviction::PodBlock;
 
 #[derive(Debug)]
 pub enum Request {

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Phase, Preflight};
 use crate::decide::Snapshot;
 use crate::decide::backoff::later;
-use crate::karpenter::health::{self, Blame, Standing};
+use crate::karpenter::join::{self, Blame, JoinState};
 use crate::karpenter::label::{INSTANCE_TYPE, ZONE};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::spec::redact;
@@ -40,7 +40,7 @@ impl Preflight {
         let (words, is_late) = (self.karpenters_words(claim, seen), seen.now >= later(since, LAUNCH_LIMIT));
         let why = format!("A node could not be launched: {words} It was for {}.", self.subject_of_node());
         let has_new_profile = self.class(seen).is_some_and(|class| since < later(class.created, PROFILE_LAG));
-        match health::launch_blame(claim) {
+        match join::launch_blame(claim) {
             Some(Blame::Spec) => Some(Phase::Failed { why }),
             Some(Blame::Unknown) if self.retries >= RETRIES_IN_DOUBT => Some(Phase::Failed { why }),
             // Karpenter tries again within seconds, which is all that a new instance profile needs.
@@ -50,7 +50,7 @@ impl Preflight {
                 .then(|| self.inconclusive("Karpenter did not launch the scratch NodeClaim in time.".into(), seen.now)),
             // From here on, what is read of its Node decides.
             None if claim.node.is_some() => None,
-            None => (standing(claim, seen) == Standing::Failed)
+            None => (standing(claim, seen) == JoinState::Failed)
                 .then(|| self.failure(&format!("did not register in time: {words}"), seen)),
         }
     }
@@ -79,7 +79,7 @@ impl Preflight {
 
     pub(super) fn claim_deadlines(&self, since: Timestamp, seen: &Snapshot) -> Vec<Timestamp> {
         let mut times = vec![later(since, WATCH_LAG), later(since, LAUNCH_LIMIT)];
-        if let Some(Standing::Joining(deadline)) = self.claim(seen).map(|claim| standing(claim, seen)) {
+        if let Some(JoinState::Joining(deadline)) = self.claim(seen).map(|claim| standing(claim, seen)) {
             times.extend(deadline);
         }
         times
@@ -87,7 +87,7 @@ impl Preflight {
 
     /// Why the NodeClaim has got no further, as a sentence.
     pub(super) fn karpenters_words(&self, claim: &NodeClaim, seen: &Snapshot) -> String {
-        let (reason, message) = health::why_not_joined(claim);
+        let (reason, message) = join::why_not_joined(claim);
         let message = redact::message(message, self.live_class(seen).map(|class| &class.spec).as_slice());
         format!("{reason}: {}.", message.trim_end_matches('.'))
     }
@@ -109,6 +109,6 @@ impl Preflight {
     }
 }
 
-fn standing(claim: &NodeClaim, seen: &Snapshot) -> Standing {
-    health::standing(claim, seen.desired.spec.rollout.join_timeout(), seen.now)
+fn standing(claim: &NodeClaim, seen: &Snapshot) -> JoinState {
+    join::state(claim, seen.desired.spec.rollout.join_timeout(), seen.now)
 }

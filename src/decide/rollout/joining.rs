@@ -15,7 +15,7 @@ use super::evidence::{Fate, Group, Launch, LaunchedFrom, Why};
 use super::{Facts, Rollout};
 use crate::api::{NodeFailure, Nodes};
 use crate::decide::backoff::later;
-use crate::karpenter::health::{self, Standing};
+use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{NodeClaim, Stage, drift};
 use crate::spec::redact::Scrubber;
 use crate::text;
@@ -102,7 +102,7 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
     kept.dedup();
 
     let deadlines = standings.iter().filter_map(|(_, standing)| match standing {
-        Standing::Joining(deadline) => Some(*deadline),
+        JoinState::Joining(deadline) => Some(*deadline),
         _ => None,
     });
     let causes = drift::causes(facts.usage, facts.class);
@@ -119,23 +119,23 @@ pub(super) fn judge(rollout: &Rollout, remembered: &[Launch], facts: Facts) -> J
 }
 
 /// A correction must not be blamed for the last failure of what it corrects.
-fn standing(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> Standing {
+fn standing(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> JoinState {
     let is_in_doubt = |since: &Timestamp| claim.created.duration_since(*since) < SignedDuration::from_secs(1);
     let doubt_ends = since.filter(is_in_doubt).map(|since| later(since, DOUBT));
-    match health::standing(claim, facts.join_timeout, facts.now) {
-        Standing::Failed if doubt_ends > Some(facts.now) => Standing::Joining(doubt_ends),
+    match join::state(claim, facts.join_timeout, facts.now) {
+        JoinState::Failed if doubt_ends > Some(facts.now) => JoinState::Joining(doubt_ends),
         other => other,
     }
 }
 
 /// None for a NodeClaim that was deleted for lack of capacity.
-fn launch(claim: &NodeClaim, standing: Standing, facts: Facts) -> Option<Launch> {
+fn launch(claim: &NodeClaim, standing: JoinState, facts: Facts) -> Option<Launch> {
     let why = |(reason, message): (&str, &str)| Why { reason: reason.into(), message: message.into() };
     let fate = match standing {
-        Standing::Joined => Fate::Joined,
-        Standing::Failed => Fate::Failed(why(health::why_not_joined(claim))),
-        Standing::Joining(_) => Fate::Joining(health::why_lost(claim).map(why)),
-        Standing::Deleted(time) => Fate::Lost(why(health::why_lost(claim)?), time),
+        JoinState::Joined => Fate::Joined,
+        JoinState::Failed => Fate::Failed(why(join::why_not_joined(claim))),
+        JoinState::Joining(_) => Fate::Joining(join::why_lost(claim).map(why)),
+        JoinState::Deleted(time) => Fate::Lost(why(join::why_lost(claim)?), time),
     };
     let group = Group::of(claim, facts.class);
     let source = Some(LaunchedFrom::of(claim, &group, facts));

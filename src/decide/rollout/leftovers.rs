@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Facts, Rollout};
 use crate::decide::backoff::later;
+use crate::health::HealthState;
 use crate::karpenter::{Class, NodeClaim, drift};
 use crate::text;
-use crate::workloads::Health;
 
 /// For a moment after the way back, Karpenter may still launch from what it had resolved before.
 const STRAGGLERS: SignedDuration = SignedDuration::from_secs(10);
@@ -94,11 +94,11 @@ impl Rollout {
 
 /// Why the way back has not mended the workloads yet, if pods still fail on the nodes of a bad change.
 pub(super) fn still_failing(rollout: &Rollout, leftovers: &[&NodeClaim], facts: Facts) -> Option<String> {
-    let census = facts.sight.census().filter(|_| rollout.left_bad_nodes())?;
-    let nodes = leftovers.iter().filter_map(|claim| census.node(claim)).filter(|it| it.is_ready());
-    let pods = nodes.flat_map(|node| census.pods_on(&node.name).map(move |vitals| (vitals, &node.name)));
-    let failing = pods.filter(|(vitals, _)| vitals.health(facts.clock()).0 == Health::Failing);
-    let troubles: Vec<_> = failing.filter_map(|(vitals, node)| Some((vitals.trouble.clone()?, node))).collect();
+    let pod_cache = facts.pod_view.cache().filter(|_| rollout.left_bad_nodes())?;
+    let nodes = leftovers.iter().filter_map(|claim| pod_cache.node(claim)).filter(|it| it.is_ready());
+    let pods = nodes.flat_map(|node| pod_cache.pods_on(&node.name).map(move |health| (health, &node.name)));
+    let failing = pods.filter(|(health, _)| health.state(facts.clock()).0 == HealthState::Failing);
+    let troubles: Vec<_> = failing.filter_map(|(health, node)| Some((health.trouble.clone()?, node))).collect();
     let (first, node) = troubles.iter().min_by_key(|(trouble, _)| (trouble.budget.is_none(), &trouble.name))?;
     let (workload, pods) = (first.workload.as_deref()?, text::count(troubles.len(), "pod"));
     Some(first.told(

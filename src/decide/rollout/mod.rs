@@ -49,8 +49,8 @@ pub use verdict::{Failure, FailureKind, Progress, Verdict, judge};
 pub use waves::Waves;
 pub use workloads::watch::Watch;
 
+use crate::health::{Clock, PodView};
 use crate::karpenter::{Class, Release, Usage};
-use crate::workloads::{Clock, Sight};
 
 /// The latest change of a class that alters nodes. The default is that of a class which has had none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ pub struct Facts<'a> {
     pub usage: &'a Usage,
     /// Otherwise a NodePool that `usage` lacks may still exist.
     pub pools_are_listed: bool,
-    pub sight: &'a Sight,
+    pub pod_view: &'a PodView,
     /// The reasons of checks that are passed over.
     pub allow: &'a str,
     pub release: &'a Release,
@@ -131,7 +131,7 @@ impl<'a> Facts<'a> {
             is_edited: false,
             usage,
             pools_are_listed: true,
-            sight: &Sight::Unread,
+            pod_view: &PodView::Unread,
             allow: "",
             release,
             join_timeout,
@@ -141,7 +141,7 @@ impl<'a> Facts<'a> {
 
     /// What pods and nodes are judged by.
     pub fn clock(&self) -> Clock {
-        let taken = self.sight.census().and_then(|census| census.taken);
+        let taken = self.pod_view.cache().and_then(|pod_cache| pod_cache.taken);
         Clock { now: taken.unwrap_or(self.now), join_timeout: self.join_timeout }
     }
 }

@@ -11,8 +11,8 @@ use super::launch::{self, Launching, Readiness};
 use super::workloads::{self, Awaited, Regression, Workloads, watch};
 use super::{Facts, Rollout, RolloutState, TakenBack, Watch, leftovers};
 use crate::api::Nodes;
+use crate::health::PodView;
 use crate::karpenter::{NodeClaim, NodePool, Stage};
-use crate::workloads::Sight;
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -122,7 +122,7 @@ pub fn judge(rollout: &Rollout, earlier: &Evidence, facts: Facts) -> Verdict {
     let is_through = progress == Progress::NodesCurrent || has_moved_on;
     // After a restart, or under a new resource, only the pods can say that they are well again.
     let has_unseen_pods = rollout.watch.as_ref().is_some_and(|watch| !watch.regressed.is_empty())
-        && matches!(facts.sight, Sight::Unread | Sight::Nodes(_) | Sight::Failed(_));
+        && matches!(facts.pod_view, PodView::Unread | PodView::Nodes(_) | PodView::Failed(_));
     let state = match &rollout.state {
         state if facts.is_edited => state.clone(),
         _ if failures.iter().any(Failure::is_the_changes) => RolloutState::Failed,

@@ -12,7 +12,7 @@ use crate::decide::holds::HoldRequest;
 use crate::decide::machine::Answer;
 use crate::decide::rollout::tests::stage::pod;
 use crate::decide::rollout::tests::trial::at;
-use crate::workloads::{self, Census, Sight, Sighting};
+use crate::health::{self, PodCache, PodSummary, PodView};
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
@@ -23,8 +23,8 @@ pub struct Machine {
     /// A person has applied `do-not-disrupt`.
     pub is_theirs: bool,
     /// Every version that it has had, for watches to lag behind.
-    versions: Vec<(u64, Arc<workloads::Node>)>,
-    pod: Arc<Sighting>,
+    versions: Vec<(u64, Arc<health::Node>)>,
+    pod: Arc<PodSummary>,
 }
 
 impl Machine {
@@ -52,14 +52,14 @@ impl Machine {
 
 impl Server {
     /// As a watch has it that has come as far as that version.
-    pub fn sight(&self, seen_to: u64) -> Sight {
-        let mut census = Census::default();
+    pub fn pod_view(&self, seen_to: u64) -> PodView {
+        let mut pod_cache = PodCache::default();
         for machine in self.fleet.nodes.iter().flat_map(|node| &node.machine) {
             let (_, node) = machine.versions.iter().rfind(|(version, _)| *version <= seen_to).unwrap();
-            census.nodes.insert(node.name.clone(), (**node).clone().into());
-            census.pods.set((*machine.pod).clone());
+            pod_cache.nodes.insert(node.name.clone(), (**node).clone().into());
+            pod_cache.pods.set((*machine.pod).clone());
         }
-        Sight::Read(census.into())
+        PodView::Read(pod_cache.into())
     }
 
     pub fn hold_request(&mut self, request: &HoldRequest, guard: Result<(), Error>) -> Result<Answer, Error> {

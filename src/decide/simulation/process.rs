@@ -10,7 +10,7 @@ use super::checker::Checker;
 use super::server::Server;
 use crate::decide::machine::{Answer, Call, Effect, Event, Memory};
 use crate::decide::{Error, Karpenter, Snapshot, step};
-use crate::workloads::Sight;
+use crate::health::PodView;
 
 pub struct Process {
     state: Memory,
@@ -50,7 +50,7 @@ impl Process {
             claims_installed: true,
             pools_are_listed: true,
             scratch: server.scratch(),
-            sight: if server.grants_rollout_rights { server.sight(self.nodes_seen) } else { Sight::Denied },
+            pod_view: if server.grants_rollout_rights { server.pod_view(self.nodes_seen) } else { PodView::Denied },
             policy_installed: true,
             kubernetes_minor: None,
             is_complete: true,

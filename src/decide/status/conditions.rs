@@ -5,9 +5,9 @@ use crate::api::{Nodes, WaveState, WaveStatus};
 use crate::decide::record::Keeping;
 use crate::decide::rollout::{Failure, FailureKind, Progress, Readiness, RolloutState, Verdict};
 use crate::decide::{Problem, Reason, Snapshot, Task};
+use crate::health::PodView;
 use crate::karpenter::drift;
 use crate::text;
-use crate::workloads::Sight;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Truth {
@@ -87,7 +87,7 @@ pub(super) fn all(
         ("Reconciling", abnormal(reconciling)),
         ("Stalled", abnormal(stalled)),
         ("NodesHealthy", healthy),
-        ("WorkloadsHealthy", workloads_healthy(verdict, &seen.sight)),
+        ("WorkloadsHealthy", workloads_healthy(verdict, &seen.pod_view)),
     ];
     statements.into_iter().map(|(type_, statement)| condition(type_, statement, seen)).collect()
 }
@@ -180,13 +180,13 @@ fn nodes_healthy(verdict: &Verdict) -> Statement {
     }
 }
 
-fn workloads_healthy(verdict: &Verdict, sight: &Sight) -> Statement {
+fn workloads_healthy(verdict: &Verdict, pod_view: &PodView) -> Statement {
     let unknown = |message| Statement::new(Truth::Unknown, "PodsUnavailable", message);
-    match (verdict.failure_of(&[FailureKind::WorkloadsFailing]), sight) {
+    match (verdict.failure_of(&[FailureKind::WorkloadsFailing]), pod_view) {
         (Some(failure), _) => Statement::failed(failure),
-        (None, Sight::Denied) => unknown("The operator may not read Pods. Set the chart value rollouts.enabled."),
-        (None, Sight::Failed(_)) => unknown("Pods or Nodes cannot be read just now."),
-        (None, Sight::Unread | Sight::Nodes(_) | Sight::Read(_)) => {
+        (None, PodView::Denied) => unknown("The operator may not read Pods. Set the chart value rollouts.enabled."),
+        (None, PodView::Failed(_)) => unknown("Pods or Nodes cannot be read just now."),
+        (None, PodView::Unread | PodView::Nodes(_) | PodView::Read(_)) => {
             Statement::new(Truth::True, "NoRegression", "Nothing shows that workloads fail on new nodes.")
         }
     }

@@ -5,7 +5,7 @@ use crate::NAME;
 use crate::api::Warning;
 use crate::decide::rollout::Rollout;
 use crate::decide::{Snapshot, clearing};
-use crate::workloads::Sight;
+use crate::health::PodView;
 
 pub(super) struct Leftovers {
     pub message: String,
@@ -17,10 +17,10 @@ pub(super) fn of(rollout: &Rollout, findings: &Findings, seen: &Snapshot) -> Opt
     let (facts, status) = (seen.facts(), format!("`{NAME} status {}`", seen.desired.name()));
     let has_uninitialized = !clearing::never_initialized(rollout, facts).is_empty();
     let has_bad = rollout.left_bad_nodes() && !rollout.leftovers(facts).is_empty();
-    let (needs_person, outlook) = match (&findings.clear_up_blocked, &seen.sight) {
+    let (needs_person, outlook) = match (&findings.clear_up_blocked, &seen.pod_view) {
         (Some(obstacles), _) => (true, format!("They cannot all go: {obstacles}.")),
         _ if !has_uninitialized && !has_bad => return None,
-        (None, Sight::Denied) => (
+        (None, PodView::Denied) => (
             has_uninitialized,
             format!(
                 "Karpenter replaces none that never initialized, or whose failing pod uses up a PodDisruptionBudget. \

@@ -13,8 +13,8 @@ use crate::decide::rollout::{LastGood, Rollout, RolloutState};
 use crate::explain::inventory::{Inventory, Workloads};
 use crate::explain::report::{ClassReport, Report};
 use crate::explain::{self, Query};
+use crate::health::eviction::{PodBlock, Shortage};
 use crate::karpenter::{HASH, HASH_VERSION};
-use crate::workloads::eviction::{PodBlock, Shortage};
 
 pub const MINUTE: i64 = 60;
 pub const DAY: i64 = 24 * 60 * MINUTE;

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use self::fixture::*;
 use super::report::{BlockerReason, State};
+use crate::health::eviction::{PodBlock, Shortage};
 use crate::karpenter::HASH;
-use crate::workloads::eviction::{PodBlock, Shortage};
 
 #[test]
 fn the_json_keeps_its_names() {

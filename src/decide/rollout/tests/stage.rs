@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::trial::{Trial, at, merge, parse};
-use crate::workloads::{Census, Node, Sight};
+use crate::health::{Node, PodCache, PodView};
 
 /// | | | | |
 /// |---|---|---|---|
@@ -52,7 +52,7 @@ fn node(letter: char, name: &str, started: i64, now: i64) -> Node {
     };
     let mut node = json!({"metadata": {"name": name}, "status": {"conditions": conditions}});
     if letter == 'T' {
-        merge(&mut node, json!({"spec": {"taints": [{"key": crate::workloads::TAKEN_BACK, "effect": "NoSchedule"}]}}));
+        merge(&mut node, json!({"spec": {"taints": [{"key": crate::health::ROLLBACK_TAINT, "effect": "NoSchedule"}]}}));
     }
     parse(&node)
 }
@@ -60,17 +60,17 @@ fn node(letter: char, name: &str, started: i64, now: i64) -> Node {
 impl Trial {
     /// `pods` has a letter for each node, laid out as the fleet is.
     pub fn running(&mut self, pods: &str) -> &mut Self {
-        let mut census = Census::default();
+        let mut pod_cache = PodCache::default();
         for (place, letters) in ["p-amd64", "p-arm64", "q-amd64"].into_iter().zip(pods.split('/')) {
             for (index, letter) in letters.chars().enumerate() {
                 let (name, started) = (format!("{place}-{index}"), 60 * (index as i64 + 2));
-                census.nodes.insert(name.clone(), node(letter, &name, started, self.now).into());
+                pod_cache.nodes.insert(name.clone(), node(letter, &name, started, self.now).into());
                 if !"-XxKT".contains(letter) {
-                    census.pods.set(parse(&pod(letter, &name, &name, started, self.now)));
+                    pod_cache.pods.set(parse(&pod(letter, &name, &name, started, self.now)));
                 }
             }
         }
-        self.sight = Sight::Read(Arc::new(census));
+        self.pod_view = PodView::Read(Arc::new(pod_cache));
         self
     }
 }

@@ -91,7 +91,7 @@ pub struct Trial {
     pub evidence: Evidence,
     pub class: Value,
     pub pools: [Value; 2],
-    pub sight: Sight,
+    pub pod_view: PodView,
     pub is_edited: bool,
     pub join_timeout: i64,
     pub now: i64,
@@ -109,8 +109,8 @@ impl Trial {
             merge(&mut pool, written("git", 0));
             pool
         });
-        let (evidence, sight) = Default::default();
-        Self { rollout, evidence, class, pools, sight, is_edited: false, join_timeout: 600, now: HOUR }
+        let (evidence, pod_view) = Default::default();
+        Self { rollout, evidence, class, pools, pod_view, is_edited: false, join_timeout: 600, now: HOUR }
     }
 
     /// Makes the change anew, from the class and the NodePools as they are and from this fleet.
@@ -132,7 +132,7 @@ impl Trial {
             Usage { claims: (fleet != "?").then(|| claims.collect()), pools: self.pools.iter().map(parse).collect() };
         let (class, join_timeout) = (parse(&self.class), SignedDuration::from_secs(self.join_timeout));
         let facts = Facts::of(Some(&class), &usage, Release::of(None, "v1"), join_timeout, at(self.now));
-        read(Facts { is_edited: self.is_edited, sight: &self.sight, ..facts })
+        read(Facts { is_edited: self.is_edited, pod_view: &self.pod_view, ..facts })
     }
 
     /// Judges each of the fleets in turn, and returns the last verdict.

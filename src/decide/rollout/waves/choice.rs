@@ -10,9 +10,9 @@ use super::roster::{Members, Old};
 use crate::decide::clearing::{self, Exit};
 use crate::decide::rollout::Facts;
 use crate::decide::rollout::evidence::Group;
+use crate::health::eviction::PodBlock;
+use crate::health::{Key, ROLLBACK_TAINT};
 use crate::karpenter::NodeClaim;
-use crate::workloads::eviction::PodBlock;
-use crate::workloads::{Key, TAKEN_BACK};
 
 /// So many nodes are read, and released, at a time.
 const SHORTLIST: usize = 20;
@@ -37,7 +37,7 @@ pub(super) fn choose(
     for _ in 0..SHORTLIST {
         let merit = |(old, workloads): &(&Old, Vec<Key>)| {
             let can_go = (!is_blocked(old, context), !passed_over.contains(&old.claim.name));
-            let is_known_to_be_bad = old.node.is_some_and(|node| node.has_taint(TAKEN_BACK));
+            let is_known_to_be_bad = old.node.is_some_and(|node| node.has_taint(ROLLBACK_TAINT));
             let untried = workloads.iter().filter(|key| !tried.contains(key)).count();
             (can_go, is_known_to_be_bad, untried, workloads.len(), Reverse(old.claim.created))
         };
@@ -70,7 +70,8 @@ fn reading<'a>(old: &Old, context: Context<'a>) -> Option<&'a BTreeSet<PodBlock>
 
 /// Those that would move if the node went.
 fn workloads(claim: &NodeClaim, facts: Facts) -> Vec<Key> {
-    let pods = facts.sight.census().zip(claim.node.as_ref()).into_iter().flat_map(|(census, it)| census.pods_on(it));
+    let pods =
+        facts.pod_view.cache().zip(claim.node.as_ref()).into_iter().flat_map(|(pod_cache, it)| pod_cache.pods_on(it));
     let distinct: BTreeSet<_> = pods.filter(|pod| pod.is_movable).map(|pod| pod.workload).collect();
     distinct.into_iter().collect()
 }

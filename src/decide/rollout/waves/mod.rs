@@ -42,8 +42,8 @@ use super::{Facts, Failure, Rollout, Verdict};
 use crate::api::{Approval, Wave};
 use crate::decide::backoff::later;
 use crate::decide::clearing::Readings;
+use crate::health::PodView;
 use crate::karpenter::Class;
-use crate::workloads::Sight;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -107,7 +107,7 @@ pub fn follow(rollout: &mut Rollout, context: Context) -> Needs {
     waves.end_outdated_halt(&roster, context.verdict);
     waves.halt_at_failure(context.verdict, context.plan, facts.now);
     let may_move = waves.halt.is_none() && !facts.class.is_some_and(Class::is_frozen);
-    if knows_old_nodes && may_move && facts.sight.census().is_some() {
+    if knows_old_nodes && may_move && facts.pod_view.cache().is_some() {
         waves.start_due(context.plan, facts.now);
         for (position, members) in waves.groups.iter_mut().filter_map(|(id, it)| Some((it, roster.get(id)?))) {
             position.follow(members, since, context, &mut needs);
@@ -169,7 +169,7 @@ impl Waves {
 
     /// A group with no old node left still has its bake, unless nothing can come of that.
     fn drop_finished(&mut self, roster: &Roster, facts: Facts) {
-        let can_bake = self.halt.is_none() && !matches!(facts.sight, Sight::Denied);
+        let can_bake = self.halt.is_none() && !matches!(facts.pod_view, PodView::Denied);
         self.groups.retain(|id, position| roster.may_have_old(id) || (can_bake && position.is_within_wave()));
         if self.groups.is_empty() {
             *self = Self::default();

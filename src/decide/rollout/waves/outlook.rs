@@ -17,7 +17,7 @@ use crate::{NAME, text};
 /// None while no node is held or replaced in waves.
 pub fn outlook(rollout: &Rollout, desired: &DesiredNodeClass, verdict: &Verdict, facts: Facts) -> Option<WaveStatus> {
     let (waves, plan, name) = (&rollout.waves, &desired.spec.rollout.waves, desired.name());
-    let is_held = |claim: &_| facts.sight.node(claim).is_some_and(|node| node.hold.reasons.waves.is_some());
+    let is_held = |claim: &_| facts.pod_view.node(claim).is_some_and(|node| node.hold.reasons.waves.is_some());
     let held = facts.usage.claims().filter(|claim| is_held(claim)).count();
     if held == 0 && !waves.are_under_way() {
         return None;
@@ -42,7 +42,9 @@ pub fn outlook(rollout: &Rollout, desired: &DesiredNodeClass, verdict: &Verdict,
             (WaveState::Frozen, format!("No node is released until `{NAME} thaw {name}`."))
         }
         (_, None) => (WaveState::Pending, "Nodes are held until Karpenter has compared them with the class.".into()),
-        _ if facts.sight.census().is_none() => (WaveState::Pending, "Nodes are held until their pods are read.".into()),
+        _ if facts.pod_view.cache().is_none() => {
+            (WaveState::Pending, "Nodes are held until their pods are read.".into())
+        }
         (_, Some((position, members))) => {
             describe(position, members, bake_ends(position), waves.unapproved(plan), desired, verdict, facts)
         }

@@ -228,7 +228,7 @@ enum PoolPace {
 
 fn pool_pace(name: Option<&str>, facts: Facts) -> PoolPace {
     let nodes = facts.usage.claims().filter(|claim| claim.pool.as_deref() == name && claim.stage == Stage::Initialized);
-    let leaving = nodes.clone().map(|claim| Old { claim, node: facts.sight.node(claim) });
+    let leaving = nodes.clone().map(|claim| Old { claim, node: facts.pod_view.node(claim) });
     let leaving = leaving.filter(|old| old.is_leaving() && !old.lingers(facts.now));
     let limit = facts.usage.pool(name).and_then(|pool| budget::limit(&pool.budgets, nodes.map(|_| 1).sum(), facts.now));
     match limit.map(|limit| limit.nodes) {

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use crate::decide::rollout::evidence::Group;
 use crate::decide::rollout::{Facts, Rollout, lag};
+use crate::health::{Holder, Node};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::spec;
-use crate::workloads::{Holder, Node};
 
 pub struct Roster<'a> {
     /// By their [`ids`].
@@ -43,7 +43,7 @@ impl<'a> Roster<'a> {
     pub fn take(rollout: &Rollout, facts: Facts<'a>) -> Self {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for claim in facts.usage.pooled().filter(|claim| !rollout.is_rid_of(claim, facts.class)) {
-            let old = claim.drift_reason(facts.class).map(|_| Old { claim, node: facts.sight.node(claim) });
+            let old = claim.drift_reason(facts.class).map(|_| Old { claim, node: facts.pod_view.node(claim) });
             groups.entry(Group::of(claim, facts.class)).or_default().extend(old);
         }
         let id = ids(facts);

@@ -7,9 +7,9 @@ use super::*;
 use crate::api::{DesiredNodeClass, FROZEN};
 use crate::decide::rollout::tests::trial::{CHANGED, HOUR, Trial, amis, at, merge, parse};
 use crate::decide::rollout::{Evidence, Progress, RolloutState, Suspect, Watch};
+use crate::health::Holder;
+use crate::health::eviction::PodBlock;
 use crate::spec::arbitrary::seeded;
-use crate::workloads::Holder;
-use crate::workloads::eviction::PodBlock;
 
 /// A [`Trial`] whose holds follow its waves at once. Nodes are known by their place and index, as in `p-amd64-0`.
 struct Paced {
@@ -53,8 +53,8 @@ impl Paced {
     }
 
     fn look(&mut self, fleet: &str, pods: &str) -> String {
-        let Sight::Read(census) = &mut self.trial.running(pods).sight else { unreachable!() };
-        for (name, node) in &mut Arc::make_mut(census).nodes {
+        let PodView::Read(pod_cache) = &mut self.trial.running(pods).pod_view else { unreachable!() };
+        for (name, node) in &mut Arc::make_mut(pod_cache).nodes {
             match self.holds.get(name) {
                 _ if self.theirs.contains(&&**name) => node.hold.holder = Holder::Others,
                 Some(since) => (node.hold.holder, node.hold.reasons.waves) = (Holder::Us, Some(*since)),

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::position::Position;
 use crate::decide::rollout::evidence::Group;
 use crate::decide::rollout::{Facts, Verdict};
-use crate::karpenter::health::{self, Standing};
+use crate::health::HealthState;
+use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::text;
-use crate::workloads::Health;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Trial {
@@ -33,12 +33,12 @@ pub(super) fn judge(group: &Group, position: &Position, moment: Timestamp, verdi
     };
     let successors = facts.usage.claims().filter(is_successor);
     let nodes = successors.clone().filter(|claim| claim.stage == Stage::Initialized).flat_map(|claim| &claim.node);
-    let pods = nodes.flat_map(|node| facts.sight.census().into_iter().flat_map(|census| census.pods_on(node)));
-    let healths: Vec<_> = pods.filter(|pod| pod.is_movable).map(|pod| pod.health(facts.clock()).0).collect();
+    let pods = nodes.flat_map(|node| facts.pod_view.cache().into_iter().flat_map(|pod_cache| pod_cache.pods_on(node)));
+    let healths: Vec<_> = pods.filter(|pod| pod.is_movable).map(|pod| pod.state(facts.clock()).0).collect();
 
-    let is_running = healths.contains(&Health::Well);
+    let is_running = healths.contains(&HealthState::Well);
     let is_joining = |claim: &&NodeClaim| {
-        matches!(health::standing(claim, facts.join_timeout, facts.now), Standing::Joining(_))
+        matches!(join::state(claim, facts.join_timeout, facts.now), JoinState::Joining(_))
             && (!is_running || claim.created <= moment)
     };
     let awaited = verdict.awaited_pods.as_ref().filter(|it| it.starting_since <= Some(moment));
@@ -46,7 +46,7 @@ pub(super) fn judge(group: &Group, position: &Position, moment: Timestamp, verdi
         (Some(pods), _) => Trial::Awaiting(pods.message.clone()),
         (_, Some(claim)) => Trial::Awaiting(format!("NodeClaim {} has yet to join.", claim.name)),
         _ if is_running => Trial::Running,
-        _ if healths.iter().any(|health| *health < Health::Failing) => {
+        _ if healths.iter().any(|health| *health < HealthState::Failing) => {
             Trial::Awaiting(format!("The pods on the new nodes of {} have yet to get ready.", group.describe()))
         }
         _ if !healths.is_empty() && !verdict.uncompared.is_empty() => Trial::Awaiting(format!(

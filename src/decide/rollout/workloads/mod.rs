@@ -29,8 +29,8 @@ use self::presence::Tally;
 pub(super) use self::regression::Regression;
 use super::{Facts, Rollout, RolloutState};
 use crate::decide::backoff::later;
+use crate::health::{Key, PodCache, PodView};
 use crate::karpenter::NodeClaim;
-use crate::workloads::{Census, Key, Sight};
 
 /// How long a workload must run on a change's nodes to be proven there.
 const PROOF: SignedDuration = SignedDuration::from_mins(10);
@@ -77,11 +77,11 @@ pub(super) struct Workloads {
 pub(super) fn judge(rollout: &Rollout, shown: Shown, facts: Facts) -> Workloads {
     let precedent = rollout.watch.as_ref().map(|watch| watch.precedent.clone()).unwrap_or_default();
     let mut found = Workloads { shown, precedent, ..Workloads::default() };
-    match facts.sight {
+    match facts.pod_view {
         // The operator reads pods for some other class, and may stop before it has seen a regression end.
-        Sight::Read(census) if rollout.watch.is_none() && census.taken.is_none() => {}
-        Sight::Read(census) if facts.usage.claims.is_some() => found.compare(rollout, census, facts),
-        Sight::Denied => {}
+        PodView::Read(pod_cache) if rollout.watch.is_none() && pod_cache.taken.is_none() => {}
+        PodView::Read(pod_cache) if facts.usage.claims.is_some() => found.compare(rollout, pod_cache, facts),
+        PodView::Denied => {}
         _ if found.are_moving(rollout) && facts.usage.claims().any(rollout.new_nodes(facts)) => {
             let message = "The pods on the new nodes have yet to be read.".into();
             found.awaited = Some(Awaited { starting_since: None, message });
@@ -116,12 +116,12 @@ impl Workloads {
         rollout.watch.is_some() && (self.shown.settled.is_none() || rollout.waves.are_under_way())
     }
 
-    fn compare(&mut self, rollout: &Rollout, census: &Census, facts: Facts) {
+    fn compare(&mut self, rollout: &Rollout, pod_cache: &PodCache, facts: Facts) {
         let (is_new, clock) = (rollout.new_nodes(facts), facts.clock());
         let (new, rest): (Vec<_>, Vec<_>) = facts.usage.claims().partition(|claim| is_new(claim));
         let is_older = |claim: &&NodeClaim| rollout.watch.as_ref().is_none_or(|it| claim.created <= it.older_until);
-        let older = presence::on_older(rest.into_iter().filter(is_older), census, facts);
-        let present = presence::on_new(&new, census, facts);
+        let older = presence::on_older(rest.into_iter().filter(is_older), pod_cache, facts);
+        let present = presence::on_new(&new, pod_cache, facts);
         let is_late = rollout.state == RolloutState::Proven && !self.shown.proven.is_empty();
         let precedent = self.precedent.noting(&older, is_late, facts.now);
         let first_launch = new.iter().map(|claim| claim.created).min().unwrap_or_default();
@@ -143,7 +143,7 @@ impl Workloads {
 
                 let Some(case) = &presence.worst else { continue };
                 let name = case.trouble.workload.as_deref();
-                let went_down = |name| census.went_down(name, first_launch, later(presence.last_launch, PROOF));
+                let went_down = |name| pod_cache.went_down(name, first_launch, later(presence.last_launch, PROOF));
                 let past = match past {
                     Past::None if name.is_some_and(went_down) => Past::Worked { failed: 0 },
                     _ => past,
@@ -171,7 +171,8 @@ impl Workloads {
         }
 
         // If its pods have merely left the new nodes, a change that has failed stays so while that revision runs at all.
-        let runs = |key| facts.usage.claims().flat_map(|it| presence::members(it, census)).any(|it| it.workload == key);
+        let runs =
+            |key| facts.usage.claims().flat_map(|it| presence::members(it, pod_cache)).any(|it| it.workload == key);
         let mut remembered = std::mem::take(&mut self.shown.regressions);
         remembered.retain(|it| {
             it.lasts(&present).unwrap_or_else(|| rollout.state == RolloutState::Failed && runs(it.workload))

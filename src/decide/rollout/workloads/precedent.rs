@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::presence::Tally;
 use crate::decide::backoff::later;
-use crate::workloads::{Clock, Key};
+use crate::health::{Clock, Key};
 
 /// After an outage, the kubelet may wait five minutes before it tries a crashed container again.
 const AFTERMATH: SignedDuration = SignedDuration::from_mins(6);

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 
 use crate::decide::rollout::Facts;
 use crate::decide::rollout::evidence::Group;
+use crate::health::{Health, HealthState, Key, PodCache, Trouble};
 use crate::karpenter::label::ARCH;
 use crate::karpenter::{NodeClaim, Stage};
-use crate::workloads::{Census, Health, Key, Trouble, Vitals};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Tally {
@@ -35,7 +35,7 @@ pub(super) struct Presence {
 
 /// A pod or a node that is not well.
 pub(super) struct Case {
-    health: Health,
+    state: HealthState,
     pub trouble: Trouble,
     pub node: String,
 }
@@ -43,12 +43,12 @@ pub(super) struct Case {
 pub(super) type Present = BTreeMap<Group, BTreeMap<Key, Presence>>;
 
 impl Tally {
-    fn add(&mut self, health: Health) {
+    fn add(&mut self, health: HealthState) {
         *match health {
-            Health::Well => &mut self.well,
-            Health::Starting => &mut self.starting,
-            Health::Unwell => &mut self.unwell,
-            Health::Failing => &mut self.failing,
+            HealthState::Well => &mut self.well,
+            HealthState::Starting => &mut self.starting,
+            HealthState::Unwell => &mut self.unwell,
+            HealthState::Failing => &mut self.failing,
         } += 1;
     }
 
@@ -66,25 +66,25 @@ pub(super) fn arch_key(arch: Option<&str>) -> Key {
 }
 
 /// A node's own vitals, and those of its pods. On a node that is not ready no pod is, so only the node speaks.
-pub(super) fn members<'a>(claim: &'a NodeClaim, census: &'a Census) -> impl Iterator<Item = Cow<'a, Vitals>> {
-    let node = census.node(claim).filter(|_| claim.stage == Stage::Initialized);
-    let pods = node.filter(|node| node.is_ready()).into_iter().flat_map(|node| census.pods_on(&node.name));
-    node.into_iter().flat_map(|node| &node.vitals).map(Cow::Borrowed).chain(pods)
+pub(super) fn members<'a>(claim: &'a NodeClaim, pod_cache: &'a PodCache) -> impl Iterator<Item = Cow<'a, Health>> {
+    let node = pod_cache.node(claim).filter(|_| claim.stage == Stage::Initialized);
+    let pods = node.filter(|node| node.is_ready()).into_iter().flat_map(|node| pod_cache.pods_on(&node.name));
+    node.into_iter().flat_map(|node| &node.health).map(Cow::Borrowed).chain(pods)
 }
 
 /// By workload and architecture. On a node that is being drained, only what is still well says anything.
 pub(super) fn on_older<'a>(
     claims: impl Iterator<Item = &'a NodeClaim>,
-    census: &Census,
+    pod_cache: &PodCache,
     facts: Facts,
 ) -> HashMap<Key, Tally> {
     let (mut tallies, mut arches, clock) = (HashMap::<_, Tally>::new(), HashMap::new(), facts.clock());
     for claim in claims {
         let arch = *arches.entry(claim.label(ARCH)).or_insert_with_key(|arch| arch_key(*arch));
-        for vitals in members(claim, census) {
-            let health = if vitals.keeps_crashing(clock.now) { Health::Failing } else { vitals.health(clock).0 };
-            if health == Health::Well || claim.deleted_at.is_none() {
-                tallies.entry(vitals.workload.and(arch)).or_default().add(health);
+        for health in members(claim, pod_cache) {
+            let state = if health.keeps_crashing(clock.now) { HealthState::Failing } else { health.state(clock).0 };
+            if state == HealthState::Well || claim.deleted_at.is_none() {
+                tallies.entry(health.workload.and(arch)).or_default().add(state);
             }
         }
     }
@@ -92,32 +92,32 @@ pub(super) fn on_older<'a>(
 }
 
 /// A node that is being deleted is left out, so an interruption is no failure.
-pub(super) fn on_new(claims: &[&NodeClaim], census: &Census, facts: Facts) -> Present {
+pub(super) fn on_new(claims: &[&NodeClaim], pod_cache: &PodCache, facts: Facts) -> Present {
     let mut groups = Present::new();
     for claim in claims.iter().filter(|claim| claim.deleted_at.is_none()) {
         let workloads = groups.entry(Group::of(claim, facts.class)).or_default();
-        for vitals in members(claim, census) {
-            workloads.entry(vitals.workload).or_default().add(&vitals, claim, facts);
+        for health in members(claim, pod_cache) {
+            workloads.entry(health.workload).or_default().add(&health, claim, facts);
         }
     }
     groups
 }
 
 impl Presence {
-    fn add(&mut self, vitals: &Vitals, claim: &NodeClaim, facts: Facts) {
-        let (health, next_change) = vitals.health(facts.clock());
-        self.tally.add(health);
-        let Some(trouble) = vitals.trouble.as_deref().filter(|_| health != Health::Well) else {
-            self.well_since = self.well_since.into_iter().chain(vitals.well_since()).min();
+    fn add(&mut self, health: &Health, claim: &NodeClaim, facts: Facts) {
+        let (state, next_change) = health.state(facts.clock());
+        self.tally.add(state);
+        let Some(trouble) = health.trouble.as_deref().filter(|_| state != HealthState::Well) else {
+            self.well_since = self.well_since.into_iter().chain(health.well_since()).min();
             return;
         };
         self.next_change = self.next_change.into_iter().chain(next_change).min();
-        let starting = (health == Health::Starting).then_some(vitals.since);
+        let starting = (state == HealthState::Starting).then_some(health.since);
         self.starting_since = self.starting_since.into_iter().chain(starting).min();
         self.last_launch = self.last_launch.max(claim.created);
         // By name among equals, or the message would change with the order of events.
-        if self.worst.as_ref().is_none_or(|worst| (health, &worst.trouble.name) > (worst.health, &trouble.name)) {
-            self.worst = Some(Case { health, trouble: trouble.clone(), node: claim.node.clone().unwrap_or_default() });
+        if self.worst.as_ref().is_none_or(|worst| (state, &worst.trouble.name) > (worst.state, &trouble.name)) {
+            self.worst = Some(Case { state, trouble: trouble.clone(), node: claim.node.clone().unwrap_or_default() });
         }
     }
 }

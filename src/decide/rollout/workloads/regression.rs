@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::presence::{self, Case, Present, Tally};
 use crate::decide::rollout::evidence::Group;
+use crate::health::Key;
 use crate::text;
-use crate::workloads::Key;
 
 /// How many are remembered and told. A broken AMI has hundreds.
 const LISTED: usize = 10;

@@ -5,8 +5,8 @@ use super::watch::Watch;
 use crate::decide::rollout::RolloutState::*;
 use crate::decide::rollout::tests::trial::*;
 use crate::decide::rollout::{Evidence, FailureKind, Progress, Rollout, Verdict};
+use crate::health::PodView;
 use crate::spec::arbitrary::seeded;
-use crate::workloads::Sight;
 
 /// The second by which a fleet of up to five has joined, and no workload is proven.
 const SOON: i64 = 400;
@@ -98,10 +98,10 @@ fn a_regression_lasts_until_the_workload_is_well_on_new_nodes_or_its_revision_ha
         let verdict = watched().play(&format!("DJ:wC {then}"));
         assert_eq!((fails(&verdict), verdict.state == Failed), (lasts, lasts), "{then}");
     }
-    for sight in [Sight::Unread, Sight::Failed(None), Sight::Denied] {
+    for pod_view in [PodView::Unread, PodView::Failed(None), PodView::Denied] {
         let mut trial = watched();
         trial.play("DJ:wC");
-        trial.sight = sight;
+        trial.pod_view = pod_view;
         assert!(fails(&trial.look("-J")));
     }
 }
@@ -110,7 +110,8 @@ fn a_regression_lasts_until_the_workload_is_well_on_new_nodes_or_its_revision_ha
 fn a_failure_outlives_its_resource_through_the_mark() {
     let mut trial = watched();
     trial.play("DD:wo -J:-C");
-    (trial.rollout, trial.evidence, trial.sight) = (trial.rollout.without_values(), Evidence::default(), Sight::Unread);
+    (trial.rollout, trial.evidence, trial.pod_view) =
+        (trial.rollout.without_values(), Evidence::default(), PodView::Unread);
     assert_eq!(json!(trial.rollout.watch.as_ref().unwrap().precedent)["worked"].as_array().unwrap().len(), 1);
     assert_eq!(trial.look("-J").state, Failed);
     assert!(fails(&trial.play("-J:-C")));
@@ -159,8 +160,8 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
     ] {
         assert_eq!(matches!(watched().play(scenes).progress, Progress::AwaitingPods(_)), waits, "{scenes}");
     }
-    for (sight, state) in [(Sight::Unread, Proven), (Sight::Failed(None), Proven), (Sight::Denied, Done)] {
-        assert_eq!(Trial { sight, ..watched() }.look("-J").state, state);
+    for (pod_view, state) in [(PodView::Unread, Proven), (PodView::Failed(None), Proven), (PodView::Denied, Done)] {
+        assert_eq!(Trial { pod_view, ..watched() }.look("-J").state, state);
     }
 }
 
@@ -204,7 +205,7 @@ fn pods_are_read_and_a_revert_is_free_until_ten_minutes_after_the_last_has_moved
     assert_eq!(stands(&mut trial, 2 * HOUR + 600, "-JJ:-ww"), (false, false));
     assert!(trial.evidence.workloads.is_blank());
 
-    let mut without_rights = Trial { sight: Sight::Denied, ..watched() };
+    let mut without_rights = Trial { pod_view: PodView::Denied, ..watched() };
     assert_eq!(without_rights.look("-J").watch, None);
 }
 
@@ -222,9 +223,9 @@ fn the_nodes_of_an_earlier_try_count_as_new_and_never_as_older() {
 fn with_no_watch_only_commands_compare_pods_and_nothing_is_taken_back() {
     let mut trial = Trial { rollout: Rollout { watch: None, ..Trial::new().rollout }, ..watched() };
     assert!(!fails(&trial.play("DDJ:wwC")));
-    let mut census = trial.sight.census().unwrap().clone();
-    census.taken = Some(at(trial.now));
-    let verdict = Trial { sight: Sight::Read(census.into()), ..trial }.look("DDJ");
+    let mut pod_cache = trial.pod_view.cache().unwrap().clone();
+    pod_cache.taken = Some(at(trial.now));
+    let verdict = Trial { pod_view: PodView::Read(pod_cache.into()), ..trial }.look("DDJ");
     assert_eq!((fails(&verdict), verdict.state), (true, Unproven));
 }
 

@@ -12,8 +12,8 @@ use super::{PROOF, Regression, Shown, presence};
 use crate::api::Wave;
 use crate::decide::backoff::later;
 use crate::decide::rollout::{Facts, Rollout, RolloutState, joining};
+use crate::health::{Key, PodView};
 use crate::karpenter::NodeClaim;
-use crate::workloads::{Key, Sight};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -38,7 +38,8 @@ impl Watch {
         let leftovers = before.leftovers(facts);
         let first_left = leftovers.iter().map(|claim| later(claim.created, -SignedDuration::from_secs(1))).min();
         let good = facts.usage.claims().filter(|claim| leftovers.iter().all(|left| left.name != claim.name));
-        let older = facts.sight.census().map(|census| presence::on_older(good, census, facts)).unwrap_or_default();
+        let older =
+            facts.pod_view.cache().map(|pod_cache| presence::on_older(good, pod_cache, facts)).unwrap_or_default();
         // What has stopped working on the nodes of the change before must not pass for having always failed.
         let earlier = before.watch.as_ref().map(|watch| watch.precedent.handed_on()).unwrap_or_default();
         let precedent = earlier.noting(&older, false, facts.now).into();
@@ -76,11 +77,11 @@ pub(in crate::decide::rollout) fn follow(
         is_settled && !rollout.waves.are_under_way() && shown.regressions.is_empty() && *state != RolloutState::Failed;
     shown.settled = shown.settled.or(is_calm.then_some(facts.now)).filter(|_| shown.regressions.is_empty());
     let end = shown.settled.map(|settled| later(settled, PROOF));
-    let is_over = match facts.sight {
-        Sight::Denied => is_calm,
-        Sight::Read(_) => is_calm && end <= Some(facts.now),
+    let is_over = match facts.pod_view {
+        PodView::Denied => is_calm,
+        PodView::Read(_) => is_calm && end <= Some(facts.now),
         // With no node, nothing is read.
-        Sight::Unread | Sight::Nodes(_) | Sight::Failed(_) => is_calm && facts.usage.total() == Some(0),
+        PodView::Unread | PodView::Nodes(_) | PodView::Failed(_) => is_calm && facts.usage.total() == Some(0),
     };
     if is_over {
         *shown = Shown::default();

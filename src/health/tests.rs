@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::Health::*;
+use super::HealthState::*;
 use super::*;
 use crate::decide::rollout::tests::trial::{at, merge, parse};
 
@@ -27,15 +27,15 @@ fn waiting(reason: &str, restarts: u32) -> Value {
     json!({"state": {"waiting": {"reason": reason}}, "restartCount": restarts})
 }
 
-fn census(pod: &Value) -> Census {
-    let mut census = Census::default();
-    census.pods.set(parse(pod));
-    census
+fn pod_cache(pod: &Value) -> PodCache {
+    let mut pod_cache = PodCache::default();
+    pod_cache.pods.set(parse(pod));
+    pod_cache
 }
 
-fn health(census: &Census, second: i64) -> Option<Health> {
+fn health(pod_cache: &PodCache, second: i64) -> Option<HealthState> {
     let clock = Clock { now: at(second), join_timeout: SignedDuration::from_mins(10) };
-    census.pods_on("n").next().map(|vitals| vitals.health(clock).0)
+    pod_cache.pods_on("n").next().map(|health| health.state(clock).0)
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn each_kind_of_trouble_gets_its_own_time() {
         (init(waiting("CrashLoopBackOff", 3)), Unwell, 2, Failing),
         (init(json!({"state": {"terminated": {"exitCode": 0}}, "restartCount": 9})), Starting, 600, Failing),
     ] {
-        assert_eq!([second - 1, second].map(|it| health(&census(&pod), it)), [Some(before), Some(after)], "{pod}");
+        assert_eq!([second - 1, second].map(|it| health(&pod_cache(&pod), it)), [Some(before), Some(after)], "{pod}");
     }
 }
 
@@ -78,9 +78,9 @@ fn a_pod_that_is_ending_or_has_no_like_says_nothing() {
         json!({"spec": {"restartPolicy": "OnFailure"}}),
         json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}),
     ] {
-        let mut census = census(&pod(true, json!({})));
-        assert!(census.pods.set(parse(&with(pod(false, waiting("CrashLoopBackOff", 9)), edit.clone()))));
-        assert_eq!(health(&census, 60), None, "{edit}");
+        let mut pod_cache = pod_cache(&pod(true, json!({})));
+        assert!(pod_cache.pods.set(parse(&with(pod(false, waiting("CrashLoopBackOff", 9)), edit.clone()))));
+        assert_eq!(health(&pod_cache, 60), None, "{edit}");
     }
 }
 
@@ -91,10 +91,10 @@ fn a_sandbox_is_a_failure_once_it_still_cannot_be_created_after_two_minutes() {
         (waiting("ContainerCreating", 0), 120, Failing),
         (json!({"state": {"running": {}}}), 120, Starting),
     ] {
-        let mut census = census(&pod(false, container));
+        let mut pod_cache = pod_cache(&pod(false, container));
         let event = json!({"involvedObject": {"namespace": "a", "name": "b"}, "lastTimestamp": at(failed_at)});
-        census.note_sandbox(parse(&event));
-        assert_eq!(health(&census, 300), Some(expected));
+        pod_cache.note_sandbox(parse(&event));
+        assert_eq!(health(&pod_cache, 300), Some(expected));
     }
 }
 
@@ -103,10 +103,10 @@ fn other_peoples_text_stays_text_and_no_message_of_a_container_is_kept() {
     let end = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "secret"}});
     let state = json!({"waiting": {"reason": format!("Crash\u{1b}[2J{}", "!".repeat(9999)), "message": "secret"}});
     let spec = json!({"spec": {"containers": [{"args": ["secret"], "env": [{"name": "A", "value": "secret"}]}]}});
-    let census = census(&with(pod(false, json!({"state": state, "lastState": end})), spec));
-    let told = census.pods_on("n").next().unwrap().trouble.as_ref().unwrap().told("n", "It fails");
+    let pod_cache = pod_cache(&with(pod(false, json!({"state": state, "lastState": end})), spec));
+    let told = pod_cache.pods_on("n").next().unwrap().trouble.as_ref().unwrap().told("n", "It fails");
     assert!(told.starts_with(r"It fails. Pod a/b on n: Crash\u{1b}[2J!") && told.len() < 200, "{told}");
-    assert!(!format!("{census:?}").contains("secret"));
+    assert!(!format!("{pod_cache:?}").contains("secret"));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn each_agents_conditions_are_read_its_own_way() {
     ] {
         let conditions = json!([{"type": "Ready", "status": "True"}, {"type": type_, "status": status}]);
         let node: Node = parse(&json!({"status": {"conditions": conditions}}));
-        assert_eq!((node.is_ready(), node.vitals[1].trouble.is_some()), (true, is_bad), "{type_} {status}");
+        assert_eq!((node.is_ready(), node.health[1].trouble.is_some()), (true, is_bad), "{type_} {status}");
     }
 }
 
@@ -139,16 +139,16 @@ fn a_deployment_went_down_with_the_new_nodes_only_if_its_revision_is_older_than_
             {"type": "Progressing", "status": "True", "reason": reason, "lastUpdateTime": at(completed)},
             {"type": "Available", "status": "False", "lastTransitionTime": at(down)},
         ]);
-        let mut census = Census::default();
-        census.note_deployment(parse(
+        let mut pod_cache = PodCache::default();
+        pod_cache.note_deployment(parse(
             &json!({"metadata": {"namespace": "a", "name": "b"}, "status": {"conditions": conditions}}),
         ));
-        assert_eq!(census.went_down("Deployment a/b", at(100), at(200)), expected, "{reason} {completed} {down}");
+        assert_eq!(pod_cache.went_down("Deployment a/b", at(100), at(200)), expected, "{reason} {completed} {down}");
     }
 }
 
 #[test]
 fn the_stored_digest_of_a_workload_stays_as_it_is() {
     assert_eq!(json!(Key::of(&["abc"])), json!(0xba78_16bf_u32));
-    assert_eq!(json!(census(&pod(true, json!({}))).pods_on("n").next().unwrap().workload), json!(0x4355_a46b_u32));
+    assert_eq!(json!(pod_cache(&pod(true, json!({}))).pods_on("n").next().unwrap().workload), json!(0x4355_a46b_u32));
 }

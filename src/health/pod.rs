@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 
-use super::vitals::{Key, STABLE, Sign, Trouble, Vitals};
+use super::state::{Health, Key, STABLE, Sign, Trouble};
 use crate::karpenter::Conditions;
 use crate::meta::Owner;
 use crate::text;
@@ -28,30 +28,30 @@ pub struct Pod {
     pub(super) status: Status,
 }
 
-/// What a census takes of a Pod.
+/// What the pod cache keeps of a Pod.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Pod")]
-pub struct Sighting {
+pub struct PodSummary {
     pub(super) node: String,
     pub(super) id: u64,
     /// None if the pod says nothing about its node.
-    pub(super) vitals: Option<Vitals>,
+    pub(super) health: Option<Health>,
 }
 
-impl From<Pod> for Sighting {
+impl From<Pod> for PodSummary {
     fn from(pod: Pod) -> Self {
-        Self { id: id(&pod.metadata.namespace, &pod.metadata.name), vitals: pod.vitals(), node: pod.spec.node_name }
+        Self { id: id(&pod.metadata.namespace, &pod.metadata.name), health: pod.health(), node: pod.spec.node_name }
     }
 }
 
-impl Sighting {
+impl PodSummary {
     pub fn has_trouble(&self) -> bool {
-        self.vitals.as_ref().is_some_and(|vitals| vitals.trouble.is_some())
+        self.health.as_ref().is_some_and(|health| health.trouble.is_some())
     }
 
     /// Notes the PodDisruptionBudget that the pod has used up.
     pub fn using_up(mut self, budget: Option<String>) -> Self {
-        if let Some(trouble) = self.vitals.as_mut().and_then(|vitals| vitals.trouble.as_mut()) {
+        if let Some(trouble) = self.health.as_mut().and_then(|health| health.trouble.as_mut()) {
             trouble.budget = budget.map(Into::into);
         }
         self
@@ -87,7 +87,7 @@ impl Pod {
     }
 
     /// Only a pod that is meant to keep running, and whose owner makes others like it, can be compared.
-    fn vitals(&self) -> Option<Vitals> {
+    fn health(&self) -> Option<Health> {
         let keeps_running =
             (self.is_active() || self.is_rejected()) && ["", "Always"].contains(&self.spec.restart_policy.as_str());
         let owner = self.metadata.owner_references.first().filter(|owner| keeps_running && owner.kind != "Node")?;
@@ -103,7 +103,7 @@ impl Pod {
             allowance: self.spec.containers.iter().map(Container::allowance).max().unwrap_or_default(),
         });
         let (workload, is_movable) = (Key::of(&[&owner.uid, revision]), owner.kind != "DaemonSet");
-        Some(Vitals { workload, is_movable, since, trouble: trouble.map(Box::new) })
+        Some(Health { workload, is_movable, since, trouble: trouble.map(Box::new) })
     }
 
     /// As people know it: by its Deployment, and not by its ReplicaSet.

@@ -4,13 +4,13 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
 use super::Hold;
-use super::vitals::{Key, Sign, Trouble, Vitals};
+use super::state::{Health, Key, Sign, Trouble};
 use crate::karpenter::{Condition, Conditions};
 use crate::meta::Meta;
 use crate::text;
 
 /// The key of the taint that keeps new pods off the nodes of a change that has been taken back.
-pub const TAKEN_BACK: &str = "nodeclass-keeper.dev/taken-back";
+pub const ROLLBACK_TAINT: &str = "nodeclass-keeper.dev/taken-back";
 
 /// node-problem-detector's own conditions. Those of its plugins end in `Problem` or `Unhealthy`.
 const PROBLEMS: [&str; 7] = [
@@ -31,12 +31,12 @@ pub struct Node {
     pub hold: Hold,
     pub taints: Box<[Taint]>,
     /// By its kubelet, and by its agents. Each is compared between nodes as if it were a workload.
-    pub vitals: [Vitals; 2],
+    pub health: [Health; 2],
 }
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        let [kubelet, _] = &self.vitals;
+        let [kubelet, _] = &self.health;
         kubelet.trouble.is_none()
     }
 
@@ -86,7 +86,7 @@ impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let unreported = Condition { type_: "Ready".into(), status: "Unknown".into(), ..Condition::default() };
         let ready = status.conditions.get("Ready").unwrap_or(&unreported);
-        let vitals = |source: &str, bad: Option<&Condition>| {
+        let health = |source: &str, bad: Option<&Condition>| {
             let trouble = bad.map(|Condition { type_, status, reason, .. }| Trouble {
                 workload: None,
                 name: metadata.name.as_str().into(),
@@ -96,12 +96,12 @@ impl From<Wire> for Node {
                 allowance: Default::default(),
             });
             let since = bad.unwrap_or(ready).last_transition_time.unwrap_or(metadata.creation_timestamp);
-            Vitals { workload: Key::of(&[source]), is_movable: false, since, trouble: trouble.map(Box::new) }
+            Health { workload: Key::of(&[source]), is_movable: false, since, trouble: trouble.map(Box::new) }
         };
         Self {
-            vitals: [
-                vitals("kubelet", Some(ready).filter(|ready| !ready.is_true())),
-                vitals("agents", status.conditions.iter().find(is_bad)),
+            health: [
+                health("kubelet", Some(ready).filter(|ready| !ready.is_true())),
+                health("agents", status.conditions.iter().find(is_bad)),
             ],
             hold: Hold::of(&metadata),
             taints: spec.taints.into(),

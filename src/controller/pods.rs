@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 use super::Operator;
 use super::cache::Coverage;
 use crate::cluster::{Error, Resource, Update};
+use crate::health::{Node, PodCache, PodSummary, PodsByNode, SandboxEvent};
 use crate::sync::lock;
-use crate::workloads::{Census, Node, Roll, SandboxEvent, Sighting};
 
 /// How often missing rights are tried again: at rest, and while a change is waiting for them.
 const AT_REST: Duration = Duration::from_secs(300);
@@ -30,7 +30,7 @@ pub async fn take(operator: &Operator, mut readers: Receiver<Readers>) {
     loop {
         let taker = Taker { operator, readers: readers.clone(), nodes: Feed::Listing, pods: Feed::Unasked };
         let pause = taker.watch().await;
-        lock(&operator.cache).census = Arc::default();
+        lock(&operator.cache).pod_cache = Arc::default();
         show(operator, Coverage::Denied);
         if readers.borrow().is_empty() {
             drop(timeout(AT_REST, readers.wait_for(|it| !it.is_empty())).await);
@@ -103,7 +103,7 @@ impl Taker<'_> {
                 } else {
                     tracing::info!("no longer watching pods");
                     (pods, events, self.pods) = (stream::pending().boxed(), stream::pending().boxed(), Feed::Unasked);
-                    self.edit(Census::forget_pods);
+                    self.edit(PodCache::forget_pods);
                 },
             }
             show(self.operator, self.coverage());
@@ -120,9 +120,9 @@ impl Taker<'_> {
         }
     }
 
-    /// No step runs meanwhile, so nothing else holds the census and it is not copied.
-    fn edit<T>(&self, edit: impl FnOnce(&mut Census) -> T) -> T {
-        edit(Arc::make_mut(&mut lock(&self.operator.cache).census))
+    /// No step runs meanwhile, so nothing else holds the pod cache and it is not copied.
+    fn edit<T>(&self, edit: impl FnOnce(&mut PodCache) -> T) -> T {
+        edit(Arc::make_mut(&mut lock(&self.operator.cache).pod_cache))
     }
 
     fn wake_readers(&self) {
@@ -134,30 +134,30 @@ impl Taker<'_> {
             Update::Failed(error) => self.nodes = failed(self.nodes, Resource::NODE, &error),
             Update::Listed(all) => {
                 self.nodes = Feed::Listed;
-                self.edit(|census| census.nodes = all.into_iter().map(|node| (node.name, node.value)).collect());
+                self.edit(|pod_cache| pod_cache.nodes = all.into_iter().map(|node| (node.name, node.value)).collect());
             }
             Update::Changed(node) => {
                 let hold = node.value.hold;
-                let before = self.edit(|census| census.nodes.insert(node.name.clone(), node.value));
+                let before = self.edit(|pod_cache| pod_cache.nodes.insert(node.name.clone(), node.value));
                 if before.map(|it| it.hold).unwrap_or_default() != hold {
                     let cache = lock(&self.operator.cache);
                     cache.class_of_node(&node.name).into_iter().for_each(|name| self.operator.routine.push(name));
                 }
             }
-            Update::Deleted(node) => drop(self.edit(|census| census.nodes.remove(&node.name))),
+            Update::Deleted(node) => drop(self.edit(|pod_cache| pod_cache.nodes.remove(&node.name))),
         }
         self.wake_readers();
     }
 
-    fn pod(&mut self, update: Update<Sighting, Roll>) {
+    fn pod(&mut self, update: Update<PodSummary, PodsByNode>) {
         let has_changed = match update {
             Update::Failed(error) => return self.pods = failed(self.pods, Resource::POD, &error),
-            Update::Listed(roll) => {
-                self.edit(|census| census.pods = roll);
+            Update::Listed(by_node) => {
+                self.edit(|pod_cache| pod_cache.pods = by_node);
                 return self.pods = Feed::Listed;
             }
-            Update::Changed(pod) => self.edit(|census| census.pods.set(pod.value)),
-            Update::Deleted(pod) => self.edit(|census| census.pods.remove(pod.value)),
+            Update::Changed(pod) => self.edit(|pod_cache| pod_cache.pods.set(pod.value)),
+            Update::Deleted(pod) => self.edit(|pod_cache| pod_cache.pods.remove(pod.value)),
         };
         if has_changed {
             self.wake_readers();
@@ -171,7 +171,7 @@ impl Taker<'_> {
             Update::Changed(event) => vec![event],
             Update::Deleted(_) | Update::Failed(_) => return,
         };
-        self.edit(|census| events.into_iter().for_each(|event| census.note_sandbox(event.value)));
+        self.edit(|pod_cache| events.into_iter().for_each(|event| pod_cache.note_sandbox(event.value)));
         self.wake_readers();
     }
 }

@@ -50,7 +50,7 @@ pub fn launch_blame(claim: &NodeClaim) -> Option<Blame> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum JoinState {
     Joined,
     /// With the time at which it will have failed, unless it lacks capacity.
     Joining(Option<Timestamp>),
@@ -59,19 +59,19 @@ pub enum Standing {
     Deleted(Timestamp),
 }
 
-pub fn standing(claim: &NodeClaim, join_timeout: SignedDuration, now: Timestamp) -> Standing {
+pub fn state(claim: &NodeClaim, join_timeout: SignedDuration, now: Timestamp) -> JoinState {
     let limit = match (claim.stage, launch_blame(claim)) {
-        (Stage::Initialized, _) => return Standing::Joined,
-        (_, Some(Blame::Spec)) => return Standing::Failed,
+        (Stage::Initialized, _) => return JoinState::Joined,
+        (_, Some(Blame::Spec)) => return JoinState::Failed,
         (_, Some(Blame::Capacity)) => None,
         (_, Some(Blame::Unknown | Blame::Passing)) => Some(join_timeout.min(LAUNCH_LIMIT)),
         (Stage::Launched, _) => Some(join_timeout.min(REGISTRATION_LIMIT)),
         _ => Some(join_timeout),
     };
     match (limit.and_then(|limit| claim.created.checked_add(limit).ok()), claim.deleted_at) {
-        (Some(deadline), deleted) if deadline <= deleted.unwrap_or(now) => Standing::Failed,
-        (_, Some(deleted)) => Standing::Deleted(deleted),
-        (deadline, None) => Standing::Joining(deadline),
+        (Some(deadline), deleted) if deadline <= deleted.unwrap_or(now) => JoinState::Failed,
+        (_, Some(deleted)) => JoinState::Deleted(deleted),
+        (deadline, None) => JoinState::Joining(deadline),
     }
 }
 

@@ -3,18 +3,18 @@
 //! Nothing that a pod's owner wrote is kept but names. A container's status message can quote its arguments, its
 //! environment or its last output, so it is never even parsed.
 
-mod census;
+mod cache;
 pub mod eviction;
 mod hold;
 mod node;
 mod placement;
 mod pod;
+mod state;
 #[cfg(test)]
 mod tests;
-mod vitals;
 
-pub use census::{Census, Roll, SandboxEvent, Sight};
+pub use cache::{PodCache, PodView, PodsByNode, SandboxEvent};
 pub use hold::{Hold, HoldPatch, Holder, Reasons};
-pub use node::{Node, TAKEN_BACK};
-pub use pod::{Pod, Sighting};
-pub use vitals::{Clock, Health, Key, Trouble, Vitals};
+pub use node::{Node, ROLLBACK_TAINT};
+pub use pod::{Pod, PodSummary};
+pub use state::{Clock, Health, HealthState, Key, Trouble};

@@ -33,7 +33,7 @@ impl Key {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Vitals {
+pub struct Health {
     /// One revision of one owner.
     pub workload: Key,
     /// It is a pod that moves when its node goes. A DaemonSet's is on every node, even an empty one.
@@ -78,7 +78,7 @@ pub(super) enum Sign {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Health {
+pub enum HealthState {
     Well,
     /// It says nothing either way.
     Starting,
@@ -93,24 +93,24 @@ pub struct Clock {
     pub join_timeout: SignedDuration,
 }
 
-impl Vitals {
+impl Health {
     /// Its health, and when that changes with no event.
-    pub fn health(&self, clock: Clock) -> (Health, Option<Timestamp>) {
-        let Some(trouble) = &self.trouble else { return (Health::Well, None) };
+    pub fn state(&self, clock: Clock) -> (HealthState, Option<Timestamp>) {
+        let Some(trouble) = &self.trouble else { return (HealthState::Well, None) };
         let limit = clock.join_timeout.max(MOMENT);
         let not_ready = limit.saturating_add(trouble.allowance);
         let (from, lasts, before, after) = match trouble.sign {
-            Sign::Starting => (self.since, not_ready, Health::Starting, Health::Failing),
-            Sign::Unready => (self.since, not_ready, Health::Unwell, Health::Failing),
-            Sign::Uncreatable => (self.since, limit.min(CREATION), Health::Unwell, Health::Failing),
-            Sign::Crashing | Sign::Rejected => (self.since, MOMENT, Health::Unwell, Health::Failing),
-            Sign::SickNode => (self.since, limit.min(NODE_OUTAGE), Health::Unwell, Health::Failing),
+            Sign::Starting => (self.since, not_ready, HealthState::Starting, HealthState::Failing),
+            Sign::Unready => (self.since, not_ready, HealthState::Unwell, HealthState::Failing),
+            Sign::Uncreatable => (self.since, limit.min(CREATION), HealthState::Unwell, HealthState::Failing),
+            Sign::Crashing | Sign::Rejected => (self.since, MOMENT, HealthState::Unwell, HealthState::Failing),
+            Sign::SickNode => (self.since, limit.min(NODE_OUTAGE), HealthState::Unwell, HealthState::Failing),
             Sign::Restarted { at, keeps_crashing: true, last_run } => {
                 // One that crashes every few minutes must not be well in between.
                 let outlasted = last_run.saturating_mul(2).min(STABLE);
-                (at, limit.min(RECOVERY).max(outlasted), Health::Failing, Health::Well)
+                (at, limit.min(RECOVERY).max(outlasted), HealthState::Failing, HealthState::Well)
             }
-            Sign::Restarted { at, .. } => (at, limit.min(RECOVERY), Health::Unwell, Health::Well),
+            Sign::Restarted { at, .. } => (at, limit.min(RECOVERY), HealthState::Unwell, HealthState::Well),
         };
         let change = from.checked_add(lasts).unwrap_or(Timestamp::MAX);
         if clock.now < change { (before, Some(change)) } else { (after, None) }

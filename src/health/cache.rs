@@ -1,4 +1,4 @@
-//! Every node, and the vitals of the pods on each. A pod that is well takes 40 bytes, and not even its name is kept.
+//! Every node, and the health of the pods on each. A pod that is well takes 40 bytes, and not even its name is kept.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::DeploymentCondition;
 use serde::Deserialize;
 
-use super::pod::{self, Sighting};
-use super::{Node, Vitals};
+use super::pod::{self, PodSummary};
+use super::{Health, Node};
 use crate::karpenter::NodeClaim;
 use crate::meta::Meta;
 use crate::text;
@@ -19,27 +19,27 @@ const SANDBOX_EVENTS: usize = 1000;
 
 /// Whether pods and nodes can be seen.
 #[derive(Clone, Debug, Default)]
-pub enum Sight {
+pub enum PodView {
     /// Neither has been asked for.
     #[default]
     Unread,
     /// For lack of rights, which holds nothing up.
     Denied,
     /// For another reason, which should pass. It has the Nodes if those can still be seen.
-    Failed(Option<Arc<Census>>),
+    Failed(Option<Arc<PodCache>>),
     /// Only the Nodes are known. No change needs the pods, or they are on their way.
-    Nodes(Arc<Census>),
-    Read(Arc<Census>),
+    Nodes(Arc<PodCache>),
+    Read(Arc<PodCache>),
 }
 
-impl Sight {
-    pub fn census(&self) -> Option<&Census> {
-        if let Self::Read(census) = self { Some(census) } else { None }
+impl PodView {
+    pub fn cache(&self) -> Option<&PodCache> {
+        if let Self::Read(pod_cache) = self { Some(pod_cache) } else { None }
     }
 
     pub fn nodes(&self) -> Option<&HashMap<String, Box<Node>>> {
         match self {
-            Self::Nodes(census) | Self::Read(census) | Self::Failed(Some(census)) => Some(&census.nodes),
+            Self::Nodes(pod_cache) | Self::Read(pod_cache) | Self::Failed(Some(pod_cache)) => Some(&pod_cache.nodes),
             Self::Unread | Self::Denied | Self::Failed(None) => None,
         }
     }
@@ -50,10 +50,10 @@ impl Sight {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Census {
+pub struct PodCache {
     /// Boxed, since a map keeps room for up to twice as many as it has.
     pub nodes: HashMap<String, Box<Node>>,
-    pub pods: Roll,
+    pub pods: PodsByNode,
     sandboxes: HashMap<u64, (Timestamp, String)>,
     /// Those that have become unavailable, by [`Trouble::workload`](super::Trouble). Only commands read them.
     outages: HashMap<String, Outage>,
@@ -63,38 +63,38 @@ pub struct Census {
 
 /// The pods, by node.
 #[derive(Clone, Debug, Default)]
-pub struct Roll(HashMap<String, Vec<(u64, Vitals)>>);
+pub struct PodsByNode(HashMap<String, Vec<(u64, Health)>>);
 
-impl Roll {
+impl PodsByNode {
     /// Returns whether anything has changed.
-    pub fn set(&mut self, Sighting { node, id, vitals }: Sighting) -> bool {
+    pub fn set(&mut self, PodSummary { node, id, health }: PodSummary) -> bool {
         let pods = self.0.entry(node.clone()).or_default();
         let before = pods.iter().position(|(other, _)| *other == id).map(|index| pods.swap_remove(index).1);
-        let has_changed = before != vitals;
-        pods.extend(vitals.map(|vitals| (id, vitals)));
+        let has_changed = before != health;
+        pods.extend(health.map(|health| (id, health)));
         if pods.is_empty() {
             self.0.remove(&node);
         }
         has_changed
     }
 
-    pub fn remove(&mut self, pod: Sighting) -> bool {
-        self.set(Sighting { vitals: None, ..pod })
+    pub fn remove(&mut self, pod: PodSummary) -> bool {
+        self.set(PodSummary { health: None, ..pod })
     }
 }
 
-impl Census {
+impl PodCache {
     pub fn node(&self, claim: &NodeClaim) -> Option<&Node> {
         self.nodes.get(claim.node.as_ref()?).map(Box::as_ref)
     }
 
-    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = Cow<'_, Vitals>> {
-        self.pods.0.get(node).into_iter().flatten().map(|(id, vitals)| {
-            let mut vitals = Cow::Borrowed(vitals);
-            if let Some((time, message)) = vitals.trouble.as_ref().and_then(|_| self.sandboxes.get(id)) {
-                vitals.to_mut().sandbox_failed(*time, message);
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = Cow<'_, Health>> {
+        self.pods.0.get(node).into_iter().flatten().map(|(id, health)| {
+            let mut health = Cow::Borrowed(health);
+            if let Some((time, message)) = health.trouble.as_ref().and_then(|_| self.sandboxes.get(id)) {
+                health.to_mut().sandbox_failed(*time, message);
             }
-            vitals
+            health
         })
     }
 
