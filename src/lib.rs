@@ -4,6 +4,7 @@
 //!
 //! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `health`, `ownership`,
 //! `decide` and `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
+//! `manifests` reads files, and `plan` judges them, with requests only through a trait that `cluster` implements.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
@@ -19,14 +20,19 @@ mod explain;
 mod harness;
 mod health;
 mod karpenter;
+mod manifests;
 mod meta;
 mod ownership;
+mod plan;
 mod spec;
 mod sync;
 mod telemetry;
 mod text;
 
 pub use cli::main;
+
+/// Why a command could not do its work: one line that says what, where and what to do next.
+type Failure = String;
 
 /// The name of the binary, the field manager, the Lease and the admission policy.
 const NAME: &str = "nodeclass-keeper";

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Connection, Failure, confirm, diagnose, failure, input, print};
+use super::{Connection, Failure, confirm, diagnose, failure, print};
 use crate::api::{DesiredNodeClass, FROZEN};
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::decide::record::mark::Mark;
@@ -13,6 +13,7 @@ use crate::decide::rollout::Rollout;
 use crate::decide::{Reason, whole_seconds};
 use crate::health::{HoldPatch, Holder, Node, Reasons};
 use crate::karpenter::{self, Class, NodeClaim};
+use crate::manifests;
 use crate::text::{self, count};
 use crate::{COMMANDS_MANAGER, NAME};
 
@@ -31,7 +32,7 @@ const RIGHTS: &str = "Rights: get on Karpenter's CRDs; list on ec2nodeclasses, n
 Exit status: 0 once every node is held, 2 for an error."))]
 pub struct Freeze {
     /// The EC2NodeClasses [default: all]
-    #[arg(value_name = "NAME", value_parser = input::check_name)]
+    #[arg(value_name = "NAME", value_parser = manifests::check_name)]
     names: Vec<String>,
 }
 
@@ -41,7 +42,7 @@ pub struct Freeze {
 Exit status: 0 once the holds are lifted, 1 if you declined, 2 for an error."))]
 pub struct Thaw {
     /// The EC2NodeClasses [default: all]
-    #[arg(value_name = "NAME", value_parser = input::check_name)]
+    #[arg(value_name = "NAME", value_parser = manifests::check_name)]
     names: Vec<String>,
     /// Do not ask first
     #[arg(short, long)]

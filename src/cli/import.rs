@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::input::{self, Input, Manifest};
 use super::{Connection, Failure, diagnose, failure, print, yaml};
 use crate::api::{ALLOW, DesiredNodeClass, Metadata, PREFIX, Spec, Template};
 use crate::cluster::Kind;
 use crate::decide::record::mark::Mark;
 use crate::karpenter::ami::{self, Alias};
 use crate::karpenter::{self, Class, GROUP, KIND, tag};
+use crate::manifests::{self, Input, Manifest};
 use crate::ownership::tracking;
 use crate::spec::normalize;
 use crate::{decide, text};
@@ -27,7 +27,7 @@ Rights: get on Karpenter's CRDs; get and list on ec2nodeclasses. With -f, no clu
 Exit status: 0, or 2 for an error.")]
 pub struct Options {
     /// The classes to import [default: all]
-    #[arg(value_name = "NAME", value_parser = input::check_name)]
+    #[arg(value_name = "NAME", value_parser = manifests::check_name)]
     names: Vec<String>,
     /// Read manifests from files, folders or - for standard input, and not from a cluster
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1..)]
@@ -97,7 +97,7 @@ async fn live(names: &[String], connection: &Connection) -> Result<Vec<(String, 
 }
 
 fn from_files(paths: &[PathBuf]) -> Result<Vec<(String, Class)>, Failure> {
-    let input = Input::read(paths, &[input::CLASS])?;
+    let input = Input::read(paths, &[manifests::CLASS])?;
     if input.is_empty() {
         return Err(input.nothing_to_do(KIND));
     }
@@ -110,7 +110,7 @@ fn from_files(paths: &[PathBuf]) -> Result<Vec<(String, Class)>, Failure> {
         let class = serde_json::from_value(normalize(json!({"metadata": metadata, "spec": object.get("spec")})));
         Ok((manifest.api_version().to_owned(), class.map_err(|error| format!("{origin}: {error}"))?))
     };
-    let classes = input.of(input::CLASS).map(read).collect::<Result<_, Failure>>()?;
+    let classes = input.of(manifests::CLASS).map(read).collect::<Result<_, Failure>>()?;
     // People write the output over the file that it came from.
     if !input.others.is_empty() {
         let others = text::list(input.others.iter().map(|other| format!("{} {}", other.kind(), other.name)));

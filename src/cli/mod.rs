@@ -3,7 +3,6 @@
 mod doctor;
 mod freeze;
 mod import;
-mod input;
 mod order;
 mod plan;
 mod run;
@@ -20,7 +19,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::cluster::{self, Cluster, Kind};
 use crate::karpenter::Crd;
-use crate::{NAME, api, text};
+use crate::{Failure, NAME, api, text};
 
 /// Keeps Karpenter's EC2NodeClasses as declared, and bad changes away from their nodes
 #[derive(Parser)]
@@ -68,9 +67,6 @@ struct Connection {
     #[arg(long, global = true, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600))]
     request_timeout: Option<u64>,
 }
-
-/// Why a command could not do its work: one line that says what, where and what to do next.
-type Failure = String;
 
 impl Connection {
     async fn open(&self, default_seconds: u64) -> Result<Cluster, Failure> {

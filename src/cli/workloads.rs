@@ -12,7 +12,7 @@ use crate::explain::pools::NO_INSTANCE_TYPES;
 use crate::explain::report::NotRead;
 use crate::health::eviction::DisruptionBudgets;
 use crate::health::{Node, Pod, PodCache, PodSummary, PodView, PodsByNode, SandboxEvent};
-use crate::text;
+use crate::plan::why_not_listed;
 
 const EVENTS_LACK: &str = "Lack of capacity or instance types, interruptions, pods that fit nowhere else and failing \
                            sandboxes are not named";
@@ -84,9 +84,6 @@ async fn read_events(cluster: &Cluster, is_moving: bool, events: &mut Vec<Event>
 }
 
 pub fn missing(resource: Resource, error: &Error, lack: &str) -> NotRead {
-    let why = match error {
-        Error::Denied(_) => "you may not list them".into(),
-        other => text::clip(&other.to_string(), 200),
-    };
+    let why = why_not_listed(error);
     NotRead { resource: resource.plural(), message: format!("{} ({why}). {lack}.", resource.plural()) }
 }

@@ -76,7 +76,7 @@ mod tests {
         #[test]
         fn what_is_written_reads_back_the_same(spec in spec(), text in "[ \t\n\r#:a\u{85}é-]{0,12}|[0-9a-fnox_.]{1,4}") {
             let value = json!({"a": [text, {"b": text}], "spec": spec, "z": text});
-            let read: Vec<_> = crate::cli::input::parse(&write(&value)).unwrap().into_iter().map(|(_, v)| v).collect();
+            let read: Vec<_> = crate::manifests::parse(&write(&value)).unwrap().into_iter().map(|(_, v)| v).collect();
             prop_assert_eq!(read, [value]);
         }
     }

@@ -4,6 +4,7 @@ mod connect;
 mod inventory;
 mod list;
 mod objects;
+mod plan;
 mod resource;
 mod scratch;
 mod watch;
@@ -19,8 +20,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use crate::decide::Error;
+pub use crate::karpenter::Kind;
 pub use objects::PatchMode;
-pub use resource::{Kind, Object, Resource};
+pub use resource::{Object, Resource};
 pub use watch::Update;
 
 #[derive(Clone)]

@@ -10,31 +10,18 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::api::{DesiredNodeClass, Mode, PREFIX, Spec, Status};
-
-/// A kind whose version has to be looked up in its CRD.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Kind {
-    group: &'static str,
-    plural: &'static str,
-}
+use crate::karpenter::Kind;
 
 impl Kind {
-    pub const CLASS: Self = Self { group: crate::karpenter::GROUP, plural: "ec2nodeclasses" };
-    pub const NODE_CLAIM: Self = Self { group: "karpenter.sh", plural: "nodeclaims" };
-    pub const NODE_POOL: Self = Self { group: "karpenter.sh", plural: "nodepools" };
-
-    pub fn crd_name(self) -> String {
-        format!("{}.{}", self.plural, self.group)
-    }
-
     pub const fn at(self, version: &str) -> Resource<'_> {
-        Resource { kind: self, version }
+        Resource { group: self.group, plural: self.plural, version }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Resource<'a> {
-    kind: Kind,
+    group: &'static str,
+    plural: &'static str,
     version: &'a str,
 }
 
@@ -54,26 +41,26 @@ impl Resource<'_> {
     pub const DISRUPTION_BUDGET: Resource<'static> = Self::v1("policy", "poddisruptionbudgets");
 
     const fn v1(group: &'static str, plural: &'static str) -> Resource<'static> {
-        Kind { group, plural }.at("v1")
+        Resource { group, plural, version: "v1" }
     }
 
     pub fn plural(self) -> &'static str {
-        self.kind.plural
+        self.plural
     }
 
     pub fn api_version(self) -> String {
-        format!("{}/{}", self.kind.group, self.version)
+        format!("{}/{}", self.group, self.version)
     }
 
     pub(super) fn url(self) -> String {
-        match self.kind.group {
-            "" => format!("/api/{}/{}", self.version, self.kind.plural),
-            _ => format!("/apis/{}/{}", self.api_version(), self.kind.plural),
+        match self.group {
+            "" => format!("/api/{}/{}", self.version, self.plural),
+            _ => format!("/apis/{}/{}", self.api_version(), self.plural),
         }
     }
 
     pub(super) fn dynamic(self) -> ApiResource {
-        let Kind { group, plural } = self.kind;
+        let Self { group, plural, .. } = self;
         let api_version = self.api_version();
         ApiResource {
             group: group.into(),

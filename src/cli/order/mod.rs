@@ -11,7 +11,7 @@ use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 
 use self::recipient::{Recipient, is_held, state};
-use super::{Connection, Failure, confirm, failure, input, print};
+use super::{Connection, Failure, confirm, failure, print};
 use crate::api::{CandidateState, ChangedValue, DesiredNodeClass, Mode, PAUSED};
 use crate::cluster::{Cluster, Kind};
 use crate::decide::lifecycle::order::Order;
@@ -20,6 +20,7 @@ use crate::decide::record::{Lifecycle, Record};
 use crate::decide::rollout::Waves;
 use crate::decide::{Reason, Snapshot, releases};
 use crate::karpenter::Crd;
+use crate::manifests;
 use crate::spec;
 use crate::text::one_line;
 
@@ -57,7 +58,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Named {
     /// The DesiredNodeClass
-    #[arg(value_parser = input::check_name)]
+    #[arg(value_parser = manifests::check_name)]
     name: String,
 }
 
@@ -73,7 +74,7 @@ pub struct Confirmed {
 #[derive(clap::Args)]
 pub struct Several {
     /// The DesiredNodeClasses
-    #[arg(value_name = "NAME", value_parser = input::check_name, required_unless_present = "all")]
+    #[arg(value_name = "NAME", value_parser = manifests::check_name, required_unless_present = "all")]
     names: Vec<String>,
     /// Every one that has something waiting
     #[arg(long, conflicts_with = "names")]
