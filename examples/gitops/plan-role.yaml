@@ -16,7 +16,7 @@ rules:
     resources: [nodeclaims, nodepools]
     verbs: [list]
   - apiGroups: [nodeclass-keeper.dev]
-    resources: [desirednodeclasses]
+    resources: [desirednodeclasses, nodeclassrollouts]
     verbs: [get, list]
   # To find what will stop a rollout. Pods can have secrets in their environment; plan works without these.
   - apiGroups: [""]

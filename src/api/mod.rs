@@ -1,6 +1,8 @@
 //! The `DesiredNodeClass` resource. Doc comments on these types are the text of `kubectl explain`.
 
+mod evidence;
 mod releases;
+mod rollout;
 mod status;
 mod waves;
 
@@ -16,7 +18,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use evidence::*;
 pub use releases::*;
+pub use rollout::*;
 pub use status::*;
 pub use waves::*;
 
@@ -323,18 +327,39 @@ fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// The CRD. It has one version for good, because conversion between versions is what loses fields.
-pub fn crd() -> CustomResourceDefinition {
-    let mut crd = DesiredNodeClass::crd();
-    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
-    for schema in schemas {
+/// The CRDs. Each has one version for good, because conversion between versions is what loses fields.
+pub fn crds() -> [CustomResourceDefinition; 2] {
+    let [mut desired, mut rollout] = [DesiredNodeClass::crd(), NodeClassRollout::crd()];
+    for schema in schemas(&mut desired) {
         describe(schema);
         let Some(status) = schema.properties.as_mut().and_then(|fields| fields.get_mut("status")) else { continue };
         // Without this, kstatus takes a resource that the operator has never seen for a healthy one.
         status.default = Some(JSON(json!({"observedGeneration": -1})));
         status.nullable = None;
     }
-    crd
+    schemas(&mut rollout).for_each(drop_defaults);
+    schemas(&mut rollout).for_each(describe);
+    // A rollout has one writer. With no subresource, its spec and its status change in one guarded request.
+    rollout.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    [desired, rollout]
+}
+
+fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+}
+
+fn children(schema: &mut JSONSchemaProps) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    let item = match &mut schema.items {
+        Some(JSONSchemaPropsOrArray::Schema(item)) => Some(item.as_mut()),
+        _ => None,
+    };
+    schema.properties.iter_mut().flat_map(BTreeMap::values_mut).chain(item)
+}
+
+/// Nobody writes a rollout by hand, so a default would only mislead its readers.
+fn drop_defaults(schema: &mut JSONSchemaProps) {
+    schema.default = None;
+    children(schema).for_each(drop_defaults);
 }
 
 /// `kubectl explain` wraps lines by itself, and shows no defaults.
@@ -347,8 +372,5 @@ fn describe(schema: &mut JSONSchemaProps) {
             _ => {}
         }
     }
-    schema.properties.iter_mut().flat_map(BTreeMap::values_mut).for_each(describe);
-    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
-        describe(item);
-    }
+    children(schema).for_each(describe);
 }

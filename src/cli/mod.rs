@@ -44,7 +44,7 @@ enum Command {
     Order(order::Command),
     Freeze(freeze::Freeze),
     Thaw(freeze::Thaw),
-    /// Print the DesiredNodeClass CRD
+    /// Print the CRDs of DesiredNodeClass and NodeClassRollout
     #[command(after_help = "Example:\n  nodeclass-keeper crd | kubectl apply --server-side -f -")]
     Crd,
     /// Print a shell completion script
@@ -178,7 +178,7 @@ async fn dispatch(Cli { command, connection }: Cli) -> Result<u8, Failure> {
         Command::Order(command) => order::run(command, &connection).await,
         Command::Freeze(options) => freeze::freeze(options, &connection).await.map(|()| 0),
         Command::Thaw(options) => freeze::thaw(options, &connection).await,
-        Command::Crd => print(&yaml::write(&serde_json::json!(api::crd()))).map(|()| 0),
+        Command::Crd => print(&api::crds().map(|crd| yaml::write(&serde_json::json!(crd))).join("---\n")).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);

@@ -1,9 +1,8 @@
 //! How one pod or one node fares, in as few bytes as will tell. The operator has this of every pod during a rollout.
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+pub use crate::api::Key;
 use crate::text;
 
 /// An outage reaches the pods of old and new nodes a moment apart, and their times are whole seconds.
@@ -16,21 +15,6 @@ const CREATION: SignedDuration = SignedDuration::from_mins(2);
 const NODE_OUTAGE: SignedDuration = SignedDuration::from_mins(5);
 /// The kubelet forgets a container's crashes once it has run this long.
 pub(super) const STABLE: SignedDuration = SignedDuration::from_mins(10);
-
-/// A short digest of what pods are compared by. It is stored, so it must never change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(u32);
-
-impl Key {
-    pub fn of(parts: &[&str]) -> Self {
-        Self(Sha256::digest(parts.join("\n")).first_chunk().copied().map_or(0, u32::from_be_bytes))
-    }
-
-    /// Of both together.
-    pub fn and(self, other: Self) -> Self {
-        Self(self.0 ^ other.0)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {

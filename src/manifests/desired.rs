@@ -29,8 +29,10 @@ pub fn desired_classes(input: &Input) -> impl Iterator<Item = (&Manifest, Result
 
 /// The CRD's schema, with the parts that a server knows by itself.
 fn schema() -> Value {
-    let mut schema =
-        json!(api::crd()).pointer_mut("/spec/versions/0/schema/openAPIV3Schema").map(Value::take).unwrap_or_default();
+    let mut schema = json!(api::crds())
+        .pointer_mut("/0/spec/versions/0/schema/openAPIV3Schema")
+        .map(Value::take)
+        .unwrap_or_default();
     let api_version = json!({"enum": [DesiredNodeClass::api_version(&())]});
     let own = json!({"apiVersion": api_version, "kind": {}, "metadata": schemars::schema_for!(ObjectMeta)});
     json_patch::merge(&mut schema, &json!({"properties": own}));

@@ -84,10 +84,16 @@ impl World {
     }
 
     pub fn with_keeper(mut self) -> Self {
-        for file in ["deploy/base/namespace.yaml", "deploy/base/rbac.yaml", "crds/desirednodeclasses.yaml"] {
+        for file in [
+            "deploy/base/namespace.yaml",
+            "deploy/base/rbac.yaml",
+            "crds/desirednodeclasses.yaml",
+            "crds/nodeclassrollouts.yaml",
+        ] {
             self.apply_file(file);
         }
         self.wait_until_served(DESIRED);
+        self.wait_until_served("/apis/nodeclass-keeper.dev/v1/nodeclassrollouts");
         self.operator_token = self.token_of("nodeclass-keeper", "nodeclass-keeper");
         self
     }

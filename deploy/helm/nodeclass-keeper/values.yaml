@@ -48,7 +48,7 @@ podDisruptionBudget:
   enabled: true
 
 crd:
-  # The CRD is upgraded with the chart and kept on uninstall.
+  # The CRDs are upgraded with the chart and kept on uninstall.
   install: true
 
 protectionPolicy:

@@ -29,9 +29,10 @@ impl World {
 }
 
 #[test]
-fn the_committed_crd_is_what_the_binary_prints() {
-    let committed = std::fs::read_to_string(repo("crds/desirednodeclasses.yaml")).unwrap();
-    assert_eq!(committed.split_once('\n').unwrap().1, run(&mut offline(&["crd"]), "").ok(), "run scripts/generate");
+fn the_committed_crds_are_what_the_binary_prints() {
+    let committed = ["crds/desirednodeclasses.yaml", "crds/nodeclassrollouts.yaml"]
+        .map(|file| std::fs::read_to_string(repo(file)).unwrap().split_once('\n').unwrap().1.to_owned());
+    assert_eq!(committed.join("---\n"), run(&mut offline(&["crd"]), "").ok(), "run scripts/generate");
 }
 
 #[test]

@@ -13,6 +13,9 @@ rules:
   - apiGroups: [nodeclass-keeper.dev]
     resources: [desirednodeclasses/status]
     verbs: [patch]
+  - apiGroups: [nodeclass-keeper.dev]
+    resources: [nodeclassrollouts]
+    verbs: [get, list, watch, create, patch, delete]
   # delete is for deletionPolicy: Delete, and for the scratch class of a pre-flight.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
