@@ -11,7 +11,7 @@ spec:
     waves:                      # then real nodes go in steps, and are watched after each
       - {nodes: "1", bake: 15m}
       - {nodes: "25%", bake: 30m}
-    onFailure: Abort            # a change that fails goes back by itself
+    onFailure: Abort            # a change that fails is rolled back
   template:
     spec:                       # any EC2NodeClass spec, stored as typed
       role: KarpenterNodeRole-prod

@@ -2,19 +2,21 @@
 //!
 //! The interface of this crate is the `nodeclass-keeper` command and the CRD. The library exports only [`main`].
 //!
-//! A reconcile reads in one direction: observe, decide, act, report. `spec`, `karpenter`, `health`, `ownership`,
-//! `decide` and `explain` are pure; `cluster` makes every request; `controller` and `cli` join the two.
-//! `manifests` reads files, and `plan` judges them, with requests only through a trait that `cluster` implements.
+//! A reconcile reads in one direction: observe, decide, act, report. `cluster` makes every request, and `controller` and
+//! `cli` call it. Every other module is pure. `docs/architecture.md` lists them in the order in which they import each other.
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
 
 mod api;
+mod backoff;
 mod checks;
+mod class;
 mod cli;
 mod cluster;
 mod controller;
-mod decide;
+
 mod explain;
+mod gate;
 #[cfg(all(test, feature = "rig-tests"))]
 #[path = "../tests/harness/mod.rs"]
 mod harness;
@@ -24,10 +26,15 @@ mod manifests;
 mod meta;
 mod ownership;
 mod plan;
+mod preflight;
+mod reconcile;
+mod releases;
+mod rollout;
 mod spec;
 mod sync;
 mod telemetry;
 mod text;
+mod time;
 
 pub use cli::main;
 

@@ -93,11 +93,11 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: a, severity: warning}
             exp_annotations:
-              summary: DesiredNodeClass a needs a person. Its Ready condition says why.
+              summary: DesiredNodeClass a needs a person. Its Stalled or Ready condition says why.
               runbook: docs/runbook.md#nodeclassstalled
           - exp_labels: {nodeclass: b, severity: warning}
             exp_annotations:
-              summary: DesiredNodeClass b needs a person. Its Ready condition says why.
+              summary: DesiredNodeClass b needs a person. Its Stalled or Ready condition says why.
               runbook: docs/runbook.md#nodeclassstalled
   - name: A rollout is stuck only if it makes no progress
     interval: 1m
@@ -194,7 +194,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: invalid, severity: warning}
             exp_annotations:
-              summary: DesiredNodeClass invalid needs a person. Its Ready condition says why.
+              summary: DesiredNodeClass invalid needs a person. Its Stalled or Ready condition says why.
               runbook: docs/runbook.md#nodeclassstalled
   - name: A class that is not ready pages only if it is in use and stays so
     interval: 1m
@@ -233,7 +233,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: unused, severity: warning}
             exp_annotations:
-              summary: DesiredNodeClass unused needs a person. Its Ready condition says why.
+              summary: DesiredNodeClass unused needs a person. Its Stalled or Ready condition says why.
               runbook: docs/runbook.md#nodeclassstalled
   - name: An abort pages at once, also behind a graver reason
     interval: 1m

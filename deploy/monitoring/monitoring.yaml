@@ -374,8 +374,8 @@ spec:
     - alert: NodeClassStalled
       annotations:
         runbook: docs/runbook.md#nodeclassstalled
-        summary: DesiredNodeClass {{ $labels.nodeclass }} needs a person. Its Ready
-          condition says why.
+        summary: DesiredNodeClass {{ $labels.nodeclass }} needs a person. Its Stalled
+          or Ready condition says why.
       expr: |
         max by (nodeclass) (
           nodeclass_keeper_stalled == 1

@@ -35,6 +35,9 @@ pub struct Evidence {
     /// Since when a pod or a node has been starting, if that is all that keeps the verdict Unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starting_since: Option<Timestamp>,
+    /// When the first of the NodeClaims that did not join was created. An older node does not end the failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_launch: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

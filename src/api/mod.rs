@@ -40,6 +40,8 @@ pub const ALLOW: &str = "nodeclass-keeper.dev/allow";
 pub const PAUSED: &str = "nodeclass-keeper.dev/paused";
 /// `freeze` sets this annotation on a kept class, whose changes and waves then wait. The class is not Git's to set back.
 pub const FROZEN: &str = "nodeclass-keeper.dev/frozen";
+/// The most paths that one list in status holds.
+pub const MAX_LISTED: usize = 50;
 /// The most pointers that `ignore` may hold.
 pub const MAX_IGNORED: usize = 64;
 /// The longest pointer in `ignore`.
@@ -191,8 +193,8 @@ pub struct RolloutSpec {
     /// and a pod that worked on older nodes and is not ready by then.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub join_timeout: String,
-    /// What to do when a change fails where it is not yet proven. Report says so. Abort also goes back to the last
-    /// good spec.
+    /// What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls
+    /// back to the stable spec.
     pub on_failure: OnFailure,
     /// Tries a change that may replace nodes before it reaches the class.
     pub preflight: PreflightSpec,

@@ -42,10 +42,10 @@ pub struct ReleasesStatus {
     /// The candidate that will be taken next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
-    /// Since when there has been a newer release that AWS has not taken back.
+    /// Since when there has been a newer release that AWS has not withdrawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind_since: Option<Time>,
-    /// The releases that could follow the one in force, newest first.
+    /// The releases that could follow the current one, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<Candidate>,
 }
@@ -56,7 +56,7 @@ pub struct Candidate {
     /// Such as v20251120.
     pub version: String,
     /// Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn
-    /// was taken back by AWS.
+    /// was withdrawn by AWS.
     pub state: CandidateState,
     /// When it was first seen with the variants in use.
     pub first_seen: Time,

@@ -19,7 +19,7 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// Why the template is not in force, as a reason of Synced. That condition may have a graver one.
+    /// Why the template is not applied, as a reason of Synced. That condition may have a graver one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
     /// The drift hash of the template being enforced.
@@ -40,20 +40,20 @@ pub struct Status {
     /// How the waves stand, while nodes are held or replaced in waves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<WaveStatus>,
-    /// The AMI release in force and those that could follow it, with spec.rollout.releases.
+    /// The current AMI release and those that could follow it, with spec.rollout.releases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub releases: Option<ReleasesStatus>,
-    /// The last ten changes of the class's spec, newest first.
+    /// The changes of the class's spec among its last ten rollouts, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastChange>,
     /// Ways in which the class is right, yet it or its nodes will not be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
-    /// The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData.
+    /// The operator's encoded record of the spec that it enforces. It is as sensitive as userData.
     /// Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record: Option<String>,
-    /// The operator's record of the pre-flight of the held change. Not for other programs to read.
+    /// The operator's record of the pre-flight of the change at the gate. Not for other programs to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight_record: Option<String>,
     /// The operator's record of what the nodes have shown, of AMI releases, and of a change that waits or was aborted at

@@ -1,20 +1,21 @@
 //! `freeze` and `thaw`: stop Karpenter from replacing nodes, and let it go on. They write Nodes, and need no operator.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Connection, Failure, confirm, diagnose, failure, print};
 use crate::api::{DesiredNodeClass, FROZEN};
+use crate::class::Mark;
+use crate::class::Reason;
 use crate::cluster::{Cluster, Error, Kind, Resource};
-use crate::decide::record::mark::Mark;
-use crate::decide::rollout::Rollout;
-use crate::decide::{Reason, whole_seconds};
 use crate::health::{HoldPatch, Holder, Node, Reasons};
-use crate::karpenter::{self, Class, NodeClaim};
+use crate::karpenter::{self, Class, NodeClaim, Release, Usage};
 use crate::manifests;
+use crate::rollout::{Facts, Fleet, History, holds};
 use crate::text::{self, count};
+use crate::time::whole_seconds;
 use crate::{COMMANDS_MANAGER, NAME};
 
 /// A Node that changes between its reading and its patch is read again.
@@ -26,7 +27,7 @@ const RIGHTS: &str = "Rights: get on Karpenter's CRDs; list on ec2nodeclasses, n
 /// Stop Karpenter from replacing or consolidating the nodes of these classes
 ///
 /// Each node gets karpenter.sh/do-not-disrupt. No operator is needed, and nothing that lives in Git is edited. A class
-/// that a DesiredNodeClass keeps also takes no change, apart from a way back.
+/// that a DesiredNodeClass keeps also takes no change, apart from a rollback.
 #[derive(clap::Args)]
 #[command(after_help = format!("Examples:\n  nodeclass-keeper freeze\n  nodeclass-keeper freeze gpu\n\n{RIGHTS}.
 Exit status: 0 once every node is held, 2 for an error."))]
@@ -51,10 +52,12 @@ pub struct Thaw {
 
 /// One class, with those of its NodeClaims that are not being deleted.
 #[derive(Default)]
-struct Fleet {
+struct ClassNodes {
     class: Option<Class>,
-    /// None unless a DesiredNodeClass has kept it.
-    rollout: Option<Rollout>,
+    /// A DesiredNodeClass has kept it.
+    is_kept: bool,
+    /// The NodeClaims that a rollback is to be rid of.
+    rolled_back: HashSet<String>,
     nodes: Vec<(NodeClaim, Node)>,
     /// How many have no Node yet.
     launching: usize,
@@ -102,7 +105,7 @@ pub async fn thaw(Thaw { names, yes }: Thaw, connection: &Connection) -> Result<
         waves: reasons.waves.filter(|_| resources.is_none() || keeper(name).is_some()),
     };
     let fleets = scope.read().await?;
-    let describe = |(name, fleet): (&String, &Fleet)| {
+    let describe = |(name, fleet): (&String, &ClassNodes)| {
         let words = fleet.describe_thaw(|reasons| thawed(name, reasons), keeper(name))?;
         Some(text::one_line(&format!("{name}: {words}")) + "\n")
     };
@@ -138,7 +141,7 @@ impl Scope {
         Ok(Some(all.into_iter().map(|desired| (desired.name().to_owned(), desired)).collect()))
     }
 
-    async fn read(&self) -> Result<BTreeMap<String, Fleet>, Failure> {
+    async fn read(&self) -> Result<BTreeMap<String, ClassNodes>, Failure> {
         let (cluster, mut nodes) = (&self.cluster, HashMap::new());
         let keep = |node: Node| drop(nodes.insert(node.name.clone(), node));
         // Karpenter has always moved its kinds to a new version together.
@@ -154,7 +157,7 @@ impl Scope {
             .map(|class| {
                 (
                     class.name.clone(),
-                    Fleet { rollout: Mark::rollout_of(&class), class: Some(class), ..Fleet::default() },
+                    ClassNodes { is_kept: Mark::own(&class).is_some(), class: Some(class), ..ClassNodes::default() },
                 )
             })
             .collect();
@@ -174,15 +177,21 @@ impl Scope {
             ));
         }
         fleets.retain(|name, _| self.names.is_empty() || self.names.contains(name));
+        // A freeze must work in an incident whatever else does not. The operator lifts a hold that stops a rollback.
+        let is_any_kept = fleets.values().any(|fleet| fleet.is_kept);
+        let rollouts = if is_any_kept { cluster.rollouts(None).await.unwrap_or_default() } else { Vec::new() };
+        for (name, fleet) in fleets.iter_mut().filter(|(_, fleet)| fleet.is_kept) {
+            fleet.find_rolled_back(&History::new(name, rollouts.iter().cloned()), &self.version);
+        }
         Ok(fleets)
     }
 
     /// Gives each node the reasons that are `wanted` for its class, and returns the fleets once they all have them.
     async fn hold(
         &self,
-        mut fleets: BTreeMap<String, Fleet>,
+        mut fleets: BTreeMap<String, ClassNodes>,
         wanted: impl Fn(&str, Reasons) -> Reasons,
-    ) -> Result<BTreeMap<String, Fleet>, Failure> {
+    ) -> Result<BTreeMap<String, ClassNodes>, Failure> {
         let unfinished = |why| format!("{why}. Some nodes may have been written: `{NAME} status` shows which");
         for _ in 0..ROUNDS {
             let mut patches: Vec<_> =
@@ -204,9 +213,13 @@ impl Scope {
     }
 
     /// Freezes the classes that are kept, or thaws all. One that is not kept lives in Git.
-    async fn mark_classes(&self, fleets: &BTreeMap<String, Fleet>, since: Option<Timestamp>) -> Result<(), Failure> {
-        let is_due = |fleet: &&Fleet| {
-            if since.is_some() { fleet.rollout.is_some() && !fleet.is_frozen() } else { fleet.is_frozen() }
+    async fn mark_classes(
+        &self,
+        fleets: &BTreeMap<String, ClassNodes>,
+        since: Option<Timestamp>,
+    ) -> Result<(), Failure> {
+        let is_due = |fleet: &&ClassNodes| {
+            if since.is_some() { fleet.is_kept && !fleet.is_frozen() } else { fleet.is_frozen() }
         };
         for class in fleets.values().filter(is_due).flat_map(|fleet| &fleet.class) {
             let patch = json!({"metadata": {"annotations": {FROZEN: since}}});
@@ -218,7 +231,7 @@ impl Scope {
     }
 }
 
-impl Fleet {
+impl ClassNodes {
     fn is_drifted(&self, claim: &NodeClaim) -> bool {
         claim.drift_reason(self.class.as_ref()).is_some()
     }
@@ -227,14 +240,23 @@ impl Fleet {
         self.class.as_ref().is_some_and(Class::is_frozen)
     }
 
-    fn is_taken_back(&self, claim: &NodeClaim) -> bool {
-        self.rollout.as_ref().is_some_and(|rollout| rollout.is_rid_of(claim, self.class.as_ref()))
+    fn is_rolled_back(&self, claim: &NodeClaim) -> bool {
+        self.rolled_back.contains(&claim.name)
     }
 
-    /// Each with whether its node is drifted. A hold on a node of a change that was taken back is only ever lifted.
+    fn find_rolled_back(&mut self, history: &History, storage_version: &str) {
+        let claims = self.nodes.iter().map(|(claim, _)| claim.clone().into()).collect();
+        let (class, usage) = (self.class.as_ref(), Usage { claims: Some(claims), pools: Vec::new() });
+        let join_timeout = crate::api::RolloutSpec::default().join_timeout();
+        let facts = Facts::of(class, &usage, Release::of(class, storage_version), join_timeout, Timestamp::now());
+        let rolled_back = usage.claims().filter(|claim| holds::is_rolled_back(claim, Fleet::new(history, facts)));
+        self.rolled_back = rolled_back.map(|claim| claim.name.clone()).collect();
+    }
+
+    /// Each with whether its node is drifted. A hold on a node of a change that was rolled back is only ever lifted.
     fn patches(&self, wanted: impl Fn(Reasons) -> Reasons) -> Vec<(bool, HoldPatch)> {
         let patch = |(claim, node): &(_, Node)| {
-            let reasons = Some(wanted(node.hold.reasons)).filter(|it| it.is_empty() || !self.is_taken_back(claim))?;
+            let reasons = Some(wanted(node.hold.reasons)).filter(|it| it.is_empty() || !self.is_rolled_back(claim))?;
             Some((self.is_drifted(claim), node.hold_for(reasons)?))
         };
         self.nodes.iter().filter_map(patch).collect()
@@ -248,13 +270,13 @@ impl Fleet {
         let frozen = |node: &Node| node.hold.reasons.freeze.is_some();
         let (all, drifted) =
             (self.tally(|_, node| frozen(node)), self.tally(|it, node| frozen(node) && self.is_drifted(it)));
-        let changes = if self.rollout.is_some() { " Changes of its template wait." } else { "" };
+        let changes = if self.is_kept { " Changes of its template wait." } else { "" };
         let notes = [
             (
                 self.tally(|_, node| !frozen(node) && node.hold.holder == Holder::Others),
                 "Left as they are, with someone else's do-not-disrupt",
             ),
-            (self.tally(|claim, _| self.is_taken_back(claim)), "Of a change that was taken back, and so still to go"),
+            (self.tally(|claim, _| self.is_rolled_back(claim)), "Of a change that was rolled back, and so still to go"),
             (self.tally(|_, node| node.is_chosen()), "Being replaced already, which goes on"),
             (self.launching, "Still launching, so run this again"),
         ];

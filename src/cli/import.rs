@@ -5,14 +5,16 @@ use serde_json::{Value, json};
 
 use super::{Connection, Failure, diagnose, failure, print, yaml};
 use crate::api::{ALLOW, DesiredNodeClass, Metadata, PREFIX, Spec, Template};
+use crate::class::Mark;
+use crate::class::validate::validate;
 use crate::cluster::Kind;
-use crate::decide::record::mark::Mark;
 use crate::karpenter::ami::{self, Alias};
 use crate::karpenter::{self, Class, GROUP, KIND, tag};
 use crate::manifests::{self, Input, Manifest};
 use crate::ownership::tracking;
+use crate::releases::ReleaseHistory;
 use crate::spec::normalize;
-use crate::{decide, text};
+use crate::text;
 
 /// Print DesiredNodeClasses for live classes, or for EC2NodeClass manifests
 ///
@@ -61,7 +63,7 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
             rollout = Some(json!({"releases": {"minAge": min_age}}));
         }
         let spec = Spec { template: template.into(), ..Spec::default() };
-        let refusal = decide::validate(&spec, None).err().map(|problem| problem.message);
+        let refusal = validate(&spec, None).err().map(|problem| problem.message);
         for warning in [lost_kubelet(api_version, class), lost_settings(class), refusal].into_iter().flatten() {
             diagnose("warning", &format!("{}: {warning}", class.name));
         }
@@ -137,7 +139,9 @@ fn template(api_version: &str, class: &Class) -> Template {
 /// The `minAge`, if the class's pin is the operator's. Written into the template, that pin would end all patching.
 fn followed_with(class: &Class) -> Option<String> {
     let mark = Mark::on(class).filter(|mark| mark.describes(class))?;
-    mark.releases.filter(|ledger| Alias::of(&class.spec).is_some_and(|alias| alias.family == ledger.family))?.min_age
+    ReleaseHistory::in_mark(&mark)
+        .filter(|it| Alias::of(&class.spec).is_some_and(|alias| alias.family == it.family))?
+        .min_age
 }
 
 fn lost_kubelet(api_version: &str, class: &Class) -> Option<String> {

@@ -1,9 +1,11 @@
 //! The command line. Results go to standard output and diagnostics to standard error.
 
+mod command;
 mod doctor;
 mod freeze;
+mod history;
 mod import;
-mod order;
+
 mod plan;
 mod run;
 mod status;
@@ -41,7 +43,8 @@ enum Command {
     Doctor(doctor::Options),
     Status(status::Options),
     #[command(flatten)]
-    Order(order::Command),
+    Operator(command::Subcommand),
+    History(history::Options),
     Freeze(freeze::Freeze),
     Thaw(freeze::Thaw),
     /// Print the CRDs of DesiredNodeClass and NodeClassRollout
@@ -175,7 +178,8 @@ async fn dispatch(Cli { command, connection }: Cli) -> Result<u8, Failure> {
         Command::Import(options) => import::run(options, &connection).await.map(|()| 0),
         Command::Doctor(options) => doctor::run(options, &connection).await,
         Command::Status(options) => status::run(options, &connection).await,
-        Command::Order(command) => order::run(command, &connection).await,
+        Command::Operator(subcommand) => command::run(subcommand, &connection).await,
+        Command::History(options) => history::run(options, &connection).await.map(|()| 0),
         Command::Freeze(options) => freeze::freeze(options, &connection).await.map(|()| 0),
         Command::Thaw(options) => freeze::thaw(options, &connection).await,
         Command::Crd => print(&api::crds().map(|crd| yaml::write(&serde_json::json!(crd))).join("---\n")).map(|()| 0),

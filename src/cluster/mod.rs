@@ -6,6 +6,7 @@ mod list;
 mod objects;
 mod plan;
 mod resource;
+mod rollouts;
 mod scratch;
 mod watch;
 mod workloads;
@@ -19,7 +20,7 @@ use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use crate::decide::Error;
+pub use crate::class::Error;
 pub use crate::karpenter::Kind;
 pub use objects::PatchMode;
 pub use resource::{Object, Resource};

@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 use super::resource::Desired;
 use super::{Cluster, Error, Kind, Resource};
 use crate::api::{DesiredNodeClass, FINALIZER, Status};
-use crate::decide::write::{guarded, set};
-use crate::decide::{Question, Write};
+use crate::class::Write;
+use crate::class::write::{guarded, set};
+use crate::gate::Question;
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, Usage};
 use crate::{COMMANDS_MANAGER, NAME};
 

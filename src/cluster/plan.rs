@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::{Cluster, Error, Kind, Resource};
 use crate::api::DesiredNodeClass;
-use crate::decide::{Question, Write};
+use crate::class::Write;
+use crate::gate::Question;
 use crate::karpenter::Class;
 use crate::plan::{ApiServer, List};
 
@@ -40,6 +41,7 @@ impl ApiServer for Cluster {
     async fn for_each<T: DeserializeOwned>(&self, list: List<'_>, take: impl FnMut(T)) -> Result<(), Error> {
         let (resource, pages) = match list {
             List::Karpenter(kind, version) => (kind.at(version), Self::pages()),
+            List::Rollouts => (Resource::ROLLOUT, Self::pages()),
             List::Pods => (Resource::POD, Self::pages()),
             List::DisruptionBudgets => (Resource::DISRUPTION_BUDGET, Self::pages()),
             List::Nodes => (Resource::NODE, Self::pages().limit(100).labels("karpenter.sh/nodepool")),

@@ -27,6 +27,7 @@ pub struct Resource<'a> {
 
 impl Resource<'_> {
     pub const DESIRED: Resource<'static> = Self::v1("nodeclass-keeper.dev", "desirednodeclasses");
+    pub const ROLLOUT: Resource<'static> = Self::v1("nodeclass-keeper.dev", "nodeclassrollouts");
     pub const CRD: Resource<'static> = Self::v1("apiextensions.k8s.io", "customresourcedefinitions");
     pub const POLICY: Resource<'static> = Self::v1("admissionregistration.k8s.io", "validatingadmissionpolicies");
     pub const BINDING: Resource<'static> =

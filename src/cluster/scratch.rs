@@ -12,9 +12,9 @@ use super::objects::JSON;
 use super::{Cluster, Error, Resource};
 use crate::NAME;
 use crate::api::PREFLIGHT_LABEL;
-use crate::decide::preflight::{Isolation, NodeReport, ReadyState, Scheduling};
 use crate::karpenter::{Conditions, NodeClaim};
 use crate::meta::Meta;
+use crate::preflight::{Isolation, NodeReport, ReadyState, Scheduling};
 
 /// What the chart value `preflight.enabled` grants: a verb, an API group and a resource.
 const RIGHTS: [(&str, &str, &str); 4] = [

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::resource::{Desired, Wire};
 use super::{Cluster, Error, Object, Resource};
 use crate::api::DesiredNodeClass;
-use crate::decide::backoff::Backoff;
+use crate::backoff::Backoff;
 
 /// The server ends each watch after this long, which is what lets a dead connection be told from a quiet one.
 const WATCH_SECONDS: u32 = 30;
@@ -115,8 +115,8 @@ impl<T: Clone + Debug + DeserializeOwned + Send + 'static, All: Default + Extend
     }
 }
 
-/// Pages are held in memory whole, and each connection keeps a buffer for the largest. A change waits for the pods, so
-/// those come in fewer.
+/// Pages are held in memory whole, and each connection keeps a buffer for the largest. Pods are by far the most, so
+/// they come in larger ones.
 fn page_size(resource: Resource) -> u32 {
     if resource.plural() == Resource::POD.plural() { 50 } else { 20 }
 }

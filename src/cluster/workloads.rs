@@ -16,7 +16,7 @@ use crate::health::eviction::{DisruptionBudgets, PodBlock};
 use crate::health::{HoldPatch, Pod, PodSummary, PodsByNode};
 
 /// The server leaves out those that say nothing about a node. A pod that the kubelet rejects has the phase `Failed`.
-const TELLING: &str = "spec.nodeName!=,status.phase!=Succeeded";
+const TELLING: &str = "status.phase!=Succeeded";
 
 impl Extend<Object<PodSummary>> for PodsByNode {
     fn extend<I: IntoIterator<Item = Object<PodSummary>>>(&mut self, pods: I) {

@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use crate::api::DesiredNodeClass;
+use crate::class::earlier::{self, Earlier};
+use crate::class::watched_alias;
+use crate::class::{Karpenter, Scratch, Snapshot};
 use crate::cluster::{Error, Update};
-use crate::decide::holds::HoldReason;
-use crate::decide::{Karpenter, Scratch, Snapshot, after, releases};
 use crate::health::{PodCache, PodView};
 use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage, scratch};
+use crate::rollout::holds::HoldReason;
+use crate::rollout::{History, Rollout};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -86,7 +89,17 @@ impl Concerns for NodePool {
     }
 }
 
-/// The objects of one of Karpenter's kinds.
+impl Concerns for Rollout {
+    fn resource(&self) -> Option<&str> {
+        Some(&self.spec.class)
+    }
+
+    fn differs(&self, earlier: &Self) -> bool {
+        self.metadata != earlier.metadata
+    }
+}
+
+/// The objects of one kind. Only Karpenter's kinds have their CRD watched too.
 #[derive(Default)]
 pub struct Mirror<T> {
     pub crd: Option<Arc<Crd>>,
@@ -176,6 +189,7 @@ pub enum ServerVersion {
 pub struct Cache {
     pub desired: HashMap<String, Arc<DesiredNodeClass>>,
     pub desired_sync: SyncState,
+    pub rollouts: Mirror<Rollout>,
     pub classes: Mirror<PackedClass>,
     pub claims: Mirror<NodeClaim>,
     pub pools: Mirror<NodePool>,
@@ -210,16 +224,28 @@ impl Cache {
             self.classes.overall_sync(),
             self.claims.overall_sync(),
             self.pools.overall_sync(),
+            &self.rollouts.sync,
             &self.policy.sync,
             &self.binding.sync,
         ];
         let watch =
-            releases::watched(&desired.spec).and_then(|it| self.classes.by_name.get(&*scratch::watch_name(it.family)));
+            watched_alias(&desired.spec).and_then(|it| self.classes.by_name.get(&*scratch::watch_name(it.family)));
         Some(Snapshot {
-            earlier: after::gather(&desired, |name| self.desired.get(name).cloned()),
+            earlier: earlier::gather(&desired, |name| {
+                Some(Earlier {
+                    desired: self.desired.get(name)?.clone(),
+                    rollouts: History::new(name, self.rollouts.of(name)),
+                })
+            }),
+            rollouts: History::new(name, self.rollouts.of(name)),
+            rollouts_error: if let SyncState::Failed(_, error) = &self.rollouts.sync {
+                Some(error.clone())
+            } else {
+                None
+            },
             release_watch: watch.cloned().map(unpack),
             desired,
-            pinned: None,
+
             desired_is_watched: self.desired_sync == SyncState::Synced,
             karpenter: match (self.classes.overall_sync(), &self.classes.crd) {
                 (SyncState::Pending | SyncState::Stale(_), _) => Karpenter::Unknown,
@@ -240,6 +266,11 @@ impl Cache {
                 && self.server_version != ServerVersion::Pending
                 && self.coverage.is_some(),
             now,
+            pinned: None,
+            is_edited: false,
+            generation_moved_at: None,
+            history: History::default(),
+            assessment: Default::default(),
         })
     }
 
@@ -257,7 +288,7 @@ impl Cache {
     pub fn followers<'a>(&'a self, class: &'a str) -> impl Iterator<Item = &'a str> {
         let family = scratch::watched_by(class);
         let all = family.into_iter().flat_map(|_| self.desired.values());
-        all.filter(move |it| releases::watched(&it.spec).map(|alias| alias.family) == family).map(|it| it.name())
+        all.filter(move |it| watched_alias(&it.spec).map(|alias| alias.family) == family).map(|it| it.name())
     }
 
     fn pod_view(&self) -> PodView {

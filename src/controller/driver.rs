@@ -14,13 +14,14 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::Instrument;
 
 use super::Operator;
-use super::pods::Readers;
+use super::pods::Followers;
 use super::requests::Requests;
-use crate::decide::backoff::{Backoff, later};
-use crate::decide::machine::{self, Effect, Event, Memory};
-use crate::decide::{self, Problem, Reason, Snapshot};
+use crate::backoff::Backoff;
+use crate::class::{Problem, Reason, Snapshot};
+use crate::reconcile::{self, Effect, Event, Memory};
 use crate::sync::lock;
 use crate::telemetry::events::Outbox;
+use crate::time::later;
 
 /// However fast nodes come and go, a class is looked at for it at most this often.
 const ROUTINE_WINDOW: Duration = Duration::from_millis(500);
@@ -31,7 +32,7 @@ struct Driver<'a> {
     operator: &'a Operator,
     requests: &'a Requests<'a>,
     outbox: Outbox,
-    readers: Sender<Readers>,
+    followers: Sender<Followers>,
     machines: HashMap<String, Machine>,
     timers: BTreeSet<(Timestamp, String)>,
     awaiting_turn: VecDeque<String>,
@@ -49,10 +50,10 @@ struct Machine {
 }
 
 /// Never returns.
-pub async fn drive(operator: &Operator, outbox: Outbox, readers: Sender<Readers>) {
+pub async fn drive(operator: &Operator, outbox: Outbox, followers: Sender<Followers>) {
     let requests = &Requests::new(&operator.cluster);
     let (machines, timers, awaiting_turn, in_flight) = Default::default();
-    let mut driver = Driver { operator, requests, outbox, readers, machines, timers, awaiting_turn, in_flight };
+    let mut driver = Driver { operator, requests, outbox, followers, machines, timers, awaiting_turn, in_flight };
     let (mut urgent, mut routine) =
         (pin!(operator.urgent.batches(Duration::ZERO)), pin!(operator.routine.batches(ROUTINE_WINDOW)));
     let mut turns = interval(TURN);
@@ -101,20 +102,20 @@ impl Driver<'_> {
         let Machine { memory, timer, .. } = self.machines.remove(&name).unwrap_or_default();
         self.timers.remove(&(timer, name.clone()));
         let Some(seen) = lock(&self.operator.cache).snapshot(&name, Timestamp::now()) else {
-            self.readers.send_if_modified(|readers| readers.remove(&name));
+            self.followers.send_if_modified(|followers| followers.remove(&name));
             return self.operator.metrics.forget(&name);
         };
         // A panic would otherwise end the work for every class. This one starts again from its status.
-        let (mut memory, effects) = catch_unwind(AssertUnwindSafe(|| decide::step(*memory, event, &seen)))
+        let (memory, effects) = catch_unwind(AssertUnwindSafe(|| reconcile::step(*memory, event, &seen)))
             .unwrap_or_else(|_| {
                 let failed = Effect::Failed(Problem::new(Reason::ApiError, "The operator panicked."));
                 (Memory::default(), vec![failed, Effect::WakeAt(later(seen.now, Backoff::PASSING.longest))])
             });
-        memory.shelve(&seen.desired);
-        let rests_until = later(seen.now, machine::rest(&seen));
+
+        let rests_until = later(seen.now, reconcile::rest(&seen));
         self.machines.insert(name.clone(), Machine { memory: memory.into(), timer: Timestamp::MAX, rests_until });
-        if !effects.iter().any(|effect| matches!(effect, Effect::ReadPods)) {
-            self.readers.send_if_modified(|readers| readers.remove(&name));
+        if !effects.iter().any(|effect| matches!(effect, Effect::FollowPods)) {
+            self.followers.send_if_modified(|followers| followers.remove(&name));
         }
         effects.into_iter().for_each(|effect| self.carry_out(&name, effect, &seen));
         self.operator.metrics.step_took(started.elapsed());
@@ -132,7 +133,7 @@ impl Driver<'_> {
                 self.in_flight.push(answered.in_current_span().boxed_local());
             }
             Effect::AskTurn => self.awaiting_turn.push_back(name.into()),
-            Effect::ReadPods => drop(self.readers.send_if_modified(|readers| readers.insert(name.into()))),
+            Effect::FollowPods => drop(self.followers.send_if_modified(|followers| followers.insert(name.into()))),
             Effect::WakeAt(time) => self.set_timer(name, time),
             Effect::Announce(notice) => self.outbox.announce(&seen.desired, notice),
             Effect::Failed(Problem { reason, message, .. }) => {

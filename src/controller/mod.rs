@@ -1,4 +1,4 @@
-//! The operator's I/O. Watches fill a cache, the driver runs [`step`](crate::decide::step) on it, and the effects are
+//! The operator's I/O. Watches fill a cache, the driver runs [`step`](crate::reconcile::step) on it, and the effects are
 //! carried out as they are given. Nothing here decides anything about a class.
 
 mod cache;
@@ -81,9 +81,14 @@ impl Operator {
         self.metrics.set_leader(true);
         lock(&self.cache).coverage = None;
         self.wake_all(&lock(&self.cache));
-        let (readers, demand) = tokio::sync::watch::channel(pods::Readers::new());
+        let (followers, following) = tokio::sync::watch::channel(pods::Followers::new());
         let (outbox, delivery) = events::outbox(&self.cluster, &self.identity);
-        tokio::join!(driver::drive(self, outbox, readers), pods::take(self, demand), delivery, sweep::sweep(self));
+        tokio::join!(
+            driver::drive(self, outbox, followers),
+            pods::watch(self, following),
+            delivery,
+            sweep::sweep(self)
+        );
     }
 
     fn wake_all(&self, cache: &Cache) {

@@ -13,8 +13,8 @@ use super::cache::{Cache, Concerns, Mirror, Presence, ServerVersion, SyncState};
 use super::queue::Queue;
 use crate::NAME;
 use crate::api::DesiredNodeClass;
+use crate::backoff::Backoff;
 use crate::cluster::{Error, Kind, Resource, Update};
-use crate::decide::backoff::Backoff;
 use crate::karpenter::Crd;
 use crate::sync::lock;
 
@@ -27,6 +27,7 @@ pub async fn observe(operator: &Operator) {
     tokio::join!(
         mirror(operator, Kind::CLASS, |cache| &mut cache.classes, &operator.urgent),
         desired(operator),
+        rollouts(operator),
         mirror(operator, Kind::NODE_CLAIM, |cache| &mut cache.claims, &operator.routine),
         mirror(operator, Kind::NODE_POOL, |cache| &mut cache.pools, &operator.routine),
         presence(operator, Resource::POLICY, |cache| &mut cache.policy),
@@ -59,6 +60,23 @@ async fn desired(operator: &Operator) {
                 operator.urgent.push(&object.name);
             }
             Update::Failed(_) => {}
+        }
+    }
+}
+
+async fn rollouts(operator: &Operator) {
+    let mut updates = operator.cluster.watch(Resource::ROLLOUT, None);
+    while let Some(update) = updates.next().await {
+        let mut cache = lock(&operator.cache);
+        let concerns_all = note(&mut cache.rollouts.sync, &update, Resource::ROLLOUT.plural());
+        for name in cache.rollouts.apply(update) {
+            let later = cache.later(&name).into_iter();
+            later
+                .chain(cache.desired.contains_key(&name).then_some(&*name))
+                .for_each(|name| operator.routine.push(name));
+        }
+        if concerns_all {
+            operator.wake_all(&cache);
         }
     }
 }

@@ -1,12 +1,11 @@
-//! The watches on Nodes and Pods. Unlike the others they run only on the leader, and that on Pods only while some change
-//! needs it.
+//! The watches on Nodes and Pods. Unlike the others, they run only on the leader.
 
 use std::collections::BTreeSet;
-use std::pin::pin;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
@@ -19,21 +18,18 @@ use crate::sync::lock;
 /// How often missing rights are tried again: at rest, and while a change is waiting for them.
 const AT_REST: Duration = Duration::from_secs(300);
 const IN_NEED: Duration = Duration::from_secs(15);
-/// One change often follows another, and a repair can make a rollout look over for a moment.
-const LINGER: Duration = Duration::from_secs(5);
-
-/// The resources whose change needs pods.
-pub type Readers = BTreeSet<String>;
+/// The resources that get another look whenever a pod or a node changes. One at rest is not among them.
+pub type Followers = BTreeSet<String>;
 
 /// Never returns.
-pub async fn take(operator: &Operator, mut readers: Receiver<Readers>) {
+pub async fn watch(operator: &Operator, mut followers: Receiver<Followers>) {
     loop {
-        let taker = Taker { operator, readers: readers.clone(), nodes: Feed::Listing, pods: Feed::Unasked };
-        let pause = taker.watch().await;
+        let watcher = Watcher { operator, followers: followers.clone(), nodes: Feed::Listing, pods: Feed::Listing };
+        let pause = watcher.watch().await;
         lock(&operator.cache).pod_cache = Arc::default();
         show(operator, Coverage::Denied);
-        if readers.borrow().is_empty() {
-            drop(timeout(AT_REST, readers.wait_for(|it| !it.is_empty())).await);
+        if followers.borrow().is_empty() {
+            drop(timeout(AT_REST, followers.wait_for(|it| !it.is_empty())).await);
         } else {
             sleep(pause).await;
         }
@@ -47,64 +43,45 @@ fn show(operator: &Operator, coverage: Coverage) {
     }
 }
 
-/// Whether pods are needed, each time that this changes.
-fn demand(readers: Receiver<Readers>) -> impl Stream<Item = bool> {
-    stream::unfold((readers, false), async |(mut readers, was_needed)| {
-        loop {
-            drop(readers.wait_for(|it| it.is_empty() == was_needed).await);
-            if !was_needed || timeout(LINGER, readers.wait_for(|it| !it.is_empty())).await.is_err() {
-                return Some((!was_needed, (readers, !was_needed)));
-            }
-        }
-    })
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Feed {
-    Unasked,
     Listing,
     Listed,
     Failed,
 }
 
-struct Taker<'a> {
+struct Watcher<'a> {
     operator: &'a Operator,
-    readers: Receiver<Readers>,
+    followers: Receiver<Followers>,
     nodes: Feed,
     pods: Feed,
 }
 
-impl Taker<'_> {
+impl Watcher<'_> {
     /// Returns only if a right is missing, with how long a change that needs it waits for the next try.
     async fn watch(mut self) -> Duration {
-        let (cluster, mut demand) = (&self.operator.cluster, pin!(demand(self.readers.clone())));
+        let (cluster, mut watches_pods) = (&self.operator.cluster, false);
         let mut nodes = cluster.watch::<Box<Node>>(Resource::NODE, None);
         let (mut pods, mut events) = (stream::pending().boxed(), stream::pending().boxed());
         loop {
             tokio::select! {
-                Some(update) = nodes.next() => match update {
-                    Update::Failed(Error::Denied(_) | Error::Refused(_)) => return IN_NEED,
-                    update => self.node(update),
-                },
-                Some(update) = pods.next() => match update {
-                    Update::Failed(error @ Error::Denied(_)) => {
-                        tracing::warn!(%error, "cannot watch pods");
-                        return AT_REST;
-                    }
-                    update => self.pod(update),
-                },
-                Some(update) = events.next() => self.event(update),
-                // Not before the Nodes have come. The rights of a pre-flight would let every pod be listed, and then
-                // not watched.
-                Some(is_needed) = demand.next(), if self.nodes == Feed::Listed => if is_needed {
-                    tracing::info!("watching pods");
-                    (pods, self.pods) = (cluster.watch_pods(), Feed::Listing);
-                    events = cluster.watch_into(Resource::EVENT, Some(SandboxEvent::SELECTOR.into()));
-                } else {
-                    tracing::info!("no longer watching pods");
-                    (pods, events, self.pods) = (stream::pending().boxed(), stream::pending().boxed(), Feed::Unasked);
-                    self.edit(PodCache::forget_pods);
-                },
+            Some(update) = nodes.next() => match update {
+                Update::Failed(Error::Denied(_) | Error::Refused(_)) => return IN_NEED,
+                update => self.node(update),
+            },
+            Some(update) = pods.next() => match update {
+                Update::Failed(error @ Error::Denied(_)) => {
+                    tracing::warn!(%error, "cannot watch pods");
+                    return AT_REST;
+                }
+                update => self.pod(update),
+            },
+            Some(update) = events.next() => self.event(update),
+            }
+            // The pods wait for the Nodes. The rights of a pre-flight would let every pod be listed, and then not watched.
+            if self.nodes == Feed::Listed && !std::mem::replace(&mut watches_pods, true) {
+                pods = cluster.watch_pods();
+                events = cluster.watch_into(Resource::EVENT, Some(SandboxEvent::SELECTOR.into()));
             }
             show(self.operator, self.coverage());
         }
@@ -114,7 +91,7 @@ impl Taker<'_> {
     fn coverage(&self) -> Coverage {
         match (self.nodes, self.pods) {
             (Feed::Listed, Feed::Listed) => Coverage::NodesAndPods,
-            (Feed::Listed, Feed::Unasked | Feed::Listing) => Coverage::Nodes,
+            (Feed::Listed, Feed::Listing) => Coverage::Nodes,
             (Feed::Listed, Feed::Failed) => Coverage::PodsFailed,
             _ => Coverage::NodesFailed,
         }
@@ -125,8 +102,8 @@ impl Taker<'_> {
         edit(Arc::make_mut(&mut lock(&self.operator.cache).pod_cache))
     }
 
-    fn wake_readers(&self) {
-        self.readers.borrow().iter().for_each(|name| self.operator.routine.push(name));
+    fn wake_followers(&self) {
+        self.followers.borrow().iter().for_each(|name| self.operator.routine.push(name));
     }
 
     fn node(&mut self, update: Update<Box<Node>>) {
@@ -146,7 +123,7 @@ impl Taker<'_> {
             }
             Update::Deleted(node) => drop(self.edit(|pod_cache| pod_cache.nodes.remove(&node.name))),
         }
-        self.wake_readers();
+        self.wake_followers();
     }
 
     fn pod(&mut self, update: Update<PodSummary, PodsByNode>) {
@@ -160,7 +137,7 @@ impl Taker<'_> {
             Update::Deleted(pod) => self.edit(|pod_cache| pod_cache.pods.remove(pod.value)),
         };
         if has_changed {
-            self.wake_readers();
+            self.wake_followers();
         }
     }
 
@@ -172,7 +149,7 @@ impl Taker<'_> {
             Update::Deleted(_) | Update::Failed(_) => return,
         };
         self.edit(|pod_cache| events.into_iter().for_each(|event| pod_cache.note_sandbox(event.value)));
-        self.wake_readers();
+        self.wake_followers();
     }
 }
 

@@ -8,12 +8,12 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::NAME;
 use crate::cluster::{Cluster, Error, Kind, PatchMode, Resource};
-use crate::decide::clearing::ClearUp;
-use crate::decide::holds::HoldRequest;
-use crate::decide::machine::{Answer, Call, Lane, Request};
-use crate::decide::preflight::scratch::{Inspection, ScratchRequest};
-use crate::decide::preflight::{self, Inspected};
 use crate::karpenter::Class;
+use crate::preflight::scratch::{Inspection, ScratchRequest};
+use crate::preflight::{self, Inspected};
+use crate::reconcile::{Answer, Call, Lane, Request};
+use crate::rollout::clearing::ClearUp;
+use crate::rollout::holds::HoldRequest;
 
 /// Scratch NodeClaims exist only from Karpenter 1.0 on.
 pub const CLAIM_VERSION: &str = "v1";
@@ -23,6 +23,7 @@ pub struct Requests<'a> {
     /// Bounds on the requests in flight in each lane, which matter when many classes are created or damaged at once.
     class_lane: Semaphore,
     status_lane: Semaphore,
+    rollout_lane: Semaphore,
     scratch_lane: Semaphore,
     node_lane: Semaphore,
     hold_lane: Semaphore,
@@ -31,14 +32,25 @@ pub struct Requests<'a> {
 
 impl<'a> Requests<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let [class_lane, status_lane, scratch_lane, node_lane, hold_lane] = [32, 4, 8, 4, 4].map(Semaphore::new);
-        Self { cluster, class_lane, status_lane, scratch_lane, node_lane, hold_lane, launching: Mutex::default() }
+        let [class_lane, status_lane, rollout_lane, scratch_lane, node_lane, hold_lane] =
+            [32, 4, 4, 8, 4, 4].map(Semaphore::new);
+        Self {
+            cluster,
+            class_lane,
+            status_lane,
+            rollout_lane,
+            scratch_lane,
+            node_lane,
+            hold_lane,
+            launching: Mutex::default(),
+        }
     }
 
     pub async fn send(&self, call: &Call) -> Result<Answer, Error> {
         let lane = match call.request.lane() {
             Lane::Class => &self.class_lane,
             Lane::Status => &self.status_lane,
+            Lane::Rollouts => &self.rollout_lane,
             Lane::Scratch => &self.scratch_lane,
             Lane::Nodes => &self.node_lane,
             Lane::Holds => &self.hold_lane,
@@ -71,13 +83,20 @@ impl<'a> Requests<'a> {
             Request::SetFinalizer(present) => {
                 resource(Some(cluster.set_finalizer(desired, *present, &quotable).await?))
             }
+            Request::WriteRollout(write) => cluster
+                .write_rollout(write, &quotable)
+                .await?
+                .map_or(Answer::Done, |stored| Answer::Rollout(stored.into())),
             Request::Scratch(request) => self.scratch_request(request, version, &quotable).await?,
             Request::Holds(HoldRequest::Set(patches)) => {
                 cluster.patch_holds(patches, NAME).await.map(|()| Answer::Done)?
             }
             Request::Holds(HoldRequest::Lift(patches)) => {
-                let now = cluster.desired(name).await?.ok_or(Error::NotFound)?;
-                if now.metadata.resource_version != desired.metadata.resource_version {
+                let decided_on = call.rollouts.latest().ok_or(Error::NotFound)?;
+                let (resource, rollout) = tokio::try_join!(cluster.desired(name), cluster.rollout(decided_on.name()))?;
+                if resource.ok_or(Error::NotFound)?.metadata.resource_version != desired.metadata.resource_version
+                    || rollout.ok_or(Error::NotFound)?.metadata != decided_on.metadata
+                {
                     return Err(Error::Conflict);
                 }
                 cluster.patch_holds(patches, NAME).await.map(|()| Answer::Done)?

@@ -1,30 +1,68 @@
 //! What to do about a failure.
 
-use crate::NAME;
-use crate::decide::rollout::{Failure, FailureKind, Rollout, Suspect};
+use std::collections::BTreeSet;
 
-/// `abort` is the class's name and the flags for that command.
-pub fn for_failure(failure: &Failure, rollout: &Rollout, api_version: &str, abort: &str) -> String {
+use super::judged::Judged;
+use crate::api::{Evidence, Source};
+use crate::rollout::{self, Facts, Fleet, Suspect};
+use crate::{NAME, karpenter};
+
+/// `arguments` are the class's name and the flags for a command that is suggested.
+pub fn for_failure(
+    failure: &Evidence,
+    judged: &Judged,
+    storage_version: &str,
+    arguments: &str,
+    facts: Facts,
+) -> String {
+    let fleet = judged.fleet(facts);
     let undo = |suspect: &Suspect| match suspect {
-        Suspect::Change(_) if rollout.way_back(api_version).is_ok() => {
-            format!("`{NAME} abort {abort}` goes back to the last good spec, as does a revert in Git")
+        Suspect::Candidate(_) if judged.no_rollback(storage_version, facts).is_none() => {
+            format!("`{NAME} abort {arguments}` rolls back to the stable spec, as does a revert in Git")
         }
-        Suspect::Change(_) => "revert that change in Git".into(),
+        Suspect::Candidate(_) => "revert that change in Git".into(),
+        Suspect::Rollback(_) => format!(
+            "fresh nodes of the stable spec fail too, so replacing more would not help. Mend the cause, and then run `{NAME} \
+             retry {arguments}`"
+        ),
         Suspect::ClassEdit(_) => "undo that write of the class".into(),
         Suspect::PoolEdit { pool, .. } => format!("undo that write of NodePool {pool}"),
+        Suspect::ControlPlane(_) => old_amis(fleet),
         Suspect::NewAmi(_) => "pin the AMI version that the old nodes have".into(),
-        Suspect::TakenBack => "those nodes must go, and no PodDisruptionBudget should be loosened for that".into(),
+        Suspect::Leftovers => "those nodes must go, and no PodDisruptionBudget should be loosened for that".into(),
     };
-    match (failure.suspects.as_slice(), failure.kind) {
-        ([], FailureKind::NodesNotJoining) => {
+    match (rollout::suspects(failure, fleet).as_slice(), failure.source) {
+        ([], Source::Launches) => {
             "read that instance's console output, and check the node role's access entry, security groups and routes"
                 .into()
         }
-        ([], FailureKind::NodePoolCannotLaunch) => {
-            "make the NodePool's requirements and the class's selectors fit".into()
+        ([], Source::NodePool) => "make the NodePool's requirements and the class's selectors fit".into(),
+        ([], Source::Class | Source::Preflight) => "correct what Karpenter names, in the class or in AWS".into(),
+        ([], Source::Workloads | Source::Leftovers) => {
+            "read that pod's log, and compare its node with an older one".into()
         }
-        ([], FailureKind::ClassNotReady) => "correct what Karpenter names, in the class or in AWS".into(),
-        ([], FailureKind::WorkloadsFailing) => "read that pod's log, and compare its node with an older one".into(),
         (suspects, _) => suspects.iter().map(undo).collect::<Vec<_>>().join("; or else "),
     }
+}
+
+/// An alias always stands for an image of the control plane's version, so only their ids select the AMIs from before.
+///
+/// Of those, only the ones in use are given: an id keeps nothing but its architecture, so any node could get a GPU image.
+fn old_amis(fleet: Fleet) -> String {
+    let stable = fleet.history.stable().and_then(|rollout| rollout.status.launches_from.as_ref());
+    let before = stable.map(|source| source.amis.iter().collect::<BTreeSet<_>>()).unwrap_or_default();
+    let in_use: BTreeSet<_> =
+        fleet.facts.usage.claims().flat_map(|it| &it.image).filter(|it| before.contains(it)).collect();
+    let ids = if in_use.is_empty() { before } else { in_use };
+    let terms: Vec<_> = ids.iter().map(|id| format!("{{id: {id}}}")).collect();
+    let family = match fleet.facts.class.and_then(|class| karpenter::ami_family(&class.spec)).as_deref() {
+        Some("al2") => "AL2",
+        Some("bottlerocket") => "Bottlerocket",
+        _ => "AL2023",
+    };
+    format!(
+        "no alias selects the AMIs from before the upgrade. Remove spec.rollout.releases if it is set, and commit this to the \
+         template: amiFamily: {family}, amiSelectorTerms: [{}]",
+        terms.join(", ")
+    )
 }

@@ -10,11 +10,11 @@ use super::objects::{Claim, Event, Pool};
 use super::pools::NO_CAPACITY;
 use super::report::{Blocker, BlockerReason as Reason};
 use super::{few, unschedulable};
-use crate::decide::holds::HoldReason;
 use crate::health::eviction::{PodBlock, Shortage};
 use crate::health::{Holder, Node};
 use crate::karpenter::budget::{self, Limit, Opening};
 use crate::karpenter::{NodePool, Stage};
+use crate::rollout::holds::HoldReason;
 use crate::text;
 
 /// A launch takes a few seconds.

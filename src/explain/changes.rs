@@ -43,7 +43,7 @@ pub fn changes(view: &ClassView) -> Vec<Change> {
     for pool in view.pools.iter().filter(|pool| edited.contains(&pool.name)) {
         changes.extend(pool.last_change().map(|write| written("NodePool", &pool.name, write)));
     }
-    if view.drifted().next().is_some() && view.verdict.failures.is_empty() {
+    if view.drifted().next().is_some() && !view.assessment().is_failing() {
         changes
             .iter_mut()
             .for_each(|it| it.is_unrelated = !view.drifted().any(|claim| may_have_drifted(it, claim, view)));
@@ -54,7 +54,7 @@ pub fn changes(view: &ClassView) -> Vec<Change> {
 
 /// An edit drifts only nodes that are older than it, and Karpenter marks them soon after.
 fn may_have_drifted(change: &Change, claim: &Claim, view: &ClassView) -> bool {
-    // The way back has no entry of its own, and drifts just the nodes that came after.
+    // The rollback has no entry of its own, and drifts just the nodes that came after.
     if change.outcome == Some(Outcome::Aborted) {
         return true;
     }
@@ -67,5 +67,5 @@ fn may_have_drifted(change: &Change, claim: &Claim, view: &ClassView) -> bool {
     is_its_kind
         && change.impact != Some(Impact::None)
         && claim.created <= change.time
-        && claim.drifted_at().is_none_or(|marked| marked.duration_since(change.time) < soon)
+        && claim.drifted_at.is_none_or(|marked| marked.duration_since(change.time) < soon)
 }

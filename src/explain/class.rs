@@ -7,10 +7,10 @@ use super::objects::Claim;
 use super::pools::Pools;
 use super::report::{ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
 use super::{Query, advice, blockers, causes, changes, holds, leaving, state, tally};
-use crate::api::{PAUSED, Warning, WaveState};
-use crate::decide::rollout::Failure;
+use crate::api::{Evidence, PAUSED, Phase, Warning, WaveState};
 use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{Class, warnings};
+use crate::rollout::{self, Progress, Suspect};
 use crate::{NAME, text};
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
@@ -18,7 +18,7 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let blocked = blockers::blocked(view);
     let node_pools = pools(view);
     let (state, message) = state::state(view, nodes, &node_pools, &blocked);
-    let (claims, arguments) = (view.claims.iter().map(|it| &it.base), format!("{}{}", view.name, query.cluster_flags));
+    let arguments = format!("{}{}", view.name, query.cluster_flags);
 
     ClassReport {
         name: view.name.into(),
@@ -26,7 +26,7 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         message,
         nodes,
         node_pools,
-        failing: view.verdict.failures.iter().map(failing).collect(),
+        failing: view.assessment().failures().map(|failure| failing(failure, view)).collect(),
         failures: failures(view),
         causes: causes::causes(view),
         leaving: leaving::causes(view),
@@ -34,12 +34,12 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         remove_command: view.stuck.command(&query.cluster_flags),
         never_initialized: view.stuck.never_initialized.clone(),
         held_by_failure: view.stuck.held_by_failure.clone(),
-        not_compared: super::not_compared(&view.verdict, view.changed(), view.inventory.now),
+        not_compared: super::not_compared(view.assessment(), view.changed(), view.inventory.now),
         held: held(view),
         changes: changes::changes(view),
         rollout: rollout(view),
         wave: view.waves().cloned(),
-        holds: holds::find(view.class, claims, view.keeper(), &view.inventory.workloads.pod_view, &arguments),
+        holds: holds::find(view.fleet(), view.keeper(), &arguments),
         releases: view.status().and_then(|status| status.releases.clone()),
         warnings: warnings(view),
         advice: next_step(view, state, &arguments),
@@ -52,21 +52,37 @@ fn warnings(view: &ClassView) -> Vec<Warning> {
     pin.into_iter().chain(super::relayed_warnings(view.desired).cloned()).collect()
 }
 
-fn failing(failure: &Failure) -> Failing {
-    Failing {
-        reason: failure.kind.reason(),
-        place: failure.place.clone(),
-        message: failure.sentence(),
-        cause: failure.cause(),
-    }
+fn failing(failure: &Evidence, view: &ClassView) -> Failing {
+    let cause = rollout::describe_suspects(&rollout::suspects(failure, view.fleet()));
+    Failing { reason: failure.source.reason(), place: failure.place(), message: failure.sentence(), cause }
 }
 
+/// Reports on the latest rollout, unless all that the operator has done is to adopt the class.
 fn rollout(view: &ClassView) -> Option<RolloutReport> {
-    let state = &view.rollout.state;
-    let no_way_back = view.rollout.way_back(&view.inventory.api_version()).err().filter(|_| view.rollout.is_open());
-    let no_way_back = no_way_back.map(|why| format!(". It cannot be aborted: {why}")).unwrap_or_default();
-    let message = format!("the latest change {}{no_way_back}", state.describe());
-    view.rollout.since.map(|since| RolloutReport { state: state.name(), since, message })
+    let history = &view.judged.history;
+    let is_stored = |it: &&rollout::Rollout| it.metadata.resource_version.is_some() || it.spec.write_id.is_some();
+    let latest = history.latest().filter(is_stored).filter(|it| it.changes_class() || history.started().len() > 1)?;
+    let is_aborted = history.iter().any(|it| it.status.blocks_template && it.status.phase == Phase::RolledBack);
+    let is_rolled_out = latest.status.rolled_out_at.is_some() && view.assessment().progress != Progress::Baking;
+    let state = match latest.status.phase {
+        _ if is_aborted => "Aborted",
+        Phase::Halted => "Failed",
+        _ if is_rolled_out => "Done",
+        _ if latest.is_rollback() => "GoingBack",
+        _ if latest.has_succeeded() || (latest.total() > 0 && 2 * latest.replaced() > latest.total()) => "Proven",
+        _ => "Unproven",
+    };
+    let no_rollback = view.judged.no_rollback(&view.inventory.class_version, view.facts());
+    let no_rollback =
+        no_rollback.filter(|_| history.may_blame_candidate()).map(|why| format!(". It cannot be aborted: {why}"));
+    Some(RolloutReport {
+        name: latest.name().into(),
+        cause: latest.spec.cause,
+        phase: latest.status.phase,
+        state,
+        since: latest.started_at(),
+        message: format!("{} {}{}", latest.name(), latest.describe_phase(), no_rollback.unwrap_or_default()),
+    })
 }
 
 fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Counts {
@@ -116,7 +132,7 @@ fn pools(view: &ClassView) -> Vec<PoolReport> {
 fn failures(view: &ClassView) -> Vec<Tally> {
     let has_failed = |claim: &&&Claim| claim.drift.is_none() && standing(view, claim) == JoinState::Failed;
     let present: Vec<_> = view.claims.iter().rev().filter(has_failed).collect();
-    let remembered = view.verdict.nodes.iter().flat_map(|nodes| &nodes.failures);
+    let remembered = view.assessment().nodes.iter().flat_map(|nodes| &nodes.failures);
     let gone = remembered.filter(|failure| present.iter().all(|claim| claim.name != failure.name));
     let reasons = present.iter().map(|claim| join::why_not_joined(claim));
     tally(reasons.chain(gone.map(|failure| (&*failure.reason, &*failure.message))), |reason, messages| {
@@ -136,15 +152,19 @@ fn held(view: &ClassView) -> Option<Held> {
 fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> {
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let is_paused = view.desired.is_some_and(|desired| desired.annotation(PAUSED).is_some());
-    let failure = view.verdict.own_failure().or(view.verdict.failures.first());
+    let is_candidates =
+        |it: &Evidence| rollout::suspects(it, view.fleet()).iter().any(|it| matches!(it, Suspect::Candidate(_)));
+    let failures = || view.assessment().failures();
+    let failure = failures().find(|it| is_candidates(it)).or(failures().next());
     Some(match (state, failure, state::withheld(view).map(|synced| synced.reason.as_str())) {
         _ if is_paused => {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
         }
         (State::NodesNotJoining | State::WorkloadsFailing | State::NotReady, Some(failure), _) => {
-            let advice = advice::for_failure(failure, &view.rollout, &view.inventory.api_version(), arguments);
+            let advice =
+                advice::for_failure(failure, &view.judged, &view.inventory.class_version, arguments, view.facts());
             let is_held = view.waves().is_some() || view.class.is_some_and(Class::is_frozen);
-            let is_spreading = !failure.is_the_changes() && !failure.is_left_over() && !is_held;
+            let is_spreading = !is_candidates(failure) && failure.source != crate::api::Source::Leftovers && !is_held;
             match is_spreading && view.drifted().next().is_some() {
                 true => format!("{advice}; until then {} keeps the old nodes", command("freeze")),
                 false => advice,

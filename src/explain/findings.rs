@@ -4,17 +4,19 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::advice;
-use super::holds::Holds;
+use super::holds::{self, Holds, Keeper};
 use super::inventory::Workloads;
+use super::judged::Judged;
 use super::pools::Pools;
 use super::removal::Stuck;
 use super::report::Launching;
-use crate::api::{Approval, DesiredNodeClass, RolloutSpec, WaveState};
+use crate::api::{Approval, DesiredNodeClass, Evidence, RolloutSpec, Source, WaveState};
 use crate::checks::fit::{self, Misfit, Offer};
 use crate::checks::{self, Severity, Subject};
-use crate::decide::holds::HoldReason;
-use crate::decide::rollout::{Facts, Failure, Progress, Readiness, Verdict};
 use crate::karpenter::{self, Class, NodePool, Release, Usage, warnings};
+use crate::rollout::Wait;
+use crate::rollout::holds::HoldReason;
+use crate::rollout::{self, Assessment, Facts, Progress, Readiness, Rollout};
 use crate::text;
 
 pub const NODE_POOL: &str = "NodePool";
@@ -51,7 +53,9 @@ pub struct NotChecked {
 pub struct Examined<'a> {
     pub class: &'a Class,
     pub desired: Option<&'a DesiredNodeClass>,
-    pub holds: &'a [Holds],
+    /// Those of the cluster, if they could be listed.
+    pub rollouts: Option<&'a [std::sync::Arc<Rollout>]>,
+    pub keeper: Keeper<'a>,
     pub storage_version: &'a str,
     pub usage: &'a Usage,
     pub workloads: &'a Workloads,
@@ -60,21 +64,28 @@ pub struct Examined<'a> {
 }
 
 impl Examined<'_> {
-    pub fn findings(&self, kubernetes_minor: Option<u32>, now: Timestamp) -> (Vec<Finding>, Option<NotChecked>) {
+    pub fn findings(
+        &self,
+        kubernetes_minor: Option<u32>,
+        now: Timestamp,
+    ) -> (Vec<Finding>, Vec<Holds>, Option<NotChecked>) {
         let (name, declared) = (&self.class.name, self.desired.map(|desired| &desired.spec.rollout));
         let join_timeout = declared.unwrap_or(&RolloutSpec::default()).join_timeout();
         let facts = Facts::of(Some(self.class), self.usage, self.release(), join_timeout, now);
         let allow = &super::allow(Some(self.class), self.desired);
         let facts = Facts { pod_view: &self.workloads.pod_view, allow, ..facts };
-        let (rollout, verdict) = super::judge(self.desired, facts);
+        let judged = Judged::new(name, self.desired, self.rollouts, facts);
+        let (fleet, assessment, arguments) =
+            (judged.fleet(facts), &judged.assessment, format!("{name}{}", self.cluster_flags));
+        let holds = holds::find(fleet, self.keeper, &arguments);
 
         let finding = |reason: &str, message| Finding::new(karpenter::KIND, name, reason, message);
         let of_check =
             |found: checks::Finding| Finding { severity: Some(found.severity), ..finding(found.reason, found.message) };
-        let of_failure = |failure: &Failure| {
-            let api_version = format!("{}/{}", karpenter::GROUP, self.storage_version);
-            let advice = advice::for_failure(failure, &rollout, &api_version, &format!("{name}{}", self.cluster_flags));
-            finding(failure.kind.reason(), format!("{} {} Next: {advice}.", failure.sentence(), failure.cause()))
+        let of_failure = |failure: &Evidence| {
+            let advice = advice::for_failure(failure, &judged, self.storage_version, &arguments, facts);
+            let cause = rollout::describe_suspects(&rollout::suspects(failure, fleet));
+            finding(failure.source.reason(), format!("{} {cause} Next: {advice}.", failure.sentence()))
         };
         let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
         let pin = warnings::pin_not_resolving(self.class, &self.class.spec, kubernetes_minor);
@@ -83,29 +94,34 @@ impl Examined<'_> {
         );
         findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
-        findings.extend(verdict.failures.iter().map(of_failure));
+        findings.extend(assessment.failures().map(of_failure));
         let halt =
             self.desired.and_then(|it| it.status.as_ref()?.rollout.as_ref()).filter(|it| it.state == WaveState::Halted);
-        findings.extend(halt.filter(|_| verdict.failures.is_empty()).map(|halt| finding("Halted", halt.to_string())));
-        findings.extend(self.holds.iter().filter_map(|holds| match holds.reason {
+        findings.extend(halt.filter(|_| !assessment.is_failing()).map(|halt| finding("Halted", halt.to_string())));
+        let stalled =
+            self.desired.and_then(|it| it.status.as_ref()?.condition("Stalled")).filter(|it| it.status == "True");
+        findings
+            .extend(stalled.filter(|it| Wait::is_reason(&it.reason)).map(|it| finding(&it.reason, it.message.clone())));
+        findings.extend(holds.iter().filter_map(|holds| match holds.reason {
             HoldReason::Abandoned => Some(finding("HoldsAbandoned", format!("{}.", holds.message))),
             HoldReason::Freeze => Some(finding("Frozen", format!("{}.", holds.message))),
             HoldReason::Waves => None,
         }));
-        let stuck = Stuck::find(&rollout, &verdict, self.workloads, facts);
-        let removal = stuck.command(self.cluster_flags).filter(|_| !rollout.leftovers(facts).is_empty());
+        let stuck = Stuck::find(fleet, assessment, self.workloads);
+        let removal = stuck.command(self.cluster_flags).filter(|_| !fleet.leftovers().is_empty());
         let left =
-            |command| format!("A change was taken back, and Karpenter will not replace all its nodes. Run: {command}");
+            |command| format!("A change was undone, and Karpenter will not replace all its nodes. Run: {command}");
         findings.extend(removal.map(|command| finding("NodesLeftOver", left(command))));
 
         // Karpenter replaces a NodeClaim soon after it has failed. So where no node ever joins, most looks find only
         // NodeClaims that may yet.
-        let open = match (&verdict.readiness, &verdict.awaited) {
+        let open = match (&assessment.readiness, assessment.awaited(Source::Launches).map(|it| &it.subject)) {
             (Readiness::Resolving(ready), _) => {
                 Some(("readiness", format!("Karpenter is still resolving EC2NodeClass {name} ({}).", ready.message)))
             }
-            (_, Some(group)) if verdict.failures.is_empty() => {
-                let waiting = text::count(verdict.nodes.map_or(0, |nodes| nodes.joining as usize), "NodeClaim");
+            (_, Some(group)) if !assessment.is_failing() => {
+                let waiting =
+                    text::count(assessment.nodes.as_ref().map_or(0, |nodes| nodes.joining as usize), "NodeClaim");
                 let watch = "`nodeclass-keeper status --watch` shows whether one does";
                 Some((
                     "nodes",
@@ -114,15 +130,15 @@ impl Examined<'_> {
                     ),
                 ))
             }
-            _ => self.open_about_pods(&verdict, now).map(|message| ("workloads", message)),
+            _ => self.open_about_pods(assessment, now).map(|message| ("workloads", message)),
         };
-        (findings, open.map(|(what, message)| NotChecked { what, message }))
+        (findings, holds, open.map(|(what, message)| NotChecked { what, message }))
     }
 
-    fn open_about_pods(&self, verdict: &Verdict, now: Timestamp) -> Option<String> {
+    fn open_about_pods(&self, assessment: &Assessment, now: Timestamp) -> Option<String> {
         let (name, changed) = (&self.class.name, self.class.last_change().map(|write| write.time));
-        match (&verdict.progress, super::not_compared(verdict, changed, now).as_slice()) {
-            (Progress::AwaitingPods(which), _) if verdict.failures.is_empty() => {
+        match (&assessment.progress, super::not_compared(assessment, changed, now).as_slice()) {
+            (Progress::AwaitingPods(which), _) if !assessment.is_failing() => {
                 Some(format!("EC2NodeClass {name}: {which}"))
             }
             (_, []) => None,

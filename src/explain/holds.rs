@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::few;
 use crate::api::DesiredNodeClass;
-use crate::decide::holds::HoldReason;
-use crate::decide::record::mark::Mark;
-use crate::health::PodView;
-use crate::karpenter::{Class, NodeClaim};
+use crate::rollout::holds::{self, HoldReason};
+
+use crate::rollout::Fleet;
+
 use crate::{NAME, text};
 
 /// Its JSON form is public interface.
@@ -45,22 +45,17 @@ impl<'a> Keeper<'a> {
 }
 
 /// `arguments` are the class's name and the flags for a command that is suggested.
-pub fn find<'a>(
-    class: Option<&Class>,
-    claims: impl Iterator<Item = &'a NodeClaim>,
-    keeper: Keeper,
-    pod_view: &PodView,
-    arguments: &str,
-) -> Vec<Holds> {
+pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
+    let (class, claims, pod_view) = (fleet.facts.class, fleet.facts.usage.claims(), fleet.facts.pod_view);
     let (mut by_reason, mut unheld) = (BTreeMap::<_, Vec<_>>::new(), 0);
     by_reason.extend(class.filter(|class| class.is_frozen()).map(|_| (HoldReason::Freeze, Vec::new())));
-    let rollout = class.and_then(Mark::rollout_of).unwrap_or_default();
+
     for (claim, node) in
         claims.filter(|claim| claim.deleted_at.is_none()).filter_map(|it| Some((it, pod_view.node(it)?)))
     {
         HoldReason::of(node.hold, keeper.keeps())
             .for_each(|it| by_reason.entry(it).or_default().push(node.name.clone()));
-        unheld += usize::from(!node.hold.is_on() && !rollout.is_rid_of(claim, class));
+        unheld += usize::from(!node.hold.is_on() && !holds::is_rolled_back(claim, fleet));
     }
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let describe = |(reason, mut nodes): (_, Vec<String>)| {

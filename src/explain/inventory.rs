@@ -9,16 +9,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 
 use super::Query;
 use super::holds::Keeper;
+use super::judged::Judged;
 use super::objects::{Claim, Event, Pool};
 use super::removal::Stuck;
 use super::report::NotRead;
 use crate::NAME;
 use crate::api::{DesiredNodeClass, Outcome, PastChange, RolloutSpec, Status, WaveStatus};
-use crate::decide::rollout::{Facts, Rollout, Verdict};
 use crate::health::eviction::PodBlock;
 use crate::health::{Node, PodView};
-use crate::karpenter::{Class, GROUP, NodeClaim, Release, Usage};
+use crate::karpenter::{Class, NodeClaim, Release, Usage};
 use crate::meta::LastWrite;
+use crate::rollout::{Assessment, Facts, Fleet, Rollout};
 use crate::spec::redact;
 
 /// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
@@ -36,6 +37,8 @@ pub struct Inventory {
     /// Oldest first. `drift` includes what Karpenter is certain to find: see [`Claim::foreseen_drift`].
     pub claims: Vec<Claim>,
     pub desired: BTreeMap<String, DesiredNodeClass>,
+    /// None if they could not be listed.
+    pub rollouts: Option<Vec<Arc<Rollout>>>,
     /// The operator's. None if they were not read.
     pub leases: Option<Vec<Lease>>,
     pub workloads: Rc<Workloads>,
@@ -87,7 +90,7 @@ impl Inventory {
             let class = claim.class.as_ref().and_then(|name| classes.get(name));
             claim.base.drift = claim.foreseen_drift(class, claim.pool.as_ref().and_then(|name| pools.get(name)));
         }
-        Self { now, classes, pools, claims, desired, ..Self::default() }
+        Self { now, rollouts: Some(Vec::new()), classes, pools, claims, desired, ..Self::default() }
     }
 
     /// Differs after any change of a spec that the query is about.
@@ -98,10 +101,6 @@ impl Inventory {
             self.desired.iter().map(|(name, desired)| (name, desired.metadata.generation.unwrap_or_default()));
         let own = classes.chain(desired).filter(|(name, _)| query.includes(name)).map(|(_, generation)| generation);
         own.chain(pools.map(|pool| pool.more.metadata.generation)).collect()
-    }
-
-    pub fn api_version(&self) -> String {
-        format!("{GROUP}/{}", self.class_version)
     }
 }
 
@@ -118,8 +117,7 @@ pub struct ClassView<'a> {
     /// The reasons of checks that are passed over.
     pub allow: String,
     pub join_timeout: SignedDuration,
-    pub rollout: Rollout,
-    pub verdict: Verdict,
+    pub judged: Judged,
     pub stuck: Stuck,
     pub inventory: &'a Inventory,
 }
@@ -150,9 +148,23 @@ impl<'a> ClassView<'a> {
         let pod_view = &inventory.workloads.pod_view;
         let allow = super::allow(class, desired);
         let facts = Facts { pod_view, allow: &allow, ..Facts::of(class, &usage, release, join_timeout, inventory.now) };
-        let (rollout, verdict) = super::judge(desired, facts);
-        let stuck = Stuck::find(&rollout, &verdict, &inventory.workloads, facts);
-        Self { name, class, desired, claims, pools, usage, allow, join_timeout, rollout, verdict, stuck, inventory }
+        let judged = Judged::new(name, desired, inventory.rollouts.as_deref(), facts);
+        let stuck = Stuck::find(judged.fleet(facts), &judged.assessment, &inventory.workloads);
+        Self { name, class, desired, claims, pools, usage, allow, join_timeout, judged, stuck, inventory }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        let (inventory, release) = (self.inventory, Release::of(self.class, &self.inventory.class_version));
+        let facts = Facts::of(self.class, &self.usage, release, self.join_timeout, inventory.now);
+        Facts { pod_view: &inventory.workloads.pod_view, allow: &self.allow, ..facts }
+    }
+
+    pub fn fleet(&self) -> Fleet<'_> {
+        self.judged.fleet(self.facts())
+    }
+
+    pub fn assessment(&self) -> &Assessment {
+        &self.judged.assessment
     }
 
     pub fn status(&self) -> Option<&'a Status> {
@@ -185,7 +197,7 @@ impl<'a> ClassView<'a> {
 
     /// When the class's spec last changed. None if it never has, or nothing says.
     pub fn changed(&self) -> Option<Timestamp> {
-        // The way back from an aborted change has no entry of its own, and so no time but that of the write.
+        // The rollback of an aborted change has no entry of its own, and so no time but that of the write.
         let recorded = self.history().first().filter(|last| last.outcome != Outcome::Aborted);
         match recorded.filter(|_| self.unrecorded_change().is_none()) {
             Some(last) => Some(last.time.0),

@@ -1,6 +1,6 @@
 //! What `status` and `doctor` say of classes and their nodes, from objects that have been read.
 //!
-//! Whether a rollout fails is not decided here: that is the operator's own verdict, which needs no operator. This adds
+//! Whether a rollout fails is not decided here: that is the operator's own assessment, which needs no operator. This adds
 //! what only a person wants to know, such as which pod keeps a drifted node from going.
 
 mod advice;
@@ -9,8 +9,10 @@ mod causes;
 mod changes;
 mod class;
 pub mod findings;
+pub mod history;
 pub mod holds;
 pub mod inventory;
+mod judged;
 mod leaving;
 pub mod objects;
 pub mod operator;
@@ -32,13 +34,10 @@ use jiff::{SignedDuration, Timestamp};
 use self::inventory::{ClassView, Inventory};
 use self::report::{Report, Tally};
 use crate::api::{ALLOW, DesiredNodeClass, Warning};
-use crate::decide::record::Record;
-use crate::decide::rollout::{self, Facts, Lag, Rollout, Verdict, Watch};
-use crate::karpenter::Class;
-use crate::{NAME, karpenter, text};
 
-/// With no record of a rollout, a pod that starts this soon after a change is taken to have moved for it.
-const ROLLS_OUT_WITHIN: SignedDuration = SignedDuration::from_hours(1);
+use crate::karpenter::Class;
+use crate::rollout::Assessment;
+use crate::{karpenter, text};
 
 /// What was asked for.
 #[derive(Default)]
@@ -88,28 +87,10 @@ pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
     })
 }
 
-/// The rollout as the resource's record has it, if there is one, and the verdict that the operator would give now.
-fn judge(desired: Option<&DesiredNodeClass>, facts: Facts) -> (Rollout, Verdict) {
-    let record = desired.map(Record::of).unwrap_or_default();
-    let keeping = record.lifecycle.landed();
-    let mut rollout = keeping.map(|keeping| keeping.rollout.clone()).unwrap_or_default();
-    // The operator knows what it has changed. Anyone else's write may yet drift any node.
-    let is_in_force = keeping.is_some_and(|keeping| keeping.is_on(facts.class));
-    if let Some(write) =
-        facts.class.and_then(|class| class.last_change()).filter(|it| !is_in_force && it.manager != NAME)
-    {
-        rollout.lag = Some(Lag::of_unknown_write(write.time));
-        let is_recent = facts.now.duration_since(write.time) < ROLLS_OUT_WITHIN;
-        rollout.watch = rollout.watch.take().or_else(|| is_recent.then(|| Watch::after(write.time)));
-    }
-    let verdict = rollout::judge(&rollout, &record.evidence, keeping.map_or(facts, |keeping| keeping.facts(facts)));
-    rollout.follow(&verdict);
-    (rollout, verdict)
-}
-
 /// The operator's warnings that keep a class from being patched, and that only it can know of.
 fn relayed_warnings(desired: Option<&DesiredNodeClass>) -> impl Iterator<Item = &Warning> {
-    let reasons = ["ReleasesNotWatched", "ReleasesNotFollowed", "ReleaseWithdrawn", "OrderBroken"];
+    let reasons =
+        ["ReleasesNotWatched", "ReleasesNotFollowed", "ReleaseWithdrawn", "OrderBroken", "RolloutsUnavailable"];
     let all = desired.and_then(|it| it.status.as_ref()).into_iter().flat_map(|status| &status.warnings);
     all.filter(move |warning| reasons.contains(&warning.reason.as_str()))
 }
@@ -122,9 +103,9 @@ fn allow(class: Option<&Class>, desired: Option<&DesiredNodeClass>) -> String {
 
 /// The workloads that fail for all that anyone knows because of a change of the last day. Most such pods always have, so
 /// this is no failure.
-fn not_compared(verdict: &Verdict, changed: Option<Timestamp>, now: Timestamp) -> Vec<String> {
+fn not_compared(assessment: &Assessment, changed: Option<Timestamp>, now: Timestamp) -> Vec<String> {
     let is_recent = changed.is_some_and(|time| now.duration_since(time) < SignedDuration::from_hours(24));
-    verdict.uncompared.iter().filter(|_| is_recent).cloned().collect()
+    assessment.uncompared.iter().filter(|_| is_recent).cloned().collect()
 }
 
 /// The first two items, and how many more there are: a line has room for no more.

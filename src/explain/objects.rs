@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::karpenter::requirement::{self, Combined};
-use crate::karpenter::{self, Class, Conditions, pool_drift};
+use crate::karpenter::{self, Class, Conditions};
 use crate::meta::{LastWrite, Meta};
 use crate::spec::duration;
 
@@ -94,11 +94,6 @@ impl Claim {
         self.more.status.conditions.get("DisruptionReason").filter(|it| it.is_true()).map(|it| it.reason.as_str())
     }
 
-    /// When Karpenter marked it as drifted.
-    pub fn drifted_at(&self) -> Option<Timestamp> {
-        self.more.status.conditions.get("Drifted").filter(|it| it.is_true())?.last_transition_time
-    }
-
     /// Karpenter's reason for calling it drifted, or else the one that Karpenter is certain to find. Without that,
     /// a rollout would look done between a change and Karpenter's next look at each NodeClaim.
     pub fn foreseen_drift(&self, class: Option<&Class>, pool: Option<&Pool>) -> Option<String> {
@@ -106,7 +101,10 @@ impl Claim {
         // Until its launch it lacks most labels.
         let is_unfit = |pool| self.unmet_requirements(pool).any(|(.., value)| value.is_some());
         let of_pool = [
-            (pool.is_some_and(|pool| self.has_other_pool_hash(pool)), "NodePoolDrifted"),
+            (
+                pool.is_some_and(|pool| karpenter::hashes_differ(self.pool_hash.as_deref(), pool.hash.as_deref())),
+                "NodePoolDrifted",
+            ),
             (pool.is_some_and(is_unfit), "RequirementsDrifted"),
         ];
         let of_pool = of_pool.into_iter().find_map(|(is, reason)| is.then_some(reason));
@@ -121,13 +119,6 @@ impl Claim {
         let all = requirement::by_key(&pool.requirements).into_iter();
         let all = all.map(|(key, wanted)| (key, wanted, self.more.metadata.label(key)));
         all.filter(|(_, wanted, value)| !wanted.admits(*value))
-    }
-
-    /// Whether it was launched from a template that Karpenter tells from the NodePool's.
-    fn has_other_pool_hash(&self, pool: &Pool) -> bool {
-        let both = |key| (self.more.metadata.annotation(key), pool.more.metadata.annotation(key));
-        let ((our_version, their_version), (launched, now)) = (both(pool_drift::HASH_VERSION), both(pool_drift::HASH));
-        our_version == their_version && launched.zip(now).is_some_and(|(launched, now)| launched != now)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::inventory::Workloads;
-use crate::decide::clearing::{self, Exit};
-use crate::decide::rollout::{Facts, Failure, Rollout, Verdict};
 use crate::health::{HealthState, Trouble};
 use crate::karpenter::{NodeClaim, Stage};
+use crate::rollout::clearing::{self, Exit};
+use crate::rollout::{Assessment, Fleet};
 
 #[derive(Default)]
 pub struct Stuck {
@@ -19,8 +19,8 @@ pub struct Stuck {
 }
 
 impl Stuck {
-    pub fn find(rollout: &Rollout, verdict: &Verdict, workloads: &Workloads, facts: Facts) -> Self {
-        let left = clearing::never_initialized(rollout, facts);
+    pub fn find(fleet: Fleet, assessment: &Assessment, workloads: &Workloads) -> Self {
+        let (facts, left) = (fleet.facts, clearing::never_initialized(fleet));
         let is_overdue = |claim: &&NodeClaim| {
             let is_late = facts.now.duration_since(claim.created) >= facts.join_timeout;
             claim.stage != Stage::Initialized && (is_late || left.contains(claim))
@@ -30,11 +30,11 @@ impl Stuck {
         let never_initialized = names(present.clone().filter(is_overdue).collect());
         let Some(pod_cache) = facts.pod_view.cache() else { return Self { never_initialized, ..Self::default() } };
 
-        // While the spec in force fails, whatever replaces a node is no better.
-        let is_safe = verdict.failures.iter().all(Failure::is_left_over);
+        // While the current spec fails, whatever replaces a node is no better.
+        let is_safe = assessment.current_failures().next().is_none();
         let is_held = |claim: &&NodeClaim| {
             let blocks = claim.node.as_ref().and_then(|node| workloads.pod_blocks.get(node));
-            let (fault, node) = (clearing::fault(claim, rollout, facts), workloads.node(claim));
+            let (fault, node) = (clearing::fault(claim, fleet), workloads.node(claim));
             claim.stage == Stage::Initialized
                 && claim.drift_reason(facts.class).is_some()
                 && clearing::exit(claim, fault, node, blocks.unwrap_or(&BTreeSet::new())) == Exit::ByDeletion

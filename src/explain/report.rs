@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::holds::Holds;
 use super::operator::Absence;
 use super::scratch::LeftBehind;
-use crate::api::{ChangedValue, Impact, Outcome, ReleasesStatus, Warning, WaveStatus};
+use crate::api::{ChangedValue, Impact, Outcome, Phase, ReleasesStatus, RolloutCause, Warning, WaveStatus};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,7 +102,7 @@ pub struct ClassReport {
     pub held: Option<Held>,
     /// The latest first.
     pub changes: Vec<Change>,
-    /// That of the latest change that the operator wrote.
+    /// The latest rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutReport>,
     /// How its waves stand, as the operator says.
@@ -134,6 +134,10 @@ pub struct Failing {
 
 #[derive(Debug, Serialize)]
 pub struct RolloutReport {
+    /// The name of the NodeClassRollout.
+    pub name: String,
+    pub cause: RolloutCause,
+    pub phase: Phase,
     pub state: &'static str,
     pub since: Timestamp,
     pub message: String,

@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use super::blockers::SLOW_TERMINATION;
 use crate::api::DesiredNodeClass;
-use crate::decide::{preflight, releases};
+use crate::class::watched_alias;
 use crate::karpenter::{self, Class, NodeClaim, Stage};
+use crate::preflight;
 use crate::text;
 
 /// Once no NodeClaim holds a class, Karpenter lets it go in seconds.
@@ -68,7 +69,7 @@ pub fn left_behind<'a>(
 
 fn unused_watch<'a>(class: &Class, mut declared: impl Iterator<Item = &'a DesiredNodeClass>) -> Option<LeftBehind> {
     let family = class.watches.as_ref().filter(|_| class.deleted_at.is_none())?;
-    let is_followed = declared.any(|it| releases::watched(&it.spec).is_some_and(|alias| alias.family == family));
+    let is_followed = declared.any(|it| watched_alias(&it.spec).is_some_and(|alias| alias.family == family));
     (!is_followed).then(|| LeftBehind {
         kind: karpenter::KIND,
         name: class.name.clone(),

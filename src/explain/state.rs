@@ -7,8 +7,9 @@ use super::blockers::Blocked;
 use super::inventory::ClassView;
 use super::objects::Pool;
 use super::report::{Counts, PoolReport, State};
-use crate::api::WaveState;
-use crate::decide::rollout::{FailureKind, Progress, Readiness};
+use crate::api::{Source, WaveState};
+use crate::rollout::Wait;
+use crate::rollout::{Progress, Readiness};
 use crate::{karpenter, text};
 
 /// How long a controller that runs may take to look at an object that has changed.
@@ -30,6 +31,7 @@ pub fn state(view: &ClassView, nodes: Counts, pools: &[PoolReport], blocked: &Bl
         pools.iter().find_map(|pool| Some((State::NotReady, pool.launching.cannot_launch.clone()?))),
         failure(view),
         operator(view),
+        inconclusive(view),
         unseen,
         waves(view).or_else(|| progress(view, nodes, blocked.drifted)).or_else(|| stuck_draining(blocked)),
     ];
@@ -37,7 +39,7 @@ pub fn state(view: &ClassView, nodes: Counts, pools: &[PoolReport], blocked: &Bl
     gravest.or_else(|| pool_just_changed(view)).unwrap_or((State::Done, "No node is left to replace.".into()))
 }
 
-/// The DesiredNodeClass's `Synced` condition, if it says that the template is not in force. In mode Observe nobody
+/// The DesiredNodeClass's `Synced` condition, if it says that the template is not applied. In mode Observe nobody
 /// expects it to be.
 pub fn withheld<'a>(view: &ClassView<'a>) -> Option<&'a Condition> {
     view.status()?.condition("Synced").filter(|synced| synced.status == "False" && synced.reason != "Diverged")
@@ -58,6 +60,13 @@ fn operator(view: &ClassView) -> Option<Said> {
     Some((state, synced.message.clone()))
 }
 
+/// Only the operator knows for how long a rollout has waited.
+fn inconclusive(view: &ClassView) -> Option<Said> {
+    let stalled =
+        view.status()?.condition("Stalled").filter(|it| it.status == "True" && Wait::is_reason(&it.reason))?;
+    Some((State::Blocked, stalled.message.clone()))
+}
+
 fn not_ready(view: &ClassView) -> Option<Said> {
     let Some(class) = view.class else {
         // The operator's reason for not creating it says more, as long as nothing needs it.
@@ -75,7 +84,7 @@ fn not_ready(view: &ClassView) -> Option<Said> {
         ));
     }
     let why = |ready: &karpenter::Condition| format!("{} ({})", text::clip(&ready.message, 300), ready.reason);
-    match &view.verdict.readiness {
+    match &view.assessment().readiness {
         Readiness::Resolving(ready) => {
             Some((State::Pending, format!("Karpenter is still resolving the class: {}", why(ready))))
         }
@@ -87,11 +96,11 @@ fn not_ready(view: &ClassView) -> Option<Said> {
 }
 
 fn failure(view: &ClassView) -> Option<Said> {
-    view.verdict.failures.iter().find_map(|failure| match failure.kind {
-        FailureKind::NodesNotJoining => Some((State::NodesNotJoining, "New nodes do not join.".into())),
-        FailureKind::NodePoolCannotLaunch => Some((State::NotReady, failure.sentence())),
-        FailureKind::WorkloadsFailing => Some((State::WorkloadsFailing, failure.sentence())),
-        FailureKind::ClassNotReady => None,
+    view.assessment().failures().find_map(|failure| match failure.source {
+        Source::Launches => Some((State::NodesNotJoining, "New nodes do not join.".into())),
+        Source::NodePool => Some((State::NotReady, failure.sentence())),
+        Source::Workloads | Source::Leftovers => Some((State::WorkloadsFailing, failure.sentence())),
+        Source::Class | Source::Preflight => None,
     })
 }
 
@@ -111,7 +120,7 @@ fn waves(view: &ClassView) -> Option<Said> {
 /// `blocked` is how many drifted nodes something holds.
 fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
     let of_all = format!("{} of {}", nodes.drifted, text::count(nodes.total as usize, "node"));
-    Some(match &view.verdict.progress {
+    Some(match &view.assessment().progress {
         Progress::NodesCurrent | Progress::NodeClaimsUnavailable => {
             return moving_in(view).or_else(|| as_the_operator_sees_pods(view));
         }
@@ -162,7 +171,7 @@ fn unseen_change(view: &ClassView) -> Option<String> {
     }
     let class = view.class.filter(|class| class.deleted_at.is_none())?;
     let says_generation = class.ready.as_ref().is_some_and(|ready| ready.observed_generation.is_some());
-    let is_behind = view.verdict.readiness == Readiness::Unseen
+    let is_behind = view.assessment().readiness == Readiness::Unseen
         || (!says_generation && class.last_change().is_some_and(|write| age(view, write.time) < MOMENT));
     if is_behind {
         return Some("Karpenter has yet to look at the class as it is now.".into());

@@ -27,7 +27,7 @@ pub enum PodView {
     Denied,
     /// For another reason, which should pass. It has the Nodes if those can still be seen.
     Failed(Option<Arc<PodCache>>),
-    /// Only the Nodes are known. No change needs the pods, or they are on their way.
+    /// Only the Nodes are known, and the pods are on their way.
     Nodes(Arc<PodCache>),
     Read(Arc<PodCache>),
 }
@@ -35,6 +35,11 @@ pub enum PodView {
 impl PodView {
     pub fn cache(&self) -> Option<&PodCache> {
         if let Self::Read(pod_cache) = self { Some(pod_cache) } else { None }
+    }
+
+    /// Whether pods cannot be read, as against being on their way.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Denied | Self::Failed(_))
     }
 
     pub fn nodes(&self) -> Option<&HashMap<String, Box<Node>>> {
@@ -63,23 +68,34 @@ pub struct PodCache {
 
 /// The pods, by node.
 #[derive(Clone, Debug, Default)]
-pub struct PodsByNode(HashMap<String, Vec<(u64, Health)>>);
+pub struct PodsByNode {
+    by_node: HashMap<String, Vec<(u64, Health)>>,
+    /// The pods that have no node, each with when it was created.
+    unscheduled: HashMap<u64, Timestamp>,
+}
 
 impl PodsByNode {
     /// Returns whether anything has changed.
-    pub fn set(&mut self, PodSummary { node, id, health }: PodSummary) -> bool {
-        let pods = self.0.entry(node.clone()).or_default();
+    pub fn set(&mut self, PodSummary { node, id, health, created }: PodSummary) -> bool {
+        if node.is_empty() {
+            return match created {
+                Some(created) => self.unscheduled.insert(id, created).is_none(),
+                None => self.unscheduled.remove(&id).is_some(),
+            };
+        }
+        self.unscheduled.remove(&id);
+        let pods = self.by_node.entry(node.clone()).or_default();
         let before = pods.iter().position(|(other, _)| *other == id).map(|index| pods.swap_remove(index).1);
         let has_changed = before != health;
         pods.extend(health.map(|health| (id, health)));
         if pods.is_empty() {
-            self.0.remove(&node);
+            self.by_node.remove(&node);
         }
         has_changed
     }
 
     pub fn remove(&mut self, pod: PodSummary) -> bool {
-        self.set(PodSummary { health: None, ..pod })
+        self.set(PodSummary { health: None, created: None, ..pod })
     }
 }
 
@@ -89,7 +105,7 @@ impl PodCache {
     }
 
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = Cow<'_, Health>> {
-        self.pods.0.get(node).into_iter().flatten().map(|(id, health)| {
+        self.pods.by_node.get(node).into_iter().flatten().map(|(id, health)| {
             let mut health = Cow::Borrowed(health);
             if let Some((time, message)) = health.trouble.as_ref().and_then(|_| self.sandboxes.get(id)) {
                 health.to_mut().sandbox_failed(*time, message);
@@ -98,8 +114,9 @@ impl PodCache {
         })
     }
 
-    pub fn forget_pods(&mut self) {
-        (self.pods, self.sandboxes) = Default::default();
+    /// Returns when the oldest pod was created that has no node, of those created since `time`.
+    pub fn first_unscheduled(&self, time: Timestamp) -> Option<Timestamp> {
+        self.pods.unscheduled.values().copied().filter(|created| created.as_second() >= time.as_second()).min()
     }
 
     pub fn note_sandbox(&mut self, SandboxEvent { pod, time, message }: SandboxEvent) {

@@ -9,7 +9,7 @@ use crate::karpenter::{Condition, Conditions};
 use crate::meta::Meta;
 use crate::text;
 
-/// The key of the taint that keeps new pods off the nodes of a change that has been taken back.
+/// The key of the taint that keeps new pods off the nodes of a change that has been rolled back.
 pub const ROLLBACK_TAINT: &str = "nodeclass-keeper.dev/taken-back";
 
 /// node-problem-detector's own conditions. Those of its plugins end in `Problem` or `Unhealthy`.
@@ -38,6 +38,12 @@ impl Node {
     pub fn is_ready(&self) -> bool {
         let [kubelet, _] = &self.health;
         kubelet.trouble.is_none()
+    }
+
+    /// Returns when it last turned ready or unready.
+    pub fn ready_since(&self) -> jiff::Timestamp {
+        let [kubelet, _] = &self.health;
+        kubelet.since
     }
 
     /// Whether Karpenter has chosen it for disruption. The second key is the taint's before Karpenter 1.0.

@@ -36,11 +36,19 @@ pub struct PodSummary {
     pub(super) id: u64,
     /// None if the pod says nothing about its node.
     pub(super) health: Option<Health>,
+    /// None if the pod has ended, or is being deleted.
+    pub(super) created: Option<Timestamp>,
 }
 
 impl From<Pod> for PodSummary {
     fn from(pod: Pod) -> Self {
-        Self { id: id(&pod.metadata.namespace, &pod.metadata.name), health: pod.health(), node: pod.spec.node_name }
+        let created = pod.is_active().then_some(pod.metadata.creation_timestamp);
+        Self {
+            created,
+            id: id(&pod.metadata.namespace, &pod.metadata.name),
+            health: pod.health(),
+            node: pod.spec.node_name,
+        }
     }
 }
 

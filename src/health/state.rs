@@ -1,4 +1,4 @@
-//! How one pod or one node fares, in as few bytes as will tell. The operator has this of every pod during a rollout.
+//! How one pod or one node fares, in as few bytes as will tell. The operator has this of every pod.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -104,15 +104,6 @@ impl Health {
     pub fn keeps_crashing(&self, now: Timestamp) -> bool {
         let sign = self.trouble.as_ref().map(|trouble| trouble.sign);
         matches!(sign, Some(Sign::Restarted { at, keeps_crashing: true, .. }) if now.duration_since(at) < STABLE)
-    }
-
-    /// For how long it has been ready with no restart.
-    pub fn well_since(&self) -> Option<Timestamp> {
-        match self.trouble.as_ref().map(|trouble| trouble.sign) {
-            None => Some(self.since),
-            Some(Sign::Restarted { at, .. }) => Some(self.since.max(at)),
-            Some(_) => None,
-        }
     }
 
     /// The kubelet could not create the pod's sandbox at that time. Only an Event says so, and none says when it has

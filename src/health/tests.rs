@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::HealthState::*;
 use super::*;
-use crate::decide::rollout::tests::trial::{at, merge, parse};
+use crate::rollout::tests::trial::{at, merge, parse};
 
 /// A pod that came to its node at second 0, with `container` as the status of its one container.
 fn pod(is_ready: bool, container: Value) -> Value {

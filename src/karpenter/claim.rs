@@ -11,7 +11,7 @@ use super::condition::{Condition, Conditions};
 use super::label::{ACCELERATORS, ARCH, GPU_MAKER, GPUS, INSTANCE_TYPE, OS, TENANCY, WINDOWS_BUILD, ZONE};
 use super::requirement::Requirement;
 use super::wire::Reference;
-use super::{Class, HASH, HASH_VERSION, device, drift, scratch};
+use super::{Class, HASH, HASH_VERSION, device, drift, pool_drift, scratch};
 use crate::meta::Meta;
 use crate::text;
 
@@ -33,6 +33,9 @@ pub struct NodeClaim {
     pub hash_version: Option<String>,
     /// Karpenter's reason, such as `AMIDrift`, if it calls the NodeClaim drifted.
     pub drift: Option<String>,
+    pub drifted_at: Option<Timestamp>,
+    /// The hash of the NodePool that it was launched from, as [`versioned`](super::versioned) gives it.
+    pub pool_hash: Option<Box<str>>,
     pub stage: Stage,
     /// Why it has not got beyond its stage, if Karpenter says.
     pub obstacle: Option<Box<Obstacle>>,
@@ -157,7 +160,10 @@ impl From<Wire> for NodeClaim {
         }
         let devices =
             spec.resources.requests.into_iter().filter(|(name, amount)| device::is_known(name) && amount != "0");
+        let drifted = conditions.get("Drifted").filter(|drifted| drifted.is_true());
         Self {
+            pool_hash: pool_drift::hash_on(&metadata),
+            drifted_at: drifted.and_then(|drifted| drifted.last_transition_time),
             labels: LABELS
                 .map(|key| metadata.labels.remove(key).unwrap_or_default().replace('\n', " "))
                 .join("\n")
@@ -169,7 +175,7 @@ impl From<Wire> for NodeClaim {
             deleted_at: metadata.deletion_timestamp,
             hash: metadata.annotations.remove(HASH),
             hash_version: metadata.annotations.remove(HASH_VERSION),
-            drift: conditions.get("Drifted").filter(|drifted| drifted.is_true()).map(|why| why.reason.clone()),
+            drift: drifted.map(|why| why.reason.clone()),
             stage,
             obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
             image: status.image_id,

@@ -9,6 +9,7 @@ mod condition;
 mod crd;
 pub mod device;
 pub mod drift;
+mod group;
 mod impact;
 pub mod join;
 mod kind;
@@ -17,6 +18,7 @@ pub mod machine;
 mod pool;
 pub mod pool_drift;
 mod pool_hash;
+mod reach;
 mod release;
 pub mod requirement;
 pub mod resolved;
@@ -36,6 +38,7 @@ pub use crd::Crd;
 pub use impact::{Prediction, is_known_field, predict};
 pub use kind::Kind;
 pub use pool::{NodePool, Taint};
+pub use reach::Reach;
 pub use release::Release;
 pub use usage::Usage;
 
@@ -45,6 +48,17 @@ pub const GROUP: &str = "karpenter.k8s.aws";
 pub const KIND: &str = "EC2NodeClass";
 pub const HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
 pub const HASH_VERSION: &str = "karpenter.k8s.aws/ec2nodeclass-hash-version";
+
+/// Returns one of Karpenter's hashes after its version and a slash.
+pub fn versioned(version: Option<&str>, hash: Option<&str>) -> Option<String> {
+    Some(format!("{}/{}", version.unwrap_or_default(), hash?))
+}
+
+/// Whether Karpenter tells two such hashes apart. It never compares those of different versions.
+pub fn hashes_differ(a: Option<&str>, b: Option<&str>) -> bool {
+    let [a, b] = [a, b].map(|hash| hash?.split_once('/'));
+    a.zip(b).is_some_and(|((version, hash), (other_version, other))| version == other_version && hash != other)
+}
 
 /// Whether this label or annotation is Karpenter's own.
 pub fn is_own_key(key: &str) -> bool {

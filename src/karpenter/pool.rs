@@ -39,6 +39,8 @@ pub struct NodePool {
     pub refusal: Option<String>,
     /// A digest of its name and `spec.template`, which is all of it that bears on what a node is like.
     pub template: String,
+    /// Karpenter's hash of it, as [`versioned`](super::versioned) gives it.
+    pub hash: Option<Box<str>>,
     pub last_write: Option<LastWrite>,
 }
 
@@ -124,6 +126,7 @@ impl From<Wire> for NodePool {
             refusal: validation.filter(|it| it.is_false()).map(|it| text::clip(&it.message, 300)),
             requirements: Vec::deserialize(part("/spec/requirements")).unwrap_or_default(),
             template: spec::digest(json!([metadata.name, spec.template])),
+            hash: super::pool_drift::hash_on(&metadata),
             last_write: LastWrite::in_fields(metadata.managed_fields.as_deref()),
             name: metadata.name,
             is_class_mistyped: reference.as_ref().is_some_and(Reference::is_mistyped),

@@ -18,6 +18,11 @@ use crate::text;
 pub const HASH: &str = "karpenter.sh/nodepool-hash";
 pub const HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
 
+/// Returns the NodePool's hash that is stamped on a NodePool or a NodeClaim.
+pub(super) fn hash_on(metadata: &crate::meta::Meta) -> Option<Box<str>> {
+    super::versioned(metadata.annotation(HASH_VERSION), metadata.annotation(HASH)).map(Into::into)
+}
+
 /// A NodeClaim with all that its NodePool is compared with, which is more than the operator keeps.
 pub struct Member {
     pub claim: Arc<NodeClaim>,

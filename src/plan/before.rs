@@ -1,6 +1,7 @@
 //! What the manifests are compared with: a cluster, or the cluster that other files would have made.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::crds::Crds;
 use super::declared::Declared;
@@ -8,11 +9,12 @@ use super::object::{Object, version_of};
 use super::releases;
 use super::server::{ApiServer, List};
 use crate::api::DesiredNodeClass;
-use crate::decide::Error;
+use crate::class::Error;
 use crate::karpenter::pool_drift::Member;
 use crate::karpenter::{Class, Kind};
 use crate::manifests::POOL;
-use crate::{decide, text};
+use crate::rollout::Rollout;
+use crate::{gate, text};
 
 #[derive(Default)]
 pub struct Before {
@@ -25,6 +27,9 @@ pub struct Before {
     /// None with no cluster, or no NodeClaim CRD.
     pub members: Option<Vec<Member>>,
     pub kubernetes_minor: Option<u32>,
+    /// The rollouts of every class, or why they could not be listed.
+    pub rollouts: Vec<Arc<Rollout>>,
+    pub rollouts_error: Option<Error>,
     pub is_cluster: bool,
     /// So one that the manifests name, and that `desired` lacks, does not exist.
     pub has_read_desired: bool,
@@ -54,14 +59,29 @@ impl Before {
                 other => other.map(Some),
             }
         };
-        let (classes, pools, members, desired, kubernetes_minor) =
-            futures::try_join!(classes, pools, members, desired, cluster.kubernetes_minor())?;
+        let rollouts = async {
+            match cluster.list(List::Rollouts).await {
+                Ok(all) => Ok((all, None)),
+                Err(error @ (Error::Denied(_) | Error::NotFound)) => Ok((Vec::new(), Some(error))),
+                Err(error) => Err(error),
+            }
+        };
+        let (classes, pools, members, desired, (rollouts, rollouts_error), kubernetes_minor) =
+            futures::try_join!(classes, pools, members, desired, rollouts, cluster.kubernetes_minor())?;
         let unread = "weakened guards, pauses and what the operator would undo: these credentials cannot read DesiredNodeClasses";
-        let not_checked = desired.is_none().then(|| unread.into()).into_iter().collect();
+        let mut not_checked = Vec::from_iter(desired.is_none().then(|| unread.into()));
+        if matches!(rollouts_error, Some(Error::Denied(_))) && desired.as_ref().is_some_and(|all| !all.is_empty()) {
+            not_checked.push(
+                "aborts, free reverts and what has failed before: these credentials cannot list NodeClassRollouts"
+                    .into(),
+            );
+        }
         let has_read_desired = desired.is_some();
         let (desired, objects): (Vec<_>, Vec<_>) = desired.into_iter().flatten().unzip();
         Ok(Self {
             not_checked,
+            rollouts,
+            rollouts_error,
             desired_objects: objects.into_iter().map(|object| (object.name.clone(), object)).collect(),
             classes: classes.into_iter().map(|class| (class.name.clone(), class)).collect(),
             desired: desired.into_iter().map(|desired| (desired.name().into(), desired)).collect(),
@@ -91,7 +111,7 @@ impl Before {
                 let template = &desired.spec.template;
                 let stored = crds.with_defaults(Kind::CLASS, version_of(&template.api_version), &template.spec);
                 let stored = releases::as_pinned(stored, desired, declared.desired.get(name));
-                classes.insert(name.clone(), decide::as_kept(desired, stored));
+                classes.insert(name.clone(), gate::as_kept(desired, stored));
             }
         }
         let stored = |pool: &Object| Object {

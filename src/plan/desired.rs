@@ -5,8 +5,9 @@ use serde_json::json;
 use super::entry::{Action, Entry, Line, Setting};
 use super::object::Object;
 use crate::api::{ALLOW, DesiredNodeClass, Impact, Mode, PAUSED, Spec, Warning, Wave};
-use crate::decide::record::Purpose;
-use crate::decide::{Forecast, Reason, Snapshot};
+use crate::class::Purpose;
+use crate::class::{Reason, Snapshot};
+use crate::gate::Forecast;
 use crate::manifests::DESIRED;
 use crate::spec::{self, Path};
 

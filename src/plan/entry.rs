@@ -10,7 +10,8 @@ use similar::{ChangeTag, TextDiff};
 
 use super::pace::Pace;
 use crate::api::{Impact, PathImpact, PreflightCheck, Warning};
-use crate::decide::{Problem, Reach};
+use crate::class::Problem;
+use crate::karpenter::Reach;
 use crate::karpenter::pool_drift::Member;
 use crate::karpenter::warnings::PIN_NOT_RESOLVING;
 use crate::karpenter::{self, NodeClaim, Usage};

@@ -37,7 +37,7 @@ pub use report::Report;
 pub use server::{ApiServer, List, why_not_listed};
 
 use crate::Failure;
-use crate::decide::Error;
+use crate::class::Error;
 use before::Before;
 use declared::Declared;
 use planner::Planner;

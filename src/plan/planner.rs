@@ -20,11 +20,14 @@ use super::report::Report;
 use super::server::ApiServer;
 use super::{defaults, desired, fit, releases, removal, settings};
 use crate::api::DesiredNodeClass;
-use crate::decide::Error;
-use crate::decide::write::set;
-use crate::decide::{self, DryRuns, Problem, Reason, Snapshot, Write, after};
+use crate::class::Error;
+use crate::class::earlier::{self, Earlier};
+use crate::class::write::set;
+use crate::class::{Problem, Reason, Snapshot, Write};
+use crate::gate::{self, DryRuns};
 use crate::karpenter::{Class, Kind, Usage};
 use crate::manifests::{CLASS, DESIRED, GroupKind, POOL};
+use crate::rollout::History;
 
 pub struct Planner<'a, S> {
     pub declared: &'a Declared,
@@ -170,12 +173,17 @@ impl<S: ApiServer> Planner<'_, S> {
         let restored = installed.and_then(|it| defaults::restored(&it.spec.template.spec, &template.spec, &defaulted));
         let mut seen = Snapshot::of(desired::applied(manifest, live), crd, class, usage, self.now);
         seen.kubernetes_minor = self.before.kubernetes_minor;
-        seen.earlier = after::gather(&seen.desired, |name| self.resource(name));
+        let rollouts =
+            |name: &str| History::new(name, self.before.rollouts.iter().filter(|it| it.spec.class == name).cloned());
+        (seen.rollouts, seen.rollouts_error) = (rollouts(name), self.before.rollouts_error.clone());
+        seen.earlier = earlier::gather(&seen.desired, |name| {
+            Some(Earlier { desired: self.resource(name)?, rollouts: rollouts(name) })
+        });
         let unpinning = live.and_then(|live| releases::unpinning(live, manifest));
         let (mut dry_runs, mut was_dry_run) = (DryRuns::default(), false);
         // Two dry runs at most, and room for Karpenter's writes to get in the way.
         for _ in 0..8 {
-            let question = match decide::forecast(&seen, &dry_runs) {
+            let question = match gate::forecast(&seen, &dry_runs) {
                 Ok(forecast) => {
                     let mut entry = desired::entry(&seen, forecast, manifest, settings);
                     entry.warnings.extend(restored);

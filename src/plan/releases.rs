@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::entry::Entry;
 use crate::api::{Candidate, CandidateState, DesiredNodeClass, Warning};
-use crate::decide::{Reason, Snapshot, releases};
+use crate::class::follows_releases;
+use crate::class::{Reason, Snapshot};
 use crate::karpenter::ami::{self, Alias};
 
 /// Stands for a version that only the cluster knows.
@@ -13,7 +14,7 @@ const PINNED: &str = "(pinned)";
 /// The spec of the class that `base` keeps, to compare `new` with where there is no cluster. While both follow releases
 /// the pin stays, whichever it is.
 pub fn as_pinned(mut spec: Value, base: &DesiredNodeClass, new: Option<&DesiredNodeClass>) -> Value {
-    if releases::are_followed(&base.spec) && new.is_some_and(|new| !releases::are_followed(&new.spec)) {
+    if follows_releases(&base.spec) && new.is_some_and(|new| !follows_releases(&new.spec)) {
         ami::set_version(&mut spec, PINNED);
     }
     spec
@@ -23,8 +24,8 @@ pub fn as_pinned(mut spec: Value, base: &DesiredNodeClass, new: Option<&DesiredN
 pub fn without_unknown_hash(mut entry: Entry, seen: &Snapshot) -> Entry {
     let was_unknown =
         seen.class().and_then(|class| Alias::of(&class.spec)).is_some_and(|it| it.to_string().ends_with(PINNED));
-    let is_unknown = releases::are_followed(&seen.desired.spec)
-        && entry.spec.as_ref().and_then(Alias::of).is_some_and(Alias::is_latest);
+    let is_unknown =
+        follows_releases(&seen.desired.spec) && entry.spec.as_ref().and_then(Alias::of).is_some_and(Alias::is_latest);
     if was_unknown || is_unknown {
         entry.hash.clear();
         for hold in entry.hold.iter_mut().filter(|hold| hold.reason == Reason::AwaitingApproval.as_str()) {

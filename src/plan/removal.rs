@@ -4,7 +4,8 @@ use super::declared::Declared;
 use super::entry::{Action, Entry};
 use super::object::Object;
 use crate::api::{DeletionPolicy, Impact, PathImpact, Warning};
-use crate::decide::releases;
+use crate::class::follows_releases;
+
 use crate::manifests::{CLASS, DESIRED, GroupKind, POOL};
 use crate::text;
 
@@ -47,8 +48,8 @@ pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> 
             DeletionPolicy::Orphan => {
                 let mut message =
                     "The class stays, and is no longer repaired or protected. Nothing holds its changes.".to_owned();
-                if releases::are_followed(&desired.spec) {
-                    message += " It stays pinned to the AMI release in force, and gets no later one.";
+                if follows_releases(&desired.spec) {
+                    message += " It stays pinned to the current AMI release, and gets no later one.";
                 }
                 deletion(DESIRED, name, &message)
             }

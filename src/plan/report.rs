@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::entry::Entry;
 use super::pace::WAITS;
 use crate::api::Impact;
-use crate::decide::Reason;
+use crate::class::Reason;
 use crate::manifests::POOL;
 use crate::text;
 

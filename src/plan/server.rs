@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::api::DesiredNodeClass;
-use crate::decide::{Error, Question, Write};
+use crate::class::{Error, Write};
+use crate::gate::Question;
 use crate::karpenter::{Class, Kind};
 use crate::text;
 
@@ -57,6 +58,7 @@ pub trait ApiServer {
 pub enum List<'a> {
     /// These are the objects of one of Karpenter's kinds, at the given version.
     Karpenter(Kind, &'a str),
+    Rollouts,
     Pods,
     DisruptionBudgets,
     /// These are only the Nodes that Karpenter manages.

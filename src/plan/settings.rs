@@ -83,7 +83,7 @@ fn loss(path: &Path, old: &Spec, new: &Spec) -> Option<&'static str> {
             (now.approval == Approval::Automatic, "a change that replaces nodes no longer waits for approval")
         }
         "forceDrift" => (!now.force_drift, "a change that Karpenter misses no longer reaches running nodes"),
-        "onFailure" => (now.on_failure == OnFailure::Report, "a change that breaks nodes is no longer taken back"),
+        "onFailure" => (now.on_failure == OnFailure::Report, "a change that breaks nodes is no longer rolled back"),
         "joinTimeout" => (now.join_timeout() > was.join_timeout(), "nodes that do not join are noticed later"),
         "check" => (now.preflight.check < was.preflight.check, "less of a change is tried before it reaches the class"),
         "soak" => (now.preflight.soak() < was.preflight.soak(), "the pre-flight node is watched for less time"),
@@ -93,7 +93,7 @@ fn loss(path: &Path, old: &Spec, new: &Spec) -> Option<&'static str> {
             (Some(was), Some(now)) => (now.min_age() < was.min_age(), "an AMI release is taken sooner"),
             (_, now) => (
                 now.is_none() && Alias::of(&new.template.spec).is_some_and(Alias::is_latest),
-                "AWS decides when nodes get a new AMI, and there is no way back from one",
+                "AWS decides when nodes get a new AMI, and none can be rolled back",
             ),
         },
         "after" => (was.after.iter().any(|it| !now.after.contains(it)), "a change no longer waits for those classes"),

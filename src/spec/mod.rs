@@ -71,6 +71,11 @@ pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
     value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
+/// Returns a value as JSON, short enough for status.
+pub fn brief(value: Value) -> String {
+    crate::text::clip(&value.to_string(), 120)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -10,9 +10,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::api::DesiredNodeClass;
+use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Error};
-use crate::decide::Notice;
-use crate::decide::backoff::Backoff;
+use crate::reconcile::Notice;
 use crate::{NAME, text};
 
 /// The most Events that wait while the API server is away. The log and the metrics have them all.

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use crate::api::{Status, WaveStatus};
-use crate::decide::Snapshot;
-use crate::decide::rollout::FailureKind;
+use crate::api::{Source, Status, WaveStatus};
+use crate::class::Snapshot;
+
 use crate::karpenter::budget;
 
 /// Its sample is the second since which it waits, so that it grows between two looks at the class.
@@ -15,7 +15,7 @@ const RELEASE_WAITING: &str = "release_waiting_seconds";
 pub const GAUGES: [(&str, &str); 22] = [
     ("synced", "1 if the class matches its template."),
     ("sync_state", "1, with the reason of the Synced condition."),
-    ("held", "1, with the reason why the template is not in force, even where Synced has a graver one."),
+    ("held", "1, with the reason why the template is not applied, even where Synced has a graver one."),
     ("ready", "1 if the Ready condition is True."),
     ("stalled", "1 if a person must act."),
     ("class_ready", "1 if Karpenter calls the class ready, 0 if it does not. Absent while it says nothing."),
@@ -37,7 +37,7 @@ pub const GAUGES: [(&str, &str); 22] = [
     ("drift", "Drifted NodeClaims, by NodePool and by Karpenter's reason."),
     ("nodes_awaiting_window", "Drifted NodeClaims whose NodePool's budget has a schedule that lets none go now."),
     ("wave", "The wave that the class is in, with its state. Absent while there is none."),
-    ("release", "1, with the AMI release in force. Absent unless the class follows releases."),
+    ("release", "1, with the current AMI release. Absent unless the class follows releases."),
     (RELEASE_WAITING, "How long a newer AMI release has been waiting, or 0."),
     ("release_min_age_seconds", "How long it is meant to wait."),
     ("warning", "1 for each reason in status.warnings."),
@@ -84,7 +84,7 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
     all.extend(status.condition("Synced").map(|synced| with_reason("sync_state", &synced.reason)));
     all.extend(status.held.as_ref().map(|reason| with_reason("held", reason)));
     // A `Ready` that Karpenter has left from an earlier spec stays True.
-    let has_failed = status.condition("RolledOut").is_some_and(|it| it.reason == FailureKind::ClassNotReady.reason());
+    let has_failed = status.condition("RolledOut").is_some_and(|it| it.reason == Source::Class.reason());
     let is_ready = seen.class().and_then(|class| class.ready.as_ref()).map(|ready| ready.is_true());
     all.extend(has_failed.then_some(false).or(is_ready).map(|is_ready| plain("class_ready", is_ready.into())));
     all.push(plain("differences", status.differences.iter().map(|_| 1).sum()));

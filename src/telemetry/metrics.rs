@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::gauges::{self, GAUGES, Sample};
 use crate::api::Status;
-use crate::decide::holds::HoldReason;
-use crate::decide::{Reason, Snapshot};
+use crate::class::{Reason, Snapshot};
+use crate::rollout::holds::HoldReason;
 use crate::spec::{self, Cause, Difference, Path};
 use crate::sync::lock;
 

@@ -15,6 +15,7 @@ mod plane;
 mod process;
 mod proxy;
 mod rig;
+mod rollouts;
 mod webhook;
 mod world;
 
@@ -34,6 +35,7 @@ pub use plane::{Plane, SHARE_CORES};
 pub use process::{Process, free_port};
 pub use proxy::{Fault, Proxy};
 pub use rig::Rig;
+pub use rollouts::{ROLLOUTS, actions};
 pub use serde_json::{Value, json};
 pub use webhook::Webhook;
 pub use world::{DNS, World, condition, desired, merged, spec};

@@ -51,6 +51,19 @@ impl Rig {
         })
     }
 
+    /// Suspends the program while `meanwhile` runs. A call waits until that has returned, so it must make none.
+    pub fn suspended<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        let pipes = self.pipes.lock().unwrap();
+        let signal = |name: &str| {
+            let status = Command::new("sh").args(["-c", "kill -s $0 $1", name, &pipes.0.id().to_string()]).status();
+            assert!(status.unwrap().success());
+        };
+        signal("STOP");
+        let result = meanwhile();
+        signal("CONT");
+        result
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into()
     }

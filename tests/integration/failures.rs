@@ -17,7 +17,7 @@ fn a_hold_hides_neither_a_fight_nor_a_dropped_field() {
         world.damage("fought", disk("20Gi"));
         world.restored(&kept[0]);
     }
-    assert_has(&world.message("fought", "Contested"), &["rival", "held too, as AwaitingApproval"]);
+    assert_has(&world.message("fought", "Contested"), &["rival", "blocked too, as AwaitingApproval"]);
     assert_eq!(operator.metric(r#"held{nodeclass="fought",reason="AwaitingApproval"}"#), Some(1.0));
 
     let dropper = Webhook::admission(&world, |class| {

@@ -33,19 +33,35 @@ fn nodes_that_wait_for_a_budgets_window_are_counted_apart_and_are_no_warning() {
 }
 
 #[test]
-fn history_has_the_last_ten_changes_and_the_wide_table_the_hash_to_approve() {
+fn history_has_the_changes_of_the_last_ten_rollouts_and_the_wide_table_the_hash_to_approve() {
     let world = World::new(V1_14);
     let _operator = world.operator();
     world.resource("a").keep_with_a_node();
     (0..11).for_each(|n| drop(world.resource("a").with(json!({"context": n.to_string()})).keep()));
-    let status = world.dnc("a")["status"].take();
-    assert_eq!(
-        (status["history"].as_array().unwrap().len(), &status["history"][0]["hash"]),
-        (10, &status["driftHash"])
-    );
+    // The tenth is the stable one, which created the class.
+    let status = until(|| world.dnc("a")["status"].take(), |status| status["history"][9].is_null());
+    assert_eq!((status["history"].as_array().unwrap().len(), &status["history"][0]["hash"]), (9, &status["driftHash"]));
 
     let held = world.resource("a").manual().with(disk("60Gi")).held();
     let table = run(world.kubectl().args(["get", "dnc", "-o", "wide"]), "").ok();
     let (head, row) = table.split_once('\n').unwrap();
     assert!(row[head.find("CHANGE").unwrap()..].starts_with(held["hash"].as_str().unwrap()), "{table}");
+}
+
+#[test]
+fn a_repair_that_only_removes_a_field_gives_karpenter_its_time() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let kept = world.resource("a").option(json!({"rollout": {"joinTimeout": "1s"}})).keep_with_a_node();
+    // Karpenter gets ten seconds, and the last write that managedFields shows must be older.
+    (0..11).for_each(|_| crate::rollback::next_second());
+    let versions = world.api.record(&world.dncs());
+    world.damage("a", json!({"context": "rival"}));
+    world.restored(&kept);
+    world.settle();
+    world.karpenter().stamp("a");
+    let versions = versions.through(&world.reaches("a", "RolledOut", "NodesCurrent"));
+    for version in versions.iter().filter(|version| version["metadata"]["name"] == "a") {
+        assert_eq!(condition(version, "Stalled")["status"], "False", "{}", version["status"]);
+    }
 }

@@ -1,6 +1,6 @@
 //! What each release stored opens whole, and an upgrade replaces no node.
 
-use crate::going_back::abort;
+use crate::rollback::abort;
 use crate::support::*;
 
 // Objects as the binary of that commit left them. The files are never edited: clusters hold objects like these.
@@ -36,7 +36,7 @@ fn versions(classes: &[Value]) -> Vec<(Value, Value)> {
 
 #[track_caller]
 fn wait_for_migration(world: &World, name: &str) {
-    until(|| world.dnc(name)["status"]["record"].to_string(), |record| record.starts_with("\"v3:"));
+    until(|| world.dnc(name)["status"]["record"].to_string(), |record| record.starts_with("\"v4:"));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn while_the_nodes_are_being_listed_damage_is_repaired_and_the_mark_waits() {
 
 /// Each class is named for its state. It began with the harness's usual spec, and its change was to `changed`.
 #[test]
-fn rollouts_of_record_v2_open_whole_and_keep_their_way_back() {
+fn rollouts_of_record_v2_open_whole_and_keep_their_rollback() {
     let world = World::new(V1_14);
     let changed = merged(disk("60Gi"), json!({"ipPrefixCount": 1}));
     // Only the operator is upgraded here. AMIs for an older Kubernetes than the server's would rightly give a warning.

@@ -1,6 +1,6 @@
-//! The verdict and the way back, where a test must decide when each NodeClaim comes and goes. `rig/verdict.rs` has the rest.
+//! The verdict and a rollback, where a test must decide when each NodeClaim comes and goes. `rig/verdict.rs` has the rest.
 
-use crate::going_back::{abort, fail_a_launch, next_second};
+use crate::rollback::{abort, fail_a_launch, next_second};
 use crate::support::*;
 
 fn command(world: &World, args: &[&str]) -> Ran {
@@ -52,7 +52,7 @@ fn an_abort_that_cannot_land_keeps_no_fix_out() {
     world.admit(&policy, none(), Result::is_err);
     let mut command = world.command(Operator::binary());
     let _abort = Process::spawn(command.args(["abort", "a", "--yes"]), &world.file("abort.log", ""));
-    assert_has(&world.message("a", "InvalidTemplate"), &["cannot go back", "too small"]);
+    assert_has(&world.message("a", "InvalidTemplate"), &["cannot be rolled back", "too small"]);
 
     let fixed = world.resource("a").with(disk("70Gi")).keep();
     world.settle();
@@ -100,14 +100,13 @@ fn whatever_keeps_a_change_from_being_aborted_is_said_beforehand() {
     assert_has(&command(&world, &["pause", "a"]).ok(), &["Karpenter goes on replacing nodes", "nothing will abort"]);
     command(&world, &["resume", "a"]).ok();
 
-    world.undeclare("a");
-    resource.with(disk("60Gi")).keep();
-    assert_has(&world.warns("a", &["AbortUnavailable"]), &["deleted and created again", "Revert the commit"]);
+    world.api.delete(&Api::url(&world.rollout("a", "Adoption", "Succeeded"))).unwrap();
+    assert_has(&world.warns("a", &["AbortUnavailable"]), &["no NodeClassRollout holds", "Revert the commit"]);
     fail_a_launch(&world, "refused");
     world.reaches("a", "Stalled", "NodesNotJoining");
 
     // The failure outlives both its NodeClaim and the resource.
-    until(|| world.class("a")["metadata"]["annotations"].to_string(), |mark| mark.contains("refused"));
+    world.rollout("a", "Template", "Halted");
     world.api.delete(&format!("{}/refused", world.nodes("nodeclaims"))).unwrap();
     world.undeclare("a");
     resource.with(disk("60Gi")).keep();
@@ -148,7 +147,7 @@ fn an_abort_that_is_run_again_for_lack_of_an_answer_means_the_same_change() {
     assert_eq!(world.class("a")["spec"], written["spec"]);
     abort(&world, "a").ok();
     world.restored(&first);
-    until(|| world.message("a", "Aborted"), |message| message.contains("back on its last good spec"));
+    until(|| world.message("a", "Aborted"), |message| message.contains("back on its stable spec"));
 }
 
 #[test]

@@ -31,12 +31,12 @@ const DEFAULT_DNS: &str = "10.100.0.10";
 
 pub const CATALOGUE: &[Bad] = &[
     // The longest first, since the others can run meanwhile.
-    Bad { name: "Pods crash once the last bake is over", target: Target::None, script: fails_after_the_bakes },
     Bad {
         name: "Pods crash 11 minutes after the last node is replaced",
         target: Target::None,
         script: fails_much_later,
     },
+    Bad { name: "Pods crash only in the last wave", target: Target::None, script: fails_after_the_bakes },
     Bad { name: "Only a workload that the first wave did not run crashes", target: Target::None, script: fails_rarely },
     kept_out("Commit: a misspelled `kubelet` field", |it| it.commit(json!({"kubelet": {"clusterDns": ["10.0.0.10"]}}))),
     kept_out("Commit: MIME that Karpenter cannot parse", |it| {
@@ -134,12 +134,8 @@ fn upgrade(stage: &Stage) {
     });
 }
 
-/// A workload is proven after ten minutes, and no setting shortens that. So this first bake is as long as a real one.
 fn fails_after_the_bakes(stage: &Stage) {
     stage.commit(tuned());
-    if stage.guards == Guards::All {
-        stage.set_rollout(CLASS, json!({"waves": [{"nodes": "1", "bake": "620s"}, {"nodes": "25%", "bake": "10s"}]}));
-    }
     stage.await_losses(POOLS.iter().map(|pool| pool.nodes.div_ceil(4)).sum::<usize>() + 1);
     stage.aws(|aws| aws.afflict(HARM, "worker", Ailment::Crashes));
 }

@@ -62,9 +62,9 @@ preflight:
   enabled: false
 
 rollouts:
-  # The rights to see workloads fail on new nodes, to replace nodes in waves, and to clear up after a way back: to read
+  # The rights to see workloads fail on new nodes, to replace nodes in waves, and to clear up after a rollback: to read
   # Pods, Nodes, Events and PodDisruptionBudgets, to hold and taint Nodes, and to delete NodeClaims. An admission policy
-  # confines the writes to Nodes.
+  # confines the writes to Nodes. The operator then watches every pod. NodeClassRollouts are kept with or without this.
   enabled: false
 
 # These two need the Prometheus Operator's CRDs.

@@ -1,4 +1,4 @@
-# The classes wait for the operator, whose CRD they need.
+# The classes wait for the operator, whose CRDs they need.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -8,7 +8,7 @@ spec:
   sourceRef: {kind: GitRepository, name: flux-system}
   path: ./infrastructure/nodeclass-keeper
   interval: 10m
-  # Pruning the CRD would delete every DesiredNodeClass.
+  # Pruning the CRDs would delete every DesiredNodeClass and NodeClassRollout.
   prune: false
   healthChecks:
     - {apiVersion: apps/v1, kind: Deployment, name: nodeclass-keeper, namespace: nodeclass-keeper}
@@ -27,7 +27,7 @@ spec:
   timeout: 5m
   prune: true
   # Status follows kstatus, so no health expression is needed. The check fails while Stalled is True: when nodes do
-  # not join, workloads fail on them, waves are halted, or a change is held for a person.
+  # not join, workloads fail on them, a rollout halts or waits too long, or a change is blocked for a person.
   # Flux still applies the next commit.
   healthChecks:
     - {apiVersion: nodeclass-keeper.dev/v1, kind: DesiredNodeClass, name: default}

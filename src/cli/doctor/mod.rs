@@ -15,7 +15,7 @@ use crate::NAME;
 use crate::api::DesiredNodeClass;
 use crate::cluster::{Cluster, Error, Kind, Resource};
 use crate::explain::findings::{self, Examined, Finding, NotChecked};
-use crate::explain::holds::{self, Keeper};
+use crate::explain::holds::Keeper;
 use crate::explain::inventory::Workloads;
 use crate::explain::operator::{self, Absence};
 use crate::explain::scratch;
@@ -31,7 +31,7 @@ Examples:
   nodeclass-keeper doctor --fix
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims; for --fix, patch on the first two.
-Without list on mutatingwebhookconfigurations, desirednodeclasses, leases, nodes, pods, poddisruptionbudgets, deployments \
+Without list on mutatingwebhookconfigurations, desirednodeclasses, nodeclassrollouts, leases, nodes, pods, poddisruptionbudgets, deployments \
 and events, it says what it could not check.
 Exit status: 0 if no findings are left, 1 if some are, 2 for an error.")]
 pub struct Options {
@@ -102,6 +102,10 @@ impl Examination<'_> {
         let were_listed = matches!(listed, Ok(_) | Err(Error::NotFound));
         let declared = self.optional(listed, Resource::DESIRED, "DesiredNodeClasses", loss);
         self.operator(&declared).await;
+        let listed = if declared.is_empty() { Ok(Vec::new()) } else { self.cluster.rollouts(None).await };
+        let may_list = matches!(listed, Ok(_) | Err(Error::NotFound));
+        let loss = "Nodes that a rollback has left behind were not looked for";
+        let rollouts = Some(self.optional(listed, Resource::ROLLOUT, "NodeClassRollouts", loss)).filter(|_| may_list);
         let usage = self.cluster.usage().await?;
         let kubernetes_minor = self.cluster.kubernetes_minor().await.ok().flatten();
         if kubernetes_minor.is_none() {
@@ -119,11 +123,18 @@ impl Examination<'_> {
             self.storage(Kind::CLASS, karpenter::KIND, class, &installed).await;
             let desired = declared.iter().find(|desired| desired.name() == class.name);
             let cluster_flags = &self.cluster_flags;
-            let (keeper, arguments) = (Keeper::new(desired, were_listed), format!("{}{cluster_flags}", class.name));
-            let holds = holds::find(Some(class), usage.claims(), keeper, &workloads.pod_view, &arguments);
-            let examined =
-                Examined { class, desired, holds: &holds, storage_version: version, usage, workloads, cluster_flags };
-            let (found, open) = examined.findings(kubernetes_minor, Timestamp::now());
+            let (keeper, rollouts) = (Keeper::new(desired, were_listed), rollouts.as_deref());
+            let examined = Examined {
+                class,
+                desired,
+                rollouts,
+                keeper,
+                storage_version: version,
+                usage,
+                workloads,
+                cluster_flags,
+            };
+            let (found, holds, open) = examined.findings(kubernetes_minor, Timestamp::now());
             self.report.findings.extend(found);
             self.report.not_checked.extend(open);
             self.report.holds.extend(holds.into_iter().map(|holds| ClassHolds { class: class.name.clone(), holds }));

@@ -5,9 +5,9 @@ use std::fmt::Write as _;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::decide::holds::HoldReason;
 use crate::explain::findings::{Finding, NotChecked};
 use crate::explain::holds::Holds;
+use crate::rollout::holds::HoldReason;
 use crate::{karpenter, text};
 
 /// Its JSON form is public interface.

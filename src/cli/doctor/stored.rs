@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::class::Write;
 use crate::cluster::{Cluster, Error, Kind, PatchMode, Resource};
-use crate::decide::Write;
 use crate::explain::findings::Finding;
 use crate::karpenter::{self, Class, Crd};
 use crate::spec::schema::{self, Fault};

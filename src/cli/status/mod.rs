@@ -25,7 +25,7 @@ Examples:
   nodeclass-keeper status default --watch --timeout 2h
 
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims. With list on desirednodeclasses, \
-leases, nodes, pods, poddisruptionbudgets, deployments and events it says more.
+nodeclassrollouts, leases, nodes, pods, poddisruptionbudgets, deployments and events it says more.
 Exit status: 0 if every rollout is done; 1 if nodes do not join, workloads fail on them, a class is not ready, waves are \
 halted, or a change was aborted or refused; 2 for an error; 3 if a rollout is unfinished.")]
 pub struct Options {

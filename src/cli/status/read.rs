@@ -56,6 +56,16 @@ impl<'a> Reader<'a> {
             }
             Err(error) => return Err(error),
         };
+        let rollouts = match self.cluster.rollouts(None).await {
+            Ok(rollouts) => Some(rollouts),
+            Err(Error::NotFound) => Some(Vec::new()),
+            Err(error @ (Error::Denied(_) | Error::Refused(_))) => {
+                let lack = "Which rollout a failure belongs to is not shown";
+                not_read.extend((!desired.is_empty()).then(|| missing(Resource::ROLLOUT, &error, lack)));
+                None
+            }
+            Err(error) => return Err(error),
+        };
         let (classes, pools) = tokio::try_join!(
             self.cluster.list::<Class>(Kind::CLASS.at(&self.class_version)),
             self.cluster.list::<Pool>(Kind::NODE_POOL.at(&self.pool_version)),
@@ -63,6 +73,7 @@ impl<'a> Reader<'a> {
         let claims = self.cluster.list(Kind::NODE_CLAIM.at(&self.claim_version)).await?;
         let mut inventory = Inventory::new(classes, pools, claims, desired, Timestamp::now());
         (inventory.cluster, inventory.class_version) = (self.cluster.url().into(), self.class_version.clone());
+        inventory.rollouts = rollouts;
         (inventory.not_read, inventory.kubernetes_minor) = (not_read, self.kubernetes_minor);
         if inventory.desired.keys().any(|name| query.includes(name)) {
             inventory.leases = self.cluster.leases().await.ok();

@@ -186,12 +186,12 @@ fn wave(class: &ClassReport) -> Option<String> {
     Some(format!("{} of {}: {message}", wave.wave, wave.waves))
 }
 
-/// The version in force, and then a line for each candidate.
+/// The current version, and then a line for each candidate.
 fn releases(releases: &ReleasesStatus, now: Timestamp, detail: Detail) -> Vec<String> {
     let ReleasesStatus { family, in_force, next, candidates, .. } = releases;
     let head = match (in_force, candidates.is_empty()) {
-        (Some(version), true) => format!("{family}@{version} is in force, and no newer one has been seen"),
-        (Some(version), false) => format!("{family}@{version} is in force"),
+        (Some(version), true) => format!("{family}@{version} is current, and no newer one has been seen"),
+        (Some(version), false) => format!("{family}@{version} is current"),
         (None, _) => format!("{family}@latest is not pinned yet"),
     };
     let line = |Candidate { version, state, due, message, .. }: &Candidate| {

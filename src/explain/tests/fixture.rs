@@ -6,15 +6,14 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::api::Status;
-use crate::decide::record::revision::Revision;
-use crate::decide::record::{Keeping, Lifecycle, Record};
-use crate::decide::rollout::{LastGood, Rollout, RolloutState};
+use crate::api::{Change, Phase, RolloutCause};
+use crate::class::{Keeping, Lifecycle, Record, Revision, rollouts};
 use crate::explain::inventory::{Inventory, Workloads};
 use crate::explain::report::{ClassReport, Report};
 use crate::explain::{self, Query};
 use crate::health::eviction::{PodBlock, Shortage};
 use crate::karpenter::{HASH, HASH_VERSION};
+use crate::rollout::{History, Rollout};
 
 pub const MINUTE: i64 = 60;
 pub const DAY: i64 = 24 * 60 * MINUTE;
@@ -60,6 +59,7 @@ pub struct Cluster {
     pools: Vec<Value>,
     claims: Vec<Value>,
     desired: Vec<Value>,
+    rollouts: Vec<Arc<Rollout>>,
     pub workloads: Workloads,
 }
 
@@ -113,6 +113,30 @@ impl Cluster {
         self
     }
 
+    /// Gives the resource that was added last a change of its AMIs that has yet to succeed, and can be aborted.
+    pub fn candidate(mut self, seconds_ago: i64, phase: Phase) -> Self {
+        let revision = |spec| {
+            let template = serde_json::from_value(json!({"apiVersion": "karpenter.k8s.aws/v1", "spec": spec})).unwrap();
+            Revision { template, additions: json!({}), ..Revision::default() }
+        };
+        let (stable, current) = (revision(json!({"role": "stable"})), revision(json!({})));
+        let desired = self.desired.last_mut().unwrap();
+        let mut history = History::new(desired["metadata"]["name"].as_str().unwrap(), []);
+        history.add(Rollout::succeeded(rollouts::spec_of(RolloutCause::Adoption, &stable, None), ago(9 * DAY)));
+        let mut spec = rollouts::spec_of(RolloutCause::Template, &current, Some(change("spec.amiSelectorTerms")));
+        spec.requested_by = Some("argocd-controller".into());
+        spec.write_id = Some("write".into());
+        let mut candidate = Rollout::starting(spec, ago(seconds_ago));
+        candidate.status.phase = phase;
+        history.add(candidate);
+        self.rollouts.extend(history.iter().cloned());
+
+        let keeping = Keeping { current: current.into(), stable: Some(stable.digest()), missed: None };
+        let record = Record { lifecycle: Lifecycle::Keeping(keeping), ..Record::default() };
+        desired["status"]["record"] = record.encode().into();
+        self
+    }
+
     /// On each of the last `nodes` nodes.
     pub fn pod(mut self, nodes: usize, block: &PodBlock) -> Self {
         for n in self.claims.len() - nodes..self.claims.len() {
@@ -128,6 +152,7 @@ impl Cluster {
         let mut inventory =
             Inventory::new(read(self.classes), read(self.pools), read(self.claims), read(self.desired), ago(0));
         (inventory.class_version, inventory.workloads) = ("v1".into(), Rc::new(self.workloads));
+        inventory.rollouts = Some(self.rollouts);
         inventory.leases =
             Some(read(vec![json!({"spec": {"holderIdentity": "pod", "renewTime": format!("{:.6}", ago(1))}})]));
         explain::report(&inventory, &Query::default()).unwrap()
@@ -162,15 +187,9 @@ pub fn history(seconds_ago: i64, path: &str, outcome: &str) -> Value {
     json!({"status": {"history": [change]}})
 }
 
-/// The record of a change that can be aborted.
-pub fn unproven(seconds_ago: i64) -> Value {
-    let template = serde_json::from_str(r#"{"spec": {}}"#).unwrap();
-    let in_force = Arc::new(Revision { template, additions: json!({}), ..Revision::default() });
-    let last_good = Some(LastGood::left_at(ago(seconds_ago), String::new(), Some(in_force.clone())));
-    let rollout =
-        Rollout { state: RolloutState::Unproven, since: Some(ago(seconds_ago)), last_good, ..Rollout::default() };
-    let lifecycle = Lifecycle::Keeping(Keeping { in_force, rollout, ..Keeping::default() });
-    json!({"status": {"record": Record { lifecycle, ..Record::default() }.stored_in(Status::default()).record}})
+fn change(path: &str) -> Change {
+    let listed = history(0, path, "RollingOut")["status"]["history"][0].take();
+    serde_json::from_value(merged(listed, &json!({"reasons": []}))).unwrap()
 }
 
 pub fn deleted(seconds_ago: i64) -> Value {
@@ -190,7 +209,8 @@ pub fn bad_day() -> Report {
     let office_hours = budget(json!({"nodes": "0", "schedule": "0 9 * * mon-fri", "duration": "8h"}));
     Cluster::default()
         .class("default", &[amis(new, "platform-2026-03-11"), changed(crate::NAME, 14 * MINUTE)])
-        .desired(&[history(14 * MINUTE, "spec.amiSelectorTerms", "RollingOut"), unproven(14 * MINUTE)])
+        .desired(&[history(14 * MINUTE, "spec.amiSelectorTerms", "RollingOut")])
+        .candidate(14 * MINUTE, Phase::Halted)
         .pool("general", &[])
         .claims(147, &[drifted("AMIDrift"), image(old)])
         .claims(5, &[unregistered, recent, image(new)])

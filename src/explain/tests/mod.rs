@@ -4,8 +4,10 @@ use serde_json::json;
 
 use self::fixture::*;
 use super::report::{BlockerReason, State};
+use crate::api::Phase;
 use crate::health::eviction::{PodBlock, Shortage};
 use crate::karpenter::HASH;
+use crate::rollout::Launch;
 
 #[test]
 fn the_json_keeps_its_names() {
@@ -33,7 +35,8 @@ fn drift_that_karpenter_has_yet_to_mark_is_pending() {
 fn a_change_is_pending_until_everyone_has_had_time_to_see_it() {
     let unseen = json!({"metadata": {"generation": 3}});
     for (index, (cluster, expected)) in [
-        (one(&[changed("git", DAY), unseen.clone()], &[]), State::Pending),
+        (one(&[changed("git", MINUTE), unseen.clone()], &[]), State::Pending),
+        (one(&[changed("git", DAY), unseen.clone()], &[]), State::NotReady),
         (one(&[], &[changed("git", DAY), unseen.clone()]), State::Pending),
         (one(&[], &[]).desired(std::slice::from_ref(&unseen)), State::Pending),
         (one(&[with(&[])], &[]), State::Pending),
@@ -43,7 +46,7 @@ fn a_change_is_pending_until_everyone_has_had_time_to_see_it() {
         (one(&[], &[changed("git", 5)]).claims(1, &[]), State::Pending),
         // The operator's write may be a repair, and its record says when a change has yet to settle.
         (one(&[changed(crate::NAME, 30)], &[]).claims(1, &[]).desired(&[]), State::Done),
-        (one(&[changed("tool", 30)], &[]).claims(1, &[]).desired(&[unproven(DAY)]), State::Done),
+        (one(&[changed("tool", 30)], &[]).claims(1, &[]).desired(&[]).candidate(DAY, Phase::Progressing), State::Done),
     ]
     .into_iter()
     .enumerate()
@@ -89,8 +92,8 @@ fn the_operator_lends_its_join_timeout_and_its_memory_of_failures() {
     let patient = json!({"spec": {"rollout": {"joinTimeout": "14m"}}});
     assert_eq!(one(&[], &[]).claims(1, &booting(12 * MINUTE)).desired(&[patient]).first().state, State::RollingOut);
 
-    let failure = json!({"name": "gone", "created": ago(20 * MINUTE), "reason": "NodeNotFound", "message": ""});
-    let memory = json!({"status": {"nodes": {"total": 0, "drifted": 0, "failures": [failure]}}});
+    let failure = Launch::reported("gone", ago(20 * MINUTE), Default::default(), Some(("NodeNotFound", "")));
+    let memory = json!({"status": {"rolloutRecord": json!({"keeper": "", "launches": [failure]}).to_string()}});
     let report = one(&[], &[]).desired(&[memory]).first();
     assert_eq!((report.state, report.failures[0].count), (State::NodesNotJoining, 1));
 }

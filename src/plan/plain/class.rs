@@ -5,14 +5,15 @@ use serde_json::Value;
 use super::{Edit, changes, may_replace, refusal};
 use crate::api::{ALLOW, DesiredNodeClass, Impact, Warning};
 use crate::checks::{self, Subject};
-use crate::decide::record::Record;
-use crate::decide::{Reach, releases};
+
+use crate::karpenter::Reach;
 use crate::karpenter::{self, Class, Prediction, Release, Usage, warnings};
 use crate::manifests::CLASS;
 use crate::plan::before::Before;
 use crate::plan::entry::Entry;
 use crate::plan::object::Object;
 use crate::plan::settings;
+use crate::releases;
 use crate::spec::{self, Path, Pointer};
 use crate::text;
 
@@ -116,8 +117,7 @@ fn undone(edit: &Edit, stored: &Object, keeper: &DesiredNodeClass) -> Option<War
         spec
     };
     let against = |other| spec::diff(&Path::spec(), &enforced(&stored.spec), &enforced(other));
-    let pinned = releases::resolve(&Record::of(keeper), &keeper.spec);
-    let template = pinned.as_ref().unwrap_or(&keeper.spec.template);
+    let template = releases::template_of(keeper);
     let (changed, unlike) = (against(&edit.live.as_ref()?.spec), against(&template.spec));
     let paths = text::list(changed.iter().map(|it| &it.path).filter(|path| unlike.iter().any(|it| it.path == **path)));
     let fate = if keeper.spec.protect { "the API server will refuse" } else { "the operator will undo" };

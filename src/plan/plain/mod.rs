@@ -9,7 +9,7 @@ use super::entry::{Action, Entry, Line};
 use super::object::Object;
 use super::{apply, defaults};
 use crate::api::{Impact, PathImpact, Warning};
-use crate::decide::{Problem, Reason};
+use crate::class::{Problem, Reason};
 use crate::manifests::{GroupKind, POOL};
 use crate::ownership::tracking;
 use crate::spec::{self, Path};

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Edit, changes, may_replace, refusal};
 use crate::api::{Impact, PathImpact, Warning};
-use crate::decide::Reach;
+use crate::karpenter::Reach;
 use crate::karpenter::pool_drift::{self, Member, Pool};
 use crate::karpenter::{Class, NodePool, Usage, requirement};
 use crate::manifests::{CLASS, DESIRED, POOL};

@@ -67,7 +67,7 @@ impl Fleet {
         self.claims_of(class).iter().filter(is_current).map(|claim| name(claim).into()).collect()
     }
 
-    /// Deletes every claim but `nodes`, as a person must delete those that are stuck after a way back.
+    /// Deletes every claim but `nodes`, as a person must delete those that are stuck after a rollback.
     ///
     /// Karpenter would answer with a spare node, from a pass that can end after it has given up the replacement. So the
     /// NodePool has no room meanwhile.

@@ -147,6 +147,17 @@ impl Fleet {
         self.shared.suffer(instance, mishap);
     }
 
+    /// Karpenter and the kubelets stand still while `meanwhile` runs, which must not ask about AWS or the machines.
+    pub fn while_karpenter_lags<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        match &self.shared.controllers {
+            Controllers::StandIn(stand_in) => {
+                let _stopped = stand_in.lock().unwrap();
+                meanwhile()
+            }
+            Controllers::Real(rig) => rig.suspended(meanwhile),
+        }
+    }
+
     /// What real Karpenter has logged, panics included. The stand-in logs nothing.
     pub fn karpenter_log(&self) -> String {
         match &self.shared.controllers {

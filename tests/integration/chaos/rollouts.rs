@@ -25,7 +25,7 @@ fn a_run_of_faults_lets_no_bad_change_past_its_first_wave_and_aborts_no_good_one
         let (edit, ami) = fleet.release_ailing(&version, "", is_bad.then_some(Ailment::Crashes));
         fleet.declare("web", edit, options.clone());
         for _ in 0..FAULTS_IN_A_CHANGE {
-            // No webhook converts these classes, and a restored resource has no last good spec.
+            // No webhook converts these classes, and a restored resource has no stable spec.
             let mut kinds = std::iter::repeat_with(|| faults.deal());
             let kind = kinds.find(|kind| ![Kind::WebhookDown, Kind::Restore].contains(kind)).unwrap();
             let mut pause = || std::thread::sleep(Duration::from_millis(random.u64(0..2500)));

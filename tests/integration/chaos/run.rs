@@ -169,7 +169,7 @@ impl Run {
         let check = |name: &str| {
             let (class, dnc, permitted) = (self.world.class(name), self.world.dnc(name), &self.ledger.permitted[name]);
             let (expected, reason) = (self.expected[name], &condition(&dnc, "Synced")["reason"]);
-            // A template that was replaced by a bad one before the operator saw it never becomes the last good one.
+            // A template that was replaced by a bad one before the operator saw it never becomes the stable one.
             let candidates = if expected == "InSync" { &permitted[permitted.len() - 1..] } else { permitted };
             let whole = candidates.iter().any(|(_, spec)| *spec == as_declared(&class["spec"]));
             let truthful = dnc["status"]["observedGeneration"] == dnc["metadata"]["generation"]

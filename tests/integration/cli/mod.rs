@@ -38,7 +38,9 @@ fn the_committed_crds_are_what_the_binary_prints() {
 #[test]
 fn every_command_has_help_with_an_example_and_is_completed() {
     let completions = run(&mut offline(&["completions", "bash"]), "").ok();
-    for command in ["run", "crd", "plan", "import", "doctor", "status", "freeze", "thaw", "completions"] {
+    for command in
+        ["run", "crd", "plan", "import", "doctor", "status", "freeze", "thaw", "history", "promote", "completions"]
+    {
         let help = run(&mut offline(&[command, "--help"]), "").ok();
         assert_has(help.split_once("Example").unwrap().1, &[&format!("nodeclass-keeper {command}")]);
         assert_has(&completions, &[command]);

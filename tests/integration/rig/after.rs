@@ -1,14 +1,14 @@
 //! A class waits for those that go first. Karpenter, the scheduler and the controllers are real.
 
+use super::abort::command;
 use super::preflight::generation;
-use super::way_back::command;
 use crate::support::*;
 
 fn after(earlier: &[&str], approval: &str) -> Value {
-    json!({"rollout": {"onFailure": "Abort", "approval": approval, "after": earlier}})
+    json!({"rollout": {"onFailure": "Abort", "approval": approval, "after": earlier, "joinTimeout": "20s"}})
 }
 
-/// Waits until the class is held for others with these words, and returns whether it is stalled.
+/// Waits until the class is blocked for others with these words, and returns whether it is stalled.
 #[track_caller]
 fn waits(fleet: &Fleet, class: &str, words: &str) -> bool {
     let says = |dnc: &Value| condition(dnc, "Synced")["message"].as_str().unwrap().contains(words);
@@ -67,7 +67,7 @@ fn one_commit_to_three_classes_takes_one_approval_and_a_cycle_or_a_missing_class
     }
     assert_has(&command(fleet, &["approve", "a", "d", "--yes"]).err, &["no change or wave of d awaits"]);
     assert_has(&command(fleet, &["approve", "b", "c", "b", "--yes"]).ok(), &["b: done", "c: done"]);
-    assert!(!waits(fleet, "b", "waits for a, which has a change that is held as AwaitingApproval"));
+    assert!(!waits(fleet, "b", "waits for a, which has a change that is blocked as AwaitingApproval"));
     assert!(waits(fleet, "c", "cycle"));
     fleet.undeclare("d");
     assert!(waits(fleet, "c", "names d, which has no DesiredNodeClass"));

@@ -1,6 +1,6 @@
-//! After a way back, the nodes that Karpenter would never replace go too.
+//! After a rollback, the nodes that Karpenter would never replace go too.
 
-use super::way_back::command;
+use super::abort::command;
 use super::workloads::{lands_on, nodes_with, self_aborting};
 use crate::support::*;
 
@@ -28,7 +28,7 @@ fn is_cleared(fleet: &Fleet, ami: &str) {
 }
 
 #[test]
-fn the_way_back_finishes_by_itself_behind_a_pod_disruption_budget() {
+fn the_abort_finishes_by_itself_behind_a_pod_disruption_budget() {
     let fleet = &Fleet::real().with_rollout_rights();
     let _operator = fleet.operator();
     // Several old nodes begin to drain before the first pod crashes, and then use up the NodePool's budget.

@@ -1,6 +1,6 @@
 //! `freeze` and `thaw`.
 
-use super::way_back::command;
+use super::abort::command;
 use crate::support::*;
 
 on_both!(a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator);
@@ -92,7 +92,7 @@ fn a_freeze_leaves_out_the_nodes_of_a_change_that_was_taken_back() {
     command(fleet, &["abort", "web", "--yes"]).ok();
     until(|| fleet.current("web"), |current| *current == old);
     let frozen = command(fleet, &["freeze"]).ok();
-    assert_has(&frozen, &["1 node frozen, 0 drifted", "taken back, and so still to go: 1"]);
+    assert_has(&frozen, &["1 node frozen, 0 drifted", "rolled back, and so still to go: 1"]);
 }
 
 #[test]

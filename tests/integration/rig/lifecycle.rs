@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::way_back::command;
+use super::abort::command;
 use crate::support::*;
 
 on_both!(

@@ -3,6 +3,7 @@
 //! A scenario is a function of a [`Fleet`]. [`on_both!`] runs it on the stand-in, and with the feature `rig-tests` on
 //! Karpenter's real controllers too, so the stand-in cannot stray in anything that a scenario asserts.
 
+mod abort;
 #[cfg(feature = "rig-tests")]
 mod after;
 #[cfg(feature = "rig-tests")]
@@ -30,6 +31,5 @@ mod status_of_pools;
 mod verdict;
 #[cfg(feature = "rig-tests")]
 mod waves;
-mod way_back;
 #[cfg(feature = "rig-tests")]
 mod workloads;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::way_back::command;
+use super::abort::command;
 use crate::support::*;
 
 on_both!(
@@ -286,7 +286,7 @@ fn a_change_that_is_cancelled_or_has_failed_stays_out(fleet: &Fleet) {
     fleet.declare("next", disk("70Gi"), tried(soak("1h")));
     fleet.scratch_claim("next", "Launched");
     let shown = command(fleet, &["abort", "next", "--yes"]).ok();
-    assert_has(&shown, &[r#""60Gi" -> "70Gi""#, "The class is not written", "has finished rolling out"]);
+    assert_has(&shown, &[r#""60Gi" -> "70Gi""#, "The class is not written", "is in its last bake"]);
     fleet.synced("next", "Aborted");
     leaves_nothing(fleet, &["next"]);
     assert_eq!((&generation(fleet, "next"), fleet.current("next")), (&finished["metadata"]["generation"], nodes));

@@ -1,8 +1,8 @@
 //! Every pre-flight ends, with a verdict on the change and not on its own ways, and what it leaves behind is seen.
 
+use super::abort::command;
 use super::fit::{ask_for_node, requiring};
 use super::preflight::{generation, leaves_nothing, operator_with_rights, says, soak, tried};
-use super::way_back::command;
 use crate::support::*;
 
 fn added(events: Recording) -> usize {

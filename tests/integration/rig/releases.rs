@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::abort::command;
 use super::fit::requiring;
 use super::preflight::{generation, operator_with_rights, tried};
-use super::way_back::command;
 use crate::support::*;
 
 const FIRST: &str = "v20250915";
@@ -99,7 +99,7 @@ fn a_chain_of_three_classes_ends_on_the_last_good_release_and_only_the_first_mee
         assert_eq!(until(|| fleet.dnc(class)["status"]["releases"].take(), says)["next"], Value::Null);
     }
     let status = command(fleet, &["status"]);
-    assert_has(&status.out, &["al2023@v20251001 is in force", "v20251003 (Skipped): It was aborted"]);
+    assert_has(&status.out, &["al2023@v20251001 is current", "v20251003 (Skipped): It was aborted"]);
     fleet.event("batch", "ReleaseSkipped: al2023@v20251003");
 
     fleet.release_ami("v20251004", None);
@@ -207,7 +207,7 @@ fn a_release_keeps_its_age_through_a_restart_and_a_new_resource_and_the_class_ke
     let written: Timestamp = fleet.dnc("web")["status"]["history"][0]["time"].as_str().unwrap().parse().unwrap();
     assert!(written.duration_since(published) >= SignedDuration::from_secs(44), "{published} {written}");
 
-    // A commit goes ahead with the pin in force, and an urgent release does not wait.
+    // A commit goes ahead with the current pin, and an urgent release does not wait.
     fleet.keep("web", latest(), options("168h"));
     fleet.release_ami("v20251002", None);
     candidate(fleet, "web", "v20251002", "Waiting");
@@ -241,15 +241,18 @@ fn a_class_whose_pin_is_withdrawn_or_does_not_exist_for_the_new_kubernetes_moves
         reaches(fleet, "web", version);
         fleet.established(1);
     };
+    let succeeds = || until(|| fleet.rollouts("web").pop().unwrap(), |latest| latest["status"]["phase"] == "Succeeded");
     fleet.release_ami("v20251001", None);
     take("v20251001");
     approve("v20251001");
+    succeeds();
 
     fleet.aws(|aws| aws.images.retain(|image| image.alias != "al2023@v20251001"));
     assert_has(&fleet.warns("web", &["ReleaseWithdrawn"]), &["al2023@v20251001"]);
     assert_has(&command(fleet, &["doctor"]).out, &["ReleaseWithdrawn"]);
     take(FIRST);
     approve(FIRST);
+    succeeds();
 
     fleet.aws(|aws| {
         aws.move_kubernetes(1);
@@ -258,11 +261,11 @@ fn a_class_whose_pin_is_withdrawn_or_does_not_exist_for_the_new_kubernetes_moves
     fleet.synced("web", "AwaitingApproval");
     assert_eq!(condition(&fleet.class("web"), "Ready")["status"], "True");
     approve("v20251015");
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["going back would stop every launch"]);
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["rolling back would stop every launch"]);
 }
 
 #[test]
-fn a_way_back_leads_neither_to_latest_nor_to_a_pin_from_before_an_upgrade() {
+fn a_abort_leads_neither_to_latest_nor_to_a_pin_from_before_an_upgrade() {
     let fleet = &Fleet::real();
     let _operator = fleet.operator();
     fleet.declare("web", latest(), none());

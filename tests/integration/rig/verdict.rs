@@ -1,6 +1,6 @@
-//! Every way in which a spec can fail is seen, and a change is taken back only for a failure of its own.
+//! Every way in which a spec can fail is seen, and a change is rolled back only for a failure of its own.
 
-use super::way_back::command;
+use super::abort::command;
 use crate::support::*;
 
 on_both!(
@@ -115,6 +115,10 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     let state = || command(fleet, &["status", "proven", "-o", "json"]).json()["classes"][0]["rollout"]["state"].take();
     until(|| fleet.current("proven").len(), |count| *count >= 2);
     until(state, |state| state == "Proven");
+    for class in ["proven", "edited"] {
+        until(|| fleet.rollout(class, "Template", "Progressing"), |it| it["status"]["lastBakeSince"].is_string());
+        command(fleet, &["promote", class, "--yes"]).ok();
+    }
 
     // From now on no machine joins.
     fleet.aws(|aws| aws.next_faults.extend([Boot::NeverRegisters; 20]));
@@ -135,6 +139,6 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     let about =
         |class: &str| findings.split("\n\n").find(|it| it.contains(&format!("/{class}: NodesNotJoining"))).unwrap();
     assert_has(about("edited"), &["undo that write of NodePool edited"]);
-    assert_has(about("proven"), &["No unproven change"]);
+    assert_has(about("proven"), &["No rollout under way"]);
     assert!(!findings.contains("keeper abort"), "{findings}");
 }

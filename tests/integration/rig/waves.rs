@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::abort::command;
 use super::freeze::{annotations, kubectl};
-use super::way_back::command;
 use super::workloads::nodes_with;
 use crate::support::*;
 
@@ -135,7 +135,7 @@ fn drift_from_outside_is_paced_and_a_failure_halts_it() {
             aws.afflict(&ami, "", Ailment::Crashes);
         })
     });
-    halts("with no change of its spec", &|| {
+    halts("the upgrade of the control plane", &|| {
         fleet.aws(|aws| {
             aws.move_kubernetes(1);
             let [ami, _] = aws.publish("al2023@v20251001");
@@ -291,7 +291,7 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
 }
 
 #[test]
-fn a_freeze_stops_the_waves_and_not_the_way_back() {
+fn a_freeze_stops_the_waves_and_not_the_abort() {
     let fleet = &Fleet::real().with_rollout_rights();
     let _operator = fleet.operator();
     let old = web(fleet, canary(), 3, "100%");

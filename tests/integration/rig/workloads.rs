@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::way_back::command;
+use super::abort::command;
 use crate::support::*;
 
 pub(super) fn self_aborting() -> Value {
@@ -64,7 +64,6 @@ fn pods_that_crash_on_new_nodes_take_the_change_back() {
     let fleet = &Fleet::real().with_rollout_rights();
     let mut operator = fleet.operator();
     let before = web(fleet);
-    assert_eq!(fleet.pod_reads(), Vec::<String>::new(), "at rest");
 
     // Each is first merely slow, so that the moment at which it crashes is known.
     let cases = [("v20251001", "small", "Deployment default/small"), ("v20251002", "agent", "DaemonSet default/agent")];

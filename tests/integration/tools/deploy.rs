@@ -28,10 +28,10 @@ fn the_chart_installs_upgrades_and_uninstalls_leaving_classes_editable() {
     // The chart as an earlier release had it, with a field missing from the CRD.
     let earlier = world.folder().join("earlier");
     run(world.command("cp").arg("-r").args([&chart, &earlier]), "").ok();
-    let mut crd = read_yaml(chart.join("files/crd.yaml")).remove(0);
+    let mut crd = read_yaml(chart.join("files/desirednodeclasses.yaml")).remove(0);
     let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
     crd.pointer_mut(fields).unwrap().as_object_mut().unwrap().remove("rollout").unwrap();
-    std::fs::write(earlier.join("files/crd.yaml"), crd.to_string()).unwrap();
+    std::fs::write(earlier.join("files/desirednodeclasses.yaml"), crd.to_string()).unwrap();
     helm(&["install", "keeper", earlier.to_str().unwrap()]).ok();
     assert_pods_are_admitted(&world, "platform");
 

@@ -101,7 +101,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: DesiredNodeClass {{ $labels.nodeclass }} needs a person. Its Ready condition says why.
+          summary: DesiredNodeClass {{ $labels.nodeclass }} needs a person. Its Stalled or Ready condition says why.
           runbook: docs/runbook.md#nodeclassstalled
       - alert: NodeClassDiverged
         expr: max by (nodeclass) (nodeclass_keeper_sync_state{reason="Diverged"}) == 1

@@ -151,7 +151,7 @@ spec:
                       pattern: "^([0-9]{1,5}[hms])+$"
                       type: string
                     onFailure:
-                      description: "What to do when a change fails where it is not yet proven. Report says so. Abort also goes back to the last good spec. Default: Report."
+                      description: "What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls back to the stable spec. Default: Report."
                       default: Report
                       enum:
                         - Report
@@ -427,11 +427,11 @@ spec:
                   nullable: true
                   type: string
                 held:
-                  description: Why the template is not in force, as a reason of Synced. That condition may have a graver one.
+                  description: Why the template is not applied, as a reason of Synced. That condition may have a graver one.
                   nullable: true
                   type: string
                 history:
-                  description: "The last ten changes of the class's spec, newest first."
+                  description: "The changes of the class's spec among its last ten rollouts, newest first."
                   items:
                     properties:
                       hash:
@@ -596,24 +596,24 @@ spec:
                   format: int64
                   type: integer
                 preflightRecord:
-                  description: "The operator's record of the pre-flight of the held change. Not for other programs to read."
+                  description: "The operator's record of the pre-flight of the change at the gate. Not for other programs to read."
                   nullable: true
                   type: string
                 record:
-                  description: "The operator's encoded record of the spec in force and of the last good one. It is as sensitive as userData. Not for other programs to read."
+                  description: "The operator's encoded record of the spec that it enforces. It is as sensitive as userData. Not for other programs to read."
                   nullable: true
                   type: string
                 releases:
-                  description: The AMI release in force and those that could follow it, with spec.rollout.releases.
+                  description: The current AMI release and those that could follow it, with spec.rollout.releases.
                   nullable: true
                   properties:
                     behindSince:
-                      description: Since when there has been a newer release that AWS has not taken back.
+                      description: Since when there has been a newer release that AWS has not withdrawn.
                       format: date-time
                       nullable: true
                       type: string
                     candidates:
-                      description: The releases that could follow the one in force, newest first.
+                      description: The releases that could follow the current one, newest first.
                       items:
                         properties:
                           due:
@@ -628,7 +628,7 @@ spec:
                             description: The state in words.
                             type: string
                           state:
-                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn was taken back by AWS.
+                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn was withdrawn by AWS.
                             enum:
                               - Waiting
                               - AwaitingOthers

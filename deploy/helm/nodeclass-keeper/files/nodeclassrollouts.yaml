@@ -315,6 +315,11 @@ spec:
                   items:
                     description: All evidence has this shape, whatever its source.
                     properties:
+                      firstLaunch:
+                        description: When the first of the NodeClaims that did not join was created. An older node does not end the failure.
+                        format: date-time
+                        nullable: true
+                        type: string
                       group:
                         description: The group of nodes that it is about.
                         nullable: true

@@ -1,0 +1,161 @@
+//! The objects of a pre-flight, and which of them must be created or deleted now.
+
+use std::sync::Arc;
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::{Phase, Preflight};
+use crate::api::{DesiredNodeClass, PREFLIGHT_LABEL};
+use crate::class::Snapshot;
+use crate::karpenter::{Class, GROUP, KIND, NodeClaim, Stage, scratch};
+use crate::spec;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ScratchRequest {
+    CreateClass(Value),
+    /// The watch class of an AMI family, which belongs to no pre-flight.
+    CreateWatch(Value),
+    /// Create this NodeClaim, unless one of any pre-flight has yet to launch, or the operator lacks a right.
+    LaunchClaim(Value),
+    Inspect(Inspection),
+    /// A merge patch for the scratch node of this name.
+    PatchNode(String, Value),
+    DeleteClaim(String),
+    DeleteClass(String),
+}
+
+/// What no watch shows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Inspection {
+    /// This Node and its DaemonSet pods, and the same of a real node of its kind.
+    Node { name: String, peer: Option<String> },
+    /// Whether the operator has the rights of a pre-flight, and whether it may cordon a Node.
+    Rights,
+}
+
+impl ScratchRequest {
+    pub fn is_cleanup(&self) -> bool {
+        matches!(self, Self::DeleteClaim(_) | Self::DeleteClass(_))
+    }
+
+    /// Whether it deletes a NodeClaim that is not known to have launched.
+    pub fn frees_karpenter(&self, seen: &Snapshot) -> bool {
+        let Self::DeleteClaim(name) = self else { return false };
+        seen.scratch.claims.iter().all(|claim| claim.name != *name || claim.stage == Stage::Pending)
+    }
+}
+
+/// What is to be done, the most urgent first. `spec` is the one that is being tried, once the gate has given it.
+pub fn requests(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snapshot) -> Vec<ScratchRequest> {
+    let running = preflight.filter(|it| it.is_running());
+    let (kept, claim) =
+        (running.map(|it| [it.class_name(seen), it.control_name(seen)]), running.and_then(|it| it.claim_name(seen)));
+    let claims = seen.scratch.claims.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != claim.as_ref());
+    let classes = seen
+        .scratch
+        .classes
+        .iter()
+        .filter(|it| it.deleted_at.is_none() && !kept.iter().flatten().any(|name| *name == it.name));
+    let mut requests: Vec<_> = claims.map(|claim| ScratchRequest::DeleteClaim(claim.name.clone())).collect();
+    requests.extend(classes.map(|class| ScratchRequest::DeleteClass(class.name.clone())));
+    requests.extend(preflight.and_then(|preflight| preflight.scratch_request(spec, seen)));
+    requests
+}
+
+impl Preflight {
+    fn scratch_request(&self, spec: Option<&Value>, seen: &Snapshot) -> Option<ScratchRequest> {
+        let create = |name: String, spec| Some(ScratchRequest::CreateClass(class_object(&name, spec, seen)));
+        match &self.phase {
+            Phase::Resolving { .. } if self.class(seen).is_none() => create(self.class_name(seen), spec?),
+            Phase::Comparing { .. } if self.control(seen).is_none() => {
+                create(self.control_name(seen), &seen.class()?.spec)
+            }
+            // A NodeClaim that cannot be watched could not be deleted at its first launch error. So none is created
+            // then, and one that may still be launching goes.
+            Phase::Queued { .. } if seen.usage.claims.is_none() => None,
+            Phase::Joining { .. } if seen.usage.claims.is_none() => {
+                self.claim_name(seen).map(ScratchRequest::DeleteClaim)
+            }
+            Phase::Queued { .. } if self.isolation.is_none() => Some(ScratchRequest::Inspect(Inspection::Rights)),
+            Phase::Queued { .. } => self.claim_object(seen).map(ScratchRequest::LaunchClaim),
+            Phase::Forbidden { until, .. } => {
+                (*until <= seen.now).then_some(ScratchRequest::Inspect(Inspection::Rights))
+            }
+            _ => {
+                let name = self.node(seen)?.into();
+                let peer = self.peers(seen).first().and_then(|peers| peers.node().map(String::from));
+                Some(ScratchRequest::Inspect(Inspection::Node { name, peer }))
+            }
+        }
+    }
+
+    pub(super) fn class_name(&self, seen: &Snapshot) -> String {
+        scratch::name(seen.desired.name(), &self.id())
+    }
+
+    /// That of the copy of the current spec.
+    fn control_name(&self, seen: &Snapshot) -> String {
+        scratch::name(seen.desired.name(), &spec::digest(json!([self.id(), "control"])))
+    }
+
+    fn claim_name(&self, seen: &Snapshot) -> Option<String> {
+        let node = self.scratch_node()?;
+        let parts = match &node.kind {
+            Some(kind) => json!([self.id(), kind, self.retries]),
+            // It was launched by a release that knew only of AMIs.
+            None => json!([self.id(), node.ami]),
+        };
+        Some(scratch::name(seen.desired.name(), &spec::digest(parts)))
+    }
+
+    pub(super) fn class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        class_named(&self.class_name(seen), seen)
+    }
+
+    pub(super) fn control<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        class_named(&self.control_name(seen), seen)
+    }
+
+    pub(super) fn live_class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        self.class(seen).filter(|class| class.deleted_at.is_none())
+    }
+
+    pub(super) fn claim<'a>(&self, seen: &'a Snapshot) -> Option<&'a NodeClaim> {
+        let name = self.claim_name(seen)?;
+        seen.scratch.claims.iter().map(Arc::as_ref).find(|claim| claim.name == name)
+    }
+
+    fn claim_object(&self, seen: &Snapshot) -> Option<Value> {
+        let rollout = &seen.desired.spec.rollout;
+        // Karpenter removes it by itself, should the operator never come back.
+        let lifetime = 2 * rollout.join_timeout().as_secs() + rollout.preflight.soak().as_secs() + 300;
+        let ours = json!({
+            "apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata(&self.claim_name(seen)?, seen),
+            "spec": {
+                "nodeClassRef": {"group": GROUP, "kind": KIND, "name": self.class_name(seen)},
+                "expireAfter": format!("{lifetime}s"),
+            },
+        });
+        let mut claim = self.peers(seen).first()?.claim();
+        json_patch::merge(&mut claim, &ours);
+        Some(spec::normalize(claim))
+    }
+}
+
+fn class_named<'a>(name: &str, seen: &'a Snapshot) -> Option<&'a Class> {
+    seen.scratch.classes.iter().map(Arc::as_ref).find(|class| class.name == name)
+}
+
+fn class_object(name: &str, spec: &Value, seen: &Snapshot) -> Value {
+    json!({"apiVersion": seen.api_version(), "kind": KIND, "metadata": metadata(name, seen), "spec": spec})
+}
+
+/// With the owner, the garbage collector removes what the operator is not there to.
+fn metadata(name: &str, seen: &Snapshot) -> Value {
+    let owner = json!({
+        "apiVersion": DesiredNodeClass::api_version(&()), "kind": DesiredNodeClass::kind(&()),
+        "name": seen.desired.name(), "uid": seen.desired.uid(),
+    });
+    json!({"name": name, "labels": {PREFLIGHT_LABEL: scratch::label(seen.desired.name())}, "ownerReferences": [owner]})
+}

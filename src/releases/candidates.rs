@@ -1,0 +1,125 @@
+//! The releases that could follow the current one, and what stands in the way of each.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::history::{Outcome, ReleaseHistory, SeenRelease};
+use super::pin;
+use crate::api::{CandidateState, ReleasesSpec};
+use crate::class::earlier::{self, Earlier, Progress};
+use crate::class::{Record, Snapshot};
+use crate::karpenter::ami::{self, Alias, Version};
+use crate::text;
+use crate::time::later;
+
+/// Karpenter looks up a class's alias every five minutes, and so may find a pin for the new Kubernetes that late.
+const LOOKUP: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(10), SignedDuration::from_mins(10));
+
+pub(super) struct Candidate<'a> {
+    pub version: &'a Version,
+    pub release: &'a SeenRelease,
+    pub due: Timestamp,
+    pub state: CandidateState,
+    /// Empty if it is due.
+    pub why: String,
+    /// A class that goes first, directly or not, has skipped it.
+    pub is_skipped_earlier: bool,
+}
+
+impl ReleaseHistory {
+    /// When a pin that Karpenter has not found for the cluster's version of Kubernetes is taken not to exist there.
+    pub(super) fn pin_is_gone_at(&self, seen: &Snapshot) -> Option<Timestamp> {
+        let (minor, since) = self.kubernetes?;
+        let class = seen.class().filter(|class| Alias::of(&class.spec).and_then(Alias::pin) == self.in_force)?;
+        ami::outdated_pin(class, minor)?;
+        Some(later(since, seen.desired.spec.rollout.join_timeout().clamp(LOOKUP.0, LOOKUP.1)))
+    }
+
+    pub(super) fn is_pin_gone(&self, seen: &Snapshot) -> bool {
+        self.pin_is_gone_at(seen).is_some_and(|time| time <= seen.now)
+    }
+
+    pub(super) fn is_pin_withdrawn(&self) -> bool {
+        self.in_force.as_ref().and_then(|version| self.known.get(version)).is_some_and(|it| it.is_withdrawn)
+    }
+
+    /// Whether the class cannot stay where it is.
+    pub(super) fn is_pin_lost(&self, seen: &Snapshot) -> bool {
+        self.is_pin_withdrawn() || self.is_pin_gone(seen)
+    }
+
+    /// The newer releases, newest first. Once the pin is lost, AWS's latest is one too, even if it is older.
+    pub(super) fn candidates(&self, seen: &Snapshot) -> Vec<Candidate<'_>> {
+        let Some(in_force) = &self.in_force else { return Vec::new() };
+        let is_candidate = |version: &Version| {
+            version > in_force
+                || (version < in_force && Some(version) == self.latest.as_ref() && self.is_pin_lost(seen))
+        };
+        let mut all = self.known.iter().rev().filter(|(version, _)| is_candidate(version)).peekable();
+        // At rest there is none, and nothing needs to be read of the nodes or of other classes.
+        if all.peek().is_none() {
+            return Vec::new();
+        }
+        let in_use = pin::variants_in_use(seen);
+        let first: Vec<_> = seen.earlier.values().map(|it| (it, Self::of(&it.desired))).collect();
+        let named = || first.iter().filter(|(it, _)| earlier::named(seen).any(|named| named.name() == it.name()));
+        let min_age = seen.desired.spec.rollout.releases.as_ref().map(ReleasesSpec::min_age).unwrap_or_default();
+        let candidate = |(version, release): (_, _)| {
+            let is_urgent = SeenRelease::is_taken(release) || self.is_pin_gone(seen);
+            let due = if is_urgent { release.since } else { later(release.since, min_age) };
+            let skipper = first.iter().find(|(_, theirs)| {
+                self.outcome_in(theirs.as_deref(), version).and_then(Outcome::why_skipped).is_some()
+            });
+            let skipped = skipper.map(|(it, _)| format!("The class {} goes first, and has skipped it.", it.name()));
+            let unfinished = || named().find_map(|(it, theirs)| self.unfinished_by(it, theirs.as_deref(), version));
+            let others =
+                || Some((CandidateState::AwaitingOthers, earlier::flaw(seen).or(skipped).or_else(unfinished)?));
+            let (state, why) = release
+                .objection(&in_use, due, seen.now)
+                .or_else(others)
+                .unwrap_or((CandidateState::Due, String::new()));
+            Candidate { version, release, due, state, why, is_skipped_earlier: skipper.is_some() }
+        };
+        all.map(candidate).collect()
+    }
+
+    fn outcome_in<'a>(&self, theirs: Option<&'a Self>, version: &Version) -> Option<&'a Outcome> {
+        Some(&theirs.filter(|releases| releases.family == self.family)?.known.get(version)?.outcome)
+    }
+
+    /// Why an earlier class does not vouch for this version. One that is pinned by hand can, while it carries it.
+    fn unfinished_by(&self, earlier: &Earlier, theirs: Option<&Self>, version: &Version) -> Option<String> {
+        let (name, family) = (earlier.name(), &self.family);
+        let record = Record::of(&earlier.desired);
+        let alias = record.lifecycle.landed().and_then(|keeping| Alias::of(&keeping.current.template.spec));
+        let Some(alias) = alias.filter(|alias| alias.family == family) else {
+            return Some(format!("It waits for {name}, which is not kept with an alias of {family}."));
+        };
+        let has_finished = match theirs {
+            Some(_) => self.outcome_in(theirs, version) == Some(&Outcome::Finished),
+            None => alias.pin().as_ref() == Some(version) && earlier.progress() == Progress::Finished,
+        };
+        (!has_finished).then(|| format!("It waits for {name} to finish it."))
+    }
+}
+
+impl SeenRelease {
+    pub(super) fn is_taken(&self) -> bool {
+        self.outcome == Outcome::Ordered
+    }
+
+    fn objection(&self, in_use: &BTreeSet<String>, due: Timestamp, now: Timestamp) -> Option<(CandidateState, String)> {
+        let lacking = text::list(in_use.difference(&self.variants));
+        Some(match &self.outcome {
+            _ if self.is_withdrawn => (CandidateState::Withdrawn, "AWS has taken it back.".into()),
+            Outcome::Skipped(why) | Outcome::Failed(why) => (CandidateState::Skipped, why.clone()),
+            _ if self.variants.is_empty() => {
+                (CandidateState::Incomplete, "It has not been seen for this version of Kubernetes.".into())
+            }
+            _ if !lacking.is_empty() => (CandidateState::Incomplete, format!("It lacks {lacking}, which nodes use.")),
+            _ if now < due => (CandidateState::Waiting, format!("It is due at {}.", due.strftime("%F %R UTC"))),
+            _ => return None,
+        })
+    }
+}

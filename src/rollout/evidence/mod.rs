@@ -1,0 +1,212 @@
+//! The evidence on a class's nodes. Each source is one file, and gives [`Evidence`] of the one shape.
+//!
+//! | Source | Asks |
+//! |---|---|
+//! | `class` | Can the class, and each of its NodePools, launch a node? |
+//! | `joining` | Do the nodes of each group join? |
+//! | `workloads` | Do pods run on them, as they did on stable nodes? |
+//!
+//! [`assess`] gathers it. The operator acts on that assessment, and every command prints it.
+
+mod baseline;
+mod class;
+mod joining;
+mod launch;
+mod presence;
+mod workloads;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use self::baseline::baseline_before;
+pub use self::class::{REST_OF_COMMIT, Readiness};
+pub use self::launch::Launch;
+use super::Fleet;
+use crate::api::{Baseline, Evidence, Group, Nodes, PreflightState, PreflightStatus, Source, Verdict};
+use crate::time::Alarm;
+
+/// How many failures, and how many NodeClaims of each, are listed.
+const LISTED: usize = 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Assessment {
+    /// What fails or is awaited now.
+    pub evidence: Vec<Evidence>,
+    /// How far the nodes have come, whether or not any fail.
+    pub progress: Progress,
+    pub readiness: Readiness,
+    /// Karpenter has yet to call the class ready, or may yet drift nodes that look current.
+    pub is_undecided: bool,
+    /// The counts are absent while NodeClaims cannot be read.
+    pub nodes: Option<Nodes>,
+    /// Workloads that fail on new nodes, and have never been seen on an older one.
+    pub uncompared: BTreeSet<String>,
+    /// The launches to give the next assessment.
+    pub launches: Vec<Launch>,
+    /// The latest rollout's baseline with what the stable nodes show now, while its pods are being judged.
+    pub baseline: Option<Arc<Baseline>>,
+    /// When the assessment may next change with no event.
+    pub recheck: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Progress {
+    #[default]
+    NodeClaimsUnavailable,
+    NodesDrifted,
+    /// Karpenter has yet to call the class ready, or to compare the running nodes with it.
+    AwaitingKarpenter,
+    /// No old node is left, and the first nodes of this group have yet to join.
+    AwaitingNodes(String),
+    /// They have, and the pods that this sentence names have yet to get ready.
+    AwaitingPods(String),
+    /// They are, and the wave that replaced the last old node has yet to end.
+    Baking,
+    /// No node is left to replace.
+    NodesCurrent,
+}
+
+/// `launches` are those that the assessment before this one has remembered.
+pub fn assess(fleet: Fleet, launches: &[Launch]) -> Assessment {
+    let (latest, mut alarm) = (fleet.history.latest(), Alarm::new(fleet.facts.now));
+    let class = class::judge(fleet, &mut alarm);
+    let joining = joining::judge(fleet, launches);
+    let workloads = workloads::judge(fleet, &mut alarm);
+    alarm.set(joining.next_deadline);
+    alarm.set(latest.and_then(|rollout| rollout.lag_ends(fleet.facts)));
+
+    let mut evidence = joining.evidence;
+    evidence.extend(launch_failures_with_no_later_join(fleet, &evidence, &joining.launches));
+    evidence.extend(class.evidence);
+    evidence.extend(workloads.evidence);
+    evidence.extend(workloads::on_leftovers(fleet));
+
+    let mut assessment = Assessment {
+        evidence,
+        progress: Progress::default(),
+        is_undecided: class.readiness != Readiness::Ready || class.awaits_pool || fleet.is_comparing,
+        readiness: class.readiness,
+        nodes: joining.nodes,
+        uncompared: workloads.uncompared,
+        launches: joining.launches,
+        baseline: workloads.baseline,
+        recheck: alarm.next,
+    };
+    assessment.progress = progress(&assessment, fleet);
+    assessment
+}
+
+/// A group whose nodes did not join keeps its rollout halted until one does, even if the failed NodeClaims have gone.
+fn launch_failures_with_no_later_join(fleet: Fleet, current: &[Evidence], launches: &[Launch]) -> Vec<Evidence> {
+    let halted = fleet.history.latest().filter(|rollout| rollout.is_halted());
+    let is_answered = |failure: &Evidence| {
+        let Some(group) = &failure.group else { return true };
+        let mut joined = launches.iter().filter(|it| it.has_joined() && Some(it.created) >= failure.first_launch);
+        current.iter().any(|it| it.is_failure() && it.group.as_ref().is_some_and(|other| other.pool == group.pool))
+            || joined.any(|launch| group.includes(&launch.group))
+    };
+    let stored = halted.into_iter().flat_map(|it| it.failures()).filter(|it| it.source == Source::Launches);
+    stored.filter(|failure| !is_answered(failure)).cloned().collect()
+}
+
+fn progress(assessment: &Assessment, fleet: Fleet) -> Progress {
+    if assessment.nodes.is_none() {
+        Progress::NodeClaimsUnavailable
+    } else if assessment.nodes.as_ref().is_some_and(|nodes| nodes.drifted > 0) {
+        Progress::NodesDrifted
+    } else if assessment.is_undecided || fleet.facts.usage.pooled().any(|claim| fleet.has_other_pool_hash(claim)) {
+        Progress::AwaitingKarpenter
+    } else if let Some(group) = assessment.awaited(Source::Launches) {
+        Progress::AwaitingNodes(group.subject.clone())
+    } else if let Some(pods) = assessment.awaited(Source::Workloads).filter(|it| it.group.is_some() || is_moving(fleet))
+    {
+        Progress::AwaitingPods(pods.message.clone())
+    } else if fleet.history.under_way().is_some_and(|rollout| !rollout.is_in_last_wave()) {
+        Progress::Baking
+    } else {
+        Progress::NodesCurrent
+    }
+}
+
+/// Once a rollout's pods have arrived, a restart of the operator does not make it look unfinished.
+fn is_moving(fleet: Fleet) -> bool {
+    fleet.history.latest().is_some_and(|rollout| rollout.status.rolled_out_at.is_none())
+}
+
+impl Assessment {
+    pub fn failures(&self) -> impl Iterator<Item = &Evidence> + Clone {
+        self.evidence.iter().filter(|evidence| evidence.is_failure())
+    }
+
+    /// Returns the failures of the current spec, without those on nodes that are being cleared up.
+    pub fn current_failures(&self) -> impl Iterator<Item = &Evidence> + Clone {
+        self.failures().filter(|failure| failure.source != Source::Leftovers)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures().next().is_some()
+    }
+
+    pub fn failure_of(&self, sources: &[Source]) -> Option<&Evidence> {
+        self.failures().find(|failure| sources.contains(&failure.source))
+    }
+
+    pub fn awaited(&self, source: Source) -> Option<&Evidence> {
+        self.evidence.iter().find(|it| it.source == source && it.verdict == Verdict::Unknown)
+    }
+}
+
+impl Evidence {
+    pub fn failing(source: Source, subject: &str, message: String) -> Self {
+        Self { source, subject: subject.into(), verdict: Verdict::Fail, message, ..Self::default() }
+    }
+
+    pub(super) fn unknown(source: Source, group: &Group, message: String) -> Self {
+        Self { source, subject: group.describe(), group: Some(group.clone()), message, ..Self::default() }
+    }
+
+    pub fn of_preflight(preflight: &PreflightStatus) -> Self {
+        let verdict = match preflight.state {
+            PreflightState::Passed => Verdict::Pass,
+            PreflightState::Failed => Verdict::Fail,
+            PreflightState::Running | PreflightState::Inconclusive => Verdict::Unknown,
+        };
+        let subject = format!("the {:?} pre-flight", preflight.check);
+        Self { source: Source::Preflight, subject, verdict, message: preflight.message.clone(), ..Self::default() }
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.verdict == Verdict::Fail
+    }
+
+    /// Whether both are about the same subject on the same group of nodes.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.source, self.workload, &self.subject, &self.group)
+            == (other.source, other.workload, &other.subject, &other.group)
+    }
+
+    /// Returns the group, the NodePool or the class that it is about.
+    pub fn place(&self) -> String {
+        self.group.as_ref().map_or_else(|| self.subject.clone(), Group::describe)
+    }
+
+    /// Returns the message as a sentence.
+    pub fn sentence(&self) -> String {
+        format!("{}.", self.message.trim_end_matches(['.', ' ', ':']))
+    }
+}
+
+impl Source {
+    /// Returns the reason of a failure in conditions and findings. These names are public interface.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Class => "ClassNotReady",
+            Self::NodePool => "NodePoolCannotLaunch",
+            Self::Launches => "NodesNotJoining",
+            Self::Workloads | Self::Leftovers => "WorkloadsFailing",
+            Self::Preflight => "PreflightFailed",
+        }
+    }
+}

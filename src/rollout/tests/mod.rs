@@ -1,0 +1,17 @@
+//! Tables of fleets and histories, and what the rules make of each.
+//!
+//! [`trial`], [`stage`] and [`story`] are the fixtures, which the tests of other modules use too.
+
+mod causes;
+mod failed;
+mod history;
+mod joining;
+mod nodes;
+mod properties;
+mod readiness;
+pub mod stage;
+pub mod story;
+mod success;
+pub mod trial;
+mod waves;
+mod workloads;

@@ -1,0 +1,234 @@
+//! What a rollout waits for, in words, and when that should have ended.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::waves::{self, trial};
+use super::{Assessment, Facts, Fleet, Rollout};
+use crate::api::{Evidence, GroupProgress, GroupStep, RolloutSpec, Verdict, Wave, WaveState, WaveStatus};
+use crate::karpenter::{Class, budget};
+use crate::time::{later, whole_seconds};
+use crate::{NAME, text};
+
+const BLOCKED: &str = "RolloutBlocked";
+const INCONCLUSIVE: &str = "Inconclusive";
+
+#[derive(Debug)]
+pub struct Wait {
+    pub state: WaveState,
+    pub message: String,
+    pub bake_ends: Option<Timestamp>,
+    /// When the wait should have ended. None means that it ends by itself, or that a person knows of it.
+    pub overdue_at: Option<Timestamp>,
+}
+
+/// Returns the number of the wave that the slowest group is in. The last wave has a number past all others.
+pub(super) fn wave_of(rollout: &Rollout) -> usize {
+    let in_waves = rollout.status.groups.iter().filter(|it| it.step != GroupStep::LastWave);
+    match in_waves.min_by_key(|it| (it.blocked_since.is_some(), it.wave)) {
+        Some(slowest) => slowest.wave,
+        None if rollout.status.groups.is_empty() && rollout.status.last_bake_since.is_none() => 1,
+        None => usize::MAX,
+    }
+}
+
+impl Wait {
+    fn new(state: WaveState, message: impl Into<String>) -> Self {
+        Self { state, message: message.into(), bake_ends: None, overdue_at: None }
+    }
+
+    /// Returns what the rollout under way waits for.
+    pub fn of(fleet: Fleet, settings: &RolloutSpec, assessment: &Assessment) -> Option<Self> {
+        let (rollout, facts, name) = (fleet.history.under_way()?, fleet.facts, fleet.history.class());
+        let waves = rollout.waves(&settings.waves);
+        let bake_ends = |it: &GroupProgress| {
+            Some(later(it.since.filter(|_| it.step == GroupStep::Baking)?, it.wave_in(waves)?.bake()))
+        };
+        let in_waves = rollout.status.groups.iter().filter(|it| it.step != GroupStep::LastWave);
+        let slowest =
+            in_waves.min_by_key(|it| (it.blocked_since.is_some(), it.wave, bake_ends(it).map(Reverse), it.step));
+        let is_frozen = facts.class.is_some_and(Class::is_frozen) && !rollout.is_rollback();
+
+        let mut wait = match slowest {
+            _ if rollout.is_halted() => Self::new(WaveState::Halted, halted(rollout, fleet)),
+            _ if is_frozen && rollout.replaced() < rollout.total() => {
+                Self::new(WaveState::Frozen, format!("No node is released until `{NAME} thaw {name}`."))
+            }
+            None => Self::in_last_wave(rollout, fleet, assessment),
+            Some(_) if facts.pod_view.cache().is_none() => {
+                let message = "Nodes are held until their pods are read, which needs the chart value rollouts.enabled.";
+                let overdue_at = Some(later(rollout.started_at(), facts.join_timeout));
+                // A new leader lists the pods in moments.
+                let overdue_at = overdue_at.filter(|_| facts.pod_view.is_unavailable());
+                Self { overdue_at, ..Self::new(WaveState::Pending, message) }
+            }
+            Some(slowest) => Self::in_wave(slowest, rollout, bake_ends(slowest), settings, assessment, fleet),
+        };
+        if wait.is_overdue(facts.now) && wait.state != WaveState::Pending {
+            wait.message +=
+                &format!(" That should have ended by now. To go on all the same, run `{NAME} promote {name}`.");
+        }
+        Some(wait)
+    }
+
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.overdue_at.is_some_and(|time| time <= now)
+    }
+
+    /// Whether a `Stalled` condition with this reason comes from an overdue wait.
+    pub fn is_reason(reason: &str) -> bool {
+        [BLOCKED, INCONCLUSIVE].contains(&reason)
+    }
+
+    /// Returns the reason for which an overdue wait makes the resource `Stalled`. These names are public interface.
+    pub fn reason(&self) -> &'static str {
+        if self.state == WaveState::Blocked { BLOCKED } else { INCONCLUSIVE }
+    }
+
+    fn in_wave(
+        progress: &GroupProgress,
+        rollout: &Rollout,
+        bake_ends: Option<Timestamp>,
+        settings: &RolloutSpec,
+        assessment: &Assessment,
+        fleet: Fleet,
+    ) -> Self {
+        let (facts, name, wave) = (fleet.facts, fleet.history.class(), progress.wave_in(&settings.waves));
+        let (group, nodes) = (progress.group.describe(), text::count(progress.total, "node"));
+        let tally = format!("{} of {nodes} replaced in {group}", progress.replaced);
+        let awaiting = |since: Timestamp, evidence: Option<Evidence>| match evidence {
+            Some(evidence) => Self::awaiting(&format!("{tally}."), &evidence, since, fleet),
+            None => Self::new(
+                WaveState::AwaitingPods,
+                format!("{tally}. If no pod comes to a new node, one more is released."),
+            ),
+        };
+        let unknown_at =
+            |moment| trial::judge(progress, moment, assessment, fleet).filter(|it| it.verdict != Verdict::Pass);
+
+        if rollout.awaited_approval(&settings.waves) == Some(progress.wave) && progress.step == GroupStep::Waiting {
+            let next = wave.map(Wave::describe).unwrap_or_default();
+            let message = format!("{tally}. Going on to {next} waits for `{NAME} approve {name}`.");
+            return Self::new(WaveState::AwaitingApproval, message);
+        }
+        if let Some(since) = progress.since.filter(|_| progress.step == GroupStep::AwaitingPods) {
+            return awaiting(since, unknown_at(since));
+        }
+        if let Some(end) = bake_ends {
+            let wait = match unknown_at(end).filter(|_| end <= facts.now) {
+                Some(evidence) => awaiting(end, Some(evidence)),
+                None => {
+                    Self::new(WaveState::Baking, format!("{tally}. The bake ends at {}.", end.strftime("%F %T UTC")))
+                }
+            };
+            return Self { bake_ends, ..wait };
+        }
+        if let Some(since) = progress.blocked_since {
+            let message = format!("{tally}, and no other can go now. `{NAME} status {name}` says why.");
+            let overdue_at = (!awaits_window(progress, facts)).then(|| later(since, facts.join_timeout));
+            return Self { overdue_at, ..Self::new(WaveState::Blocked, message) };
+        }
+        let quota = wave.map_or(progress.total, |wave| progress.quota(wave));
+        Self::new(WaveState::Replacing, format!("{tally}. This wave ends at {quota}."))
+    }
+
+    fn in_last_wave(rollout: &Rollout, fleet: Fleet, assessment: &Assessment) -> Self {
+        let (facts, left) = (fleet.facts, rollout.status.groups.iter().find(|it| it.replaced < it.total));
+        let rest = left.map(|progress| format!("The rest of {} is free to go. ", progress.group.describe()));
+        let rest = rest.unwrap_or_default();
+        let Some(end) = rollout.status.last_bake_since.map(|since| later(since, facts.join_timeout)) else {
+            return match left {
+                Some(_) => Self::of_standstill(rollout, rest.trim_end(), fleet),
+                None if !fleet.is_resolved || assessment.is_undecided || fleet.history.candidate().is_none() => {
+                    let patience = facts.join_timeout.max(facts.release.notices_within);
+                    let overdue_at =
+                        rollout.status.launches_from.is_none().then(|| later(rollout.started_at(), patience));
+                    let message = "Karpenter has yet to compare the nodes with the class.";
+                    Self { overdue_at, ..Self::new(WaveState::Pending, message) }
+                }
+                None => {
+                    Self::new(WaveState::Pending, "No node has tried the change yet. It stays open until one does.")
+                }
+            };
+        };
+        match waves::awaited(assessment, end).filter(|_| end <= facts.now) {
+            Some(evidence) => Self::awaiting(rest.trim_end(), evidence, end, fleet),
+            None => {
+                Self::new(WaveState::Replacing, format!("{rest}The last bake ends at {}.", end.strftime("%F %T UTC")))
+            }
+        }
+    }
+
+    /// Karpenter rests between two nodes, so the last wave counts as blocked only after `joinTimeout`.
+    fn of_standstill(rollout: &Rollout, rest: &str, Fleet { history, facts, .. }: Fleet) -> Self {
+        let has_window = rollout.status.groups.iter().any(|it| it.replaced < it.total && awaits_window(it, facts));
+        let overdue_at = rollout.standstill().filter(|_| !has_window).map(|since| later(since, facts.join_timeout));
+        let wait = Self { overdue_at, ..Self::new(WaveState::Replacing, rest) };
+        if !wait.is_overdue(facts.now) {
+            return wait;
+        }
+        let message = format!("{rest} Karpenter takes none of them. `{NAME} status {}` says why.", history.class());
+        Self { state: WaveState::Blocked, message, ..wait }
+    }
+
+    /// A pod or a node that is merely starting has a time limit of its own.
+    fn awaiting(tally: &str, evidence: &Evidence, since: Timestamp, fleet: Fleet) -> Self {
+        let overdue_at = evidence.starting_since.is_none().then(|| later(since, fleet.facts.join_timeout));
+        Self { overdue_at, ..Self::new(WaveState::AwaitingPods, format!("{tally} {}", evidence.message).trim_start()) }
+    }
+
+    /// Returns `status.rollout`. There is none unless nodes are held, or replaced in waves.
+    pub fn wave_status(
+        fleet: Fleet,
+        settings: &RolloutSpec,
+        assessment: &Assessment,
+        is_paused: bool,
+    ) -> Option<WaveStatus> {
+        let facts = fleet.facts;
+        let is_held = |claim: &_| facts.pod_view.node(claim).is_some_and(|node| node.hold.reasons.waves.is_some());
+        let held = facts.usage.claims().filter(|claim| is_held(claim)).count();
+        let has_nodes_to_pace =
+            |it: &&Rollout| !it.is_in_last_wave() || (!settings.waves.is_empty() && it.replaced() < it.total());
+        let rollout = fleet.history.under_way().filter(has_nodes_to_pace);
+        if held == 0 && rollout.is_none() {
+            return None;
+        }
+        let wait =
+            match (rollout.and_then(|_| Self::of(fleet, settings, assessment)), assessment.current_failures().next()) {
+                (Some(wait), _) if wait.state == WaveState::Halted => wait,
+                _ if is_paused => Self::new(WaveState::Paused, "No node is released while the resource is paused."),
+                (Some(wait), _) => wait,
+                (None, Some(failure)) => Self::new(
+                    WaveState::Halted,
+                    format!("{} No node is released while that lasts.", failure.sentence()),
+                ),
+                (None, None) => {
+                    Self::new(WaveState::Pending, "Nodes are held until Karpenter has compared them with the class.")
+                }
+            };
+        let (waves, number) = (settings.waves.len() + 1, |count: usize| u32::try_from(count).unwrap_or(u32::MAX));
+        Some(WaveStatus {
+            wave: number(rollout.map_or(1, wave_of).min(waves)),
+            waves: number(waves),
+            state: wait.state,
+            bake_ends: wait.bake_ends.map(whole_seconds),
+            held: number(held),
+            message: text::clip(&wait.message, 2048),
+        })
+    }
+}
+
+/// Whether the budget of the group's NodePool is closed for now, and will open on its schedule.
+fn awaits_window(progress: &GroupProgress, facts: Facts) -> bool {
+    facts.usage.pool(progress.group.pool.as_deref()).is_some_and(|pool| budget::awaits_window(&pool.budgets, facts.now))
+}
+
+fn halted(rollout: &Rollout, fleet: Fleet) -> String {
+    let (history, name) = (fleet.history, fleet.history.class());
+    let abort = if history.may_blame_candidate() { format!(", `{NAME} abort {name}`") } else { String::new() };
+    format!(
+        "{} No node is released until `{NAME} retry {name}`{abort} or a change that mends it.",
+        rollout.status.message
+    )
+}
