@@ -27,4 +27,5 @@ mod templates;
 #[cfg(feature = "tool-tests")]
 mod tools;
 mod upgrade;
+mod upgrade_rollouts;
 mod verdict;
