@@ -22,6 +22,7 @@ mod reporting;
 mod rig;
 mod rollback;
 mod rollout;
+mod rollout_objects;
 mod support;
 mod templates;
 #[cfg(feature = "tool-tests")]
