@@ -11,9 +11,13 @@ mod checks;
 #[cfg(feature = "rig-tests")]
 mod clearing;
 #[cfg(feature = "rig-tests")]
+mod failed_before;
+#[cfg(feature = "rig-tests")]
 mod fit;
 mod freeze;
 mod lifecycle;
+#[cfg(feature = "rig-tests")]
+mod outside_causes;
 #[cfg(feature = "rig-tests")]
 mod plan;
 mod preflight;
@@ -21,15 +25,25 @@ mod preflight;
 mod preflight_ends;
 #[cfg(feature = "rig-tests")]
 mod preflight_kinds;
+#[cfg(feature = "rig-tests")]
+mod promote;
 mod protection;
+#[cfg(feature = "rig-tests")]
+mod recreation;
 #[cfg(feature = "rig-tests")]
 mod releases;
 mod replacement;
+#[cfg(feature = "rig-tests")]
+mod rollbacks;
 mod status;
 #[cfg(feature = "rig-tests")]
 mod status_of_pools;
+#[cfg(feature = "rig-tests")]
+mod success;
 mod verdict;
 #[cfg(feature = "rig-tests")]
 mod waves;
+#[cfg(feature = "rig-tests")]
+mod web;
 #[cfg(feature = "rig-tests")]
 mod workloads;
