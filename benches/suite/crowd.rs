@@ -114,25 +114,37 @@ fn ami_id(arch: &str) -> &'static str {
 /// The same with its pods.
 pub fn add_node(world: &World, class: &Value, index: usize, further: &[&str]) {
     add_empty_node(world, class, index, further);
-    for app in 0..PODS_PER_NODE {
-        let pod = pod(index, app, &node_name(index));
-        world.api.create("git", &pod).unwrap();
-        let conditions = conditions(&["Initialized", "Ready", "ContainersReady", "PodScheduled"]);
-        let container = json!({"name": "main", "ready": true, "image": image(app), "imageID": image(app), "state": {"running": {}}});
-        set_status(
-            world,
-            &pod,
-            json!({"phase": "Running", "conditions": conditions, "containerStatuses": [container]}),
-        );
-    }
+    (0..PODS_PER_NODE).for_each(|app| add_pod(world, index, app));
+}
+
+pub fn add_pod(world: &World, node: usize, app: usize) {
+    world.api.create("git", &pod(node, app, &node_name(node))).unwrap();
+    set_pod_status(world, node, app, 0);
+}
+
+/// Writes the status of a ready pod, whose container has restarted so many times.
+pub fn set_pod_status(world: &World, node: usize, app: usize, restarts: usize) {
+    let conditions = conditions(&["Initialized", "Ready", "ContainersReady", "PodScheduled"]);
+    let container = json!({
+        "name": "main", "ready": true, "restartCount": restarts, "image": image(app), "imageID": image(app),
+        "state": {"running": {}},
+    });
+    let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": [container]});
+    set_status(world, &pod(node, app, ""), status);
+}
+
+pub fn remove_pod(world: &World, node: usize, app: usize) {
+    remove(world, &Api::url(&pod(node, app, "")));
 }
 
 pub fn remove_node(world: &World, index: usize) {
-    let pods = (0..PODS_PER_NODE).map(|app| Api::url(&pod(index, app, "")));
-    let rest = [format!("/api/v1/nodes/{}", node_name(index)), claim_url(world, index)];
-    for url in pods.chain(rest) {
-        world.api.send("DELETE", &url, "application/json", &json!({"gracePeriodSeconds": 0})).unwrap();
-    }
+    (0..PODS_PER_NODE).for_each(|app| remove_pod(world, index, app));
+    remove(world, &format!("/api/v1/nodes/{}", node_name(index)));
+    remove(world, &claim_url(world, index));
+}
+
+fn remove(world: &World, url: &str) {
+    world.api.send("DELETE", url, "application/json", &json!({"gracePeriodSeconds": 0})).unwrap();
 }
 
 fn set_status(world: &World, object: &Value, status: Value) {

@@ -1,11 +1,14 @@
-//! The operator through a whole rollout of a large cluster, and through its way back.
+//! The operator at rest in a large and busy cluster, and then through a whole rollout and its rollback.
 
 use std::time::{Duration, Instant};
 
 use crate::crowd::{self, PODS_PER_NODE};
 use crate::fleet::{LONG, spread};
 use crate::harness::{Operator, Release, Value, World, condition, json, within};
-use crate::profile::{memory, steps};
+use crate::profile::{cpu, memory, steps};
+
+const CHANGES_PER_SECOND: u32 = 20;
+const REST: Duration = Duration::from_secs(120);
 
 /// `ROLLOUT_NODES` sets another size than 1,000 nodes.
 pub fn run() {
@@ -23,8 +26,8 @@ pub fn run() {
     };
     wait("nodes are missing", &|dnc| dnc["status"]["nodes"]["total"] == nodes);
     std::thread::sleep(Duration::from_secs(5));
+    at_rest(world, &operator, nodes);
     let at_rest = memory(&operator.process, "VmHWM");
-    println!("  at rest: peak memory {at_rest:.1} MiB; requests about pods: {}", world.pod_reads().len());
     let added = || memory(&operator.process, "VmHWM") - at_rest;
 
     let start = Instant::now();
@@ -68,4 +71,32 @@ pub fn run() {
     let begins_a_list =
         |it: &&String| it.starts_with("list") && !it.contains("continue=") && !it.contains("nodeName%3D");
     println!("  lists of all pods: {}", world.pod_reads().iter().filter(begins_a_list).count());
+}
+
+/// Changes pods at a steady rate, and prints what that costs the operator. One change in four replaces its pod.
+fn at_rest(world: &World, operator: &Operator, nodes: usize) {
+    let (start, cpu_before, requests_before) = (Instant::now(), cpu(&operator.process), world.audit().len());
+    let mut changes = 0;
+    for turn in (0..).take_while(|_| start.elapsed() < REST) {
+        let (node, app) = (turn * 37 % nodes, turn % PODS_PER_NODE);
+        if turn % 4 == 0 {
+            crowd::remove_pod(world, node, app);
+            crowd::add_pod(world, node, app);
+            changes += 3;
+        } else {
+            crowd::set_pod_status(world, node, app, 1 + turn / (nodes * 3));
+            changes += 1;
+        }
+        let due = Duration::from_secs(1) * changes / CHANGES_PER_SECOND;
+        std::thread::sleep(due.saturating_sub(start.elapsed()));
+    }
+    let share = (cpu(&operator.process) - cpu_before).div_duration_f64(start.elapsed());
+    let requests = world.audit().split_off(requests_before);
+    println!(
+        "  at rest, with {:.0} pod changes a second: peak memory {:.1} MiB; {:.2}% of a core; requests but watches: {}",
+        f64::from(changes) / start.elapsed().as_secs_f64(),
+        memory(&operator.process, "VmHWM"),
+        100.0 * share,
+        requests.iter().filter(|request| !request.starts_with("watch")).count()
+    );
 }
