@@ -139,9 +139,7 @@ fn record_current(history: &mut History, keeping: &Keeping, seen: &Snapshot) {
     let Some(latest) = history.latest_mut() else {
         return history.add(in_place_of_all(keeping, seen));
     };
-    let spec = spec_of(RolloutCause::Template, &keeping.current, None);
-    let NodeClassRolloutSpec { template_hash, release, revision, spec_digest, .. } = spec;
-    latest.spec = NodeClassRolloutSpec { template_hash, release, revision, spec_digest, ..latest.spec.clone() };
+    latest.spec.set_revision_from(spec_of(RolloutCause::Template, &keeping.current, None));
 }
 
 /// Returns a rollout of the current spec, if someone has deleted the one that it had. The one before it must not be

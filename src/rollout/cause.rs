@@ -86,15 +86,11 @@ pub(super) fn of_drift(known: &LaunchSource, fleet: Fleet) -> (RolloutCause, Str
         .pools
         .iter()
         .filter(|pool| drifted().any(|claim| is_drifted_by(pool, claim, fleet) && !fleet.is_accounted_for(claim)));
-    if let Some(pool) = edited.chain(drifting).next() {
+    let added = facts.usage.pools.iter().filter(|pool| known.pool(&pool.name).is_none() && drifted().next().is_none());
+    let mut changed = edited.chain(drifting).map(|pool| (pool, "edited")).chain(added.map(|pool| (pool, "added")));
+    if let Some((pool, verb)) = changed.next() {
         let manager = pool.last_write.as_ref().map(|write| write.manager.clone());
-        return (RolloutCause::NodePool, format!("NodePool {} was edited", pool.name), manager);
-    }
-    if let Some(pool) =
-        facts.usage.pools.iter().find(|pool| known.pool(&pool.name).is_none() && drifted().next().is_none())
-    {
-        let manager = pool.last_write.as_ref().map(|write| write.manager.clone());
-        return (RolloutCause::NodePool, format!("NodePool {} was added", pool.name), manager);
+        return (RolloutCause::NodePool, format!("NodePool {} was {verb}", pool.name), manager);
     }
     match drifted().find_map(|claim| new_ami(&Group::of(claim, facts.class), Some(known), fleet)) {
         Some(Suspect::ControlPlane(minor)) => {

@@ -174,9 +174,9 @@ impl History {
 
     /// Returns the spec of a rollout that leaves the class as the latest one has it.
     pub(super) fn unchanged_class(&self, cause: RolloutCause, summary: String) -> NodeClassRolloutSpec {
-        let latest = self.latest().map(|rollout| rollout.spec.clone()).unwrap_or_default();
-        let NodeClassRolloutSpec { template_hash, release, revision, spec_digest, .. } = latest;
-        NodeClassRolloutSpec { cause, summary, template_hash, release, revision, spec_digest, ..Default::default() }
+        let mut spec = NodeClassRolloutSpec { cause, summary, ..Default::default() };
+        spec.set_revision_from(self.latest().map(|rollout| rollout.spec.clone()).unwrap_or_default());
+        spec
     }
 
     fn next_name(&self) -> String {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Facts, History, Rollout};
 use crate::api::{Group, Phase};
-use crate::karpenter::{NodeClaim, hashes_differ};
+use crate::karpenter::{Class, NodeClaim, hashes_differ};
 use crate::time::later;
 
 impl History {
@@ -156,6 +156,11 @@ impl<'a> Fleet<'a> {
         let Some(own) = self.leftover_of(claim) else { return false };
         let from_own = self.history.started().iter().skip_while(|rollout| rollout.name() != own.name());
         own.is_bad() || from_own.take_while(|rollout| !rollout.is_rollback()).any(|rollout| rollout.is_bad())
+    }
+
+    /// Whether a freeze holds up the latest rollout. None holds up a rollback.
+    pub fn is_frozen(&self) -> bool {
+        self.facts.class.is_some_and(Class::is_frozen) && !self.history.latest().is_some_and(Rollout::is_rollback)
     }
 
     /// Whether a node of a failed rollout may turn out to fit the latest one, whose failure it would then show.

@@ -39,6 +39,15 @@ impl RolloutCause {
     }
 }
 
+impl NodeClassRolloutSpec {
+    /// Takes from `other` the fields that say which spec the class has.
+    pub fn set_revision_from(&mut self, other: Self) {
+        let Self { template_hash, release, revision, spec_digest, .. } = other;
+        (self.template_hash, self.release, self.revision, self.spec_digest) =
+            (template_hash, release, revision, spec_digest);
+    }
+}
+
 impl Rollout {
     /// Returns a rollout that begins now.
     pub fn starting(spec: NodeClassRolloutSpec, now: Timestamp) -> Self {

@@ -270,7 +270,7 @@ pub fn may_go<'a>(
 ) -> impl Fn(&NodeClaim) -> bool + 'a {
     let (latest, has_waves) = (fleet.history.latest(), !settings.waves.is_empty());
     let known = latest.and_then(|rollout| rollout.status.launches_from.as_ref());
-    let is_outdated = known.is_none_or(|known| !known.is_like(&LaunchSource::of(fleet.facts)));
+    let is_outdated = has_waves && known.is_none_or(|known| !known.is_like(&LaunchSource::of(fleet.facts)));
     let is_failing = latest.is_some_and(Rollout::is_halted) || assessment.current_failures().next().is_some();
     move |claim| {
         let Some(latest) = latest else { return !has_waves };
@@ -285,7 +285,7 @@ pub fn may_go<'a>(
         }
         let group = Group::of(claim, fleet.facts.class);
         match latest.status.groups.iter().find(|progress| progress.group == group) {
-            Some(progress) => progress.has_released(&claim.name) && !(has_waves && is_outdated),
+            Some(progress) => progress.has_released(&claim.name) && !is_outdated,
             None => !has_waves,
         }
     }

@@ -54,14 +54,16 @@ impl LaunchSource {
 
     /// Whether a NodePool that both have was edited between them.
     pub fn has_other_pool(&self, other: &Self) -> bool {
-        self.node_pools.iter().any(|ours| other.pool(&ours.name).is_some_and(|it| it.template != ours.template))
+        self.shared_pools(other).any(|(ours, theirs)| ours.template != theirs.template)
     }
 
     /// Whether Karpenter's hash of a NodePool that both have differs between them.
     pub fn has_other_pool_hash(&self, other: &Self) -> bool {
-        let differs =
-            |ours: &PoolSource, theirs: &PoolSource| hashes_differ(ours.hash.as_deref(), theirs.hash.as_deref());
-        self.node_pools.iter().any(|ours| other.pool(&ours.name).is_some_and(|theirs| differs(ours, theirs)))
+        self.shared_pools(other).any(|(ours, theirs)| hashes_differ(ours.hash.as_deref(), theirs.hash.as_deref()))
+    }
+
+    fn shared_pools<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a PoolSource, &'a PoolSource)> {
+        self.node_pools.iter().filter_map(|ours| Some((ours, other.pool(&ours.name)?)))
     }
 
     /// Takes on a change that has drifted no node.

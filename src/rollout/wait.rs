@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::waves::{self, trial};
 use super::{Assessment, Facts, Fleet, Rollout};
 use crate::api::{Evidence, GroupProgress, GroupStep, RolloutSpec, Verdict, Wave, WaveState, WaveStatus};
-use crate::karpenter::{Class, budget};
+use crate::karpenter::budget;
 use crate::time::{later, whole_seconds};
 use crate::{NAME, text};
 
@@ -48,11 +48,10 @@ impl Wait {
         let in_waves = rollout.status.groups.iter().filter(|it| it.step != GroupStep::LastWave);
         let slowest =
             in_waves.min_by_key(|it| (it.blocked_since.is_some(), it.wave, bake_ends(it).map(Reverse), it.step));
-        let is_frozen = facts.class.is_some_and(Class::is_frozen) && !rollout.is_rollback();
 
         let mut wait = match slowest {
             _ if rollout.is_halted() => Self::new(WaveState::Halted, halted(rollout, fleet)),
-            _ if is_frozen && rollout.replaced() < rollout.total() => {
+            _ if fleet.is_frozen() && rollout.replaced() < rollout.total() => {
                 Self::new(WaveState::Frozen, format!("No node is released until `{NAME} thaw {name}`."))
             }
             None => Self::in_last_wave(rollout, fleet, assessment),

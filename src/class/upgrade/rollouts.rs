@@ -17,7 +17,7 @@ use crate::time::later;
 use crate::{NAME, karpenter, spec};
 
 /// Who did it was not recorded.
-const UNKNOWN: &str = "unknown";
+pub(super) const UNKNOWN: &str = "unknown";
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 pub struct Stored<'a> {
@@ -41,10 +41,7 @@ impl Stored<'_> {
         let has_ended = matches!(old.state, State::Proven | State::Done) && !is_watched;
         if let Some(change) = all.iter_mut().rfind(|it| it.status.started_at.is_some()) {
             if self.keeping.in_force.number > 0 {
-                let own = rollouts::spec_of(change.spec.cause, &self.keeping.in_force, None);
-                let NodeClassRolloutSpec { template_hash, release, revision, spec_digest, .. } = own;
-                change.spec =
-                    NodeClassRolloutSpec { template_hash, release, revision, spec_digest, ..change.spec.clone() };
+                change.spec.set_revision_from(rollouts::spec_of(change.spec.cause, &self.keeping.in_force, None));
             }
             if old.state == State::Proven && !has_waves {
                 change.status.groups = groups_without_waves(facts);

@@ -116,7 +116,8 @@ pub struct AmiRelease {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Watch {
-    pub precedent: Baseline,
+    #[serde(rename = "precedent")]
+    pub baseline: Baseline,
     /// Where this has any NodePool, the change was over and something else had drifted nodes.
     pub other_drift: BTreeMap<String, Timestamp>,
 }
@@ -211,7 +212,7 @@ impl Lifecycle {
             && let State::Aborted { template, why, .. } = &applying.next.rollout.state
             && applying.purpose == Purpose::Abort
         {
-            aborted.request_abort("unknown", applying.next.rollout.since.unwrap_or_default());
+            aborted.request_abort(super::rollouts::UNKNOWN, applying.next.rollout.since.unwrap_or_default());
             aborted.spec.template_hash.clone_from(template);
             aborted.set_message(why);
         }
@@ -256,7 +257,7 @@ impl LastGood {
 
 impl Rollout {
     pub fn baseline(&self) -> Baseline {
-        let workloads = self.watch.as_ref().map(|watch| watch.precedent.clone()).unwrap_or_default();
+        let workloads = self.watch.as_ref().map(|watch| watch.baseline.clone()).unwrap_or_default();
         let Some(LastGood { was_ready, pools, failing, .. }) = self.last_good.clone() else { return workloads };
         Baseline { class_not_ready: !was_ready, launchable_pools: pools, failing_groups: failing, ..workloads }
     }

@@ -26,7 +26,6 @@ use self::progress::Turn;
 use super::{Assessment, Context, Fleet, History, Rollout};
 use crate::api::{Evidence, GroupProgress, GroupStep, Phase, Verdict, Wave, WaveStart};
 use crate::health::PodView;
-use crate::karpenter::Class;
 use crate::time::{Alarm, whole_millis};
 
 /// Counts the old nodes of each group. A group that is new starts before the first wave.
@@ -75,8 +74,8 @@ pub(super) fn follow(
             progress.start_last_wave();
         }
     }
-    let is_frozen = facts.class.is_some_and(Class::is_frozen) && !latest.is_rollback();
-    if !is_frozen && facts.pod_view.cache().is_some() && !fleet.may_inherit_failure() {
+
+    if !fleet.is_frozen() && facts.pod_view.cache().is_some() && !fleet.may_inherit_failure() {
         start_due(&mut next, waves);
         let mut turn = Turn { rollout: latest, fleet, assessment, context, alarm, unread: &mut unread };
         let mut passed = Vec::new();
@@ -89,7 +88,7 @@ pub(super) fn follow(
             next.status.evidence.push(evidence);
         }
     }
-    let is_awaited = !is_frozen && !next.is_half_replaced();
+    let is_awaited = !fleet.is_frozen() && !next.is_half_replaced();
     for progress in next.status.groups.iter_mut().filter(|it| it.step == GroupStep::LastWave) {
         progress.note_standstill(old.get(&progress.group).filter(|_| is_awaited).map_or(&[], Vec::as_slice), facts.now);
     }
