@@ -16,9 +16,11 @@ mod profile;
 mod repair;
 mod rollout;
 mod status;
+mod verdict;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("drills", drills::run),
+    ("verdict", verdict::run),
     ("small", repair::small),
     ("large", repair::large),
     ("failing", failing::run),

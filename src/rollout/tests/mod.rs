@@ -2,6 +2,7 @@
 //!
 //! [`trial`], [`stage`] and [`story`] are the fixtures, which the tests of other modules use too.
 
+mod busy;
 mod causes;
 mod failed;
 mod history;

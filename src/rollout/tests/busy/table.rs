@@ -1,0 +1,73 @@
+//! The table of right and wrong verdicts.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use super::{Case, End, KINDS, Outcome, setting};
+
+/// Runs the cases on every core, and returns their outcomes in order.
+fn run_all(cases: Vec<Case>) -> Vec<(Case, Outcome)> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let taken = std::iter::from_fn(|| cases.get(next.fetch_add(1, Ordering::Relaxed)));
+        taken.map(|case| (*case, case.run())).collect::<Vec<_>>()
+    };
+    let mut all: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    all.sort_by_key(|(case, _)| case.seed);
+    all
+}
+
+/// Prints how many outcomes pass `test`, with the first few seeds, and returns that number.
+fn row(title: &str, outcomes: &[(Case, Outcome)], test: impl Fn(&Outcome) -> bool) -> usize {
+    let found: Vec<_> = outcomes.iter().filter(|(_, outcome)| test(outcome)).collect();
+    println!("{title}: {} of {}", found.len(), outcomes.len());
+    for (case, outcome) in found.iter().take(setting("SHOWN", 5)) {
+        println!("    SEED={} {:?}: {outcome:?}", case.seed, case.bad);
+    }
+    found.len()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// `ROLLOUTS` is how many good ones there are, and how many bad ones. `SEED` is the first seed, and `NOISE` its level.
+#[test]
+#[ignore = "`cargo bench -- verdict` runs it, with optimization"]
+fn all() {
+    let (count, first, noise) = (setting("ROLLOUTS", 1000), setting("SEED", 1_000_000), setting("NOISE", 1.0));
+    let cases = || (first..).take(count).map(|seed| Case { seed, nodes: 100, noise, bad: None });
+    println!("\n{count} good and {count} bad rollouts from seed {first}, at {noise} times the assumed noise");
+
+    let good = run_all(cases().collect());
+    let rolled_back = row("Good ones rolled back", &good, |it| it.end == End::RolledBack);
+    let paged = row("Good ones that need a person", &good, |it| it.paged.is_some() || it.end == End::Open);
+    // A median needs fewer samples than a rare event does.
+    let quiet = run_all(cases().take(count.div_ceil(5)).map(|case| Case { noise: 0.0, ..case }).collect());
+    let ratio = median(good.iter().zip(&quiet).map(|(a, b)| a.1.seconds as f64 / b.1.seconds as f64).collect());
+    let minutes = median(good.iter().map(|(_, outcome)| outcome.seconds as f64 / 60.0).collect());
+    println!("Their median time: {minutes:.0} minutes, and {ratio:.2} of that with no noise");
+
+    let bad =
+        run_all(cases().zip(KINDS.iter().cycle()).map(|(case, kind)| Case { bad: Some(*kind), ..case }).collect());
+    let succeeded = row("Bad ones that succeed", &bad, |it| it.end == End::Succeeded);
+    let costly = row("Bad ones that cost a group more than one node beyond their wave", &bad, |it| it.lost_beyond > 1);
+    println!("| Bad change | Rolled back | Stalled | Open in silence | Succeeded | Most nodes beyond the wave |");
+    for kind in KINDS {
+        let own = bad.iter().filter(|(case, _)| case.bad == Some(kind)).map(|(_, outcome)| outcome);
+        let ended = |end| own.clone().filter(|it| it.end == end).count();
+        let stalled = own.clone().filter(|it| it.end == End::Open && it.paged.is_some()).count();
+        let (silent, most) = (ended(End::Open) - stalled, own.clone().map(|it| it.lost_beyond).max().unwrap_or(0));
+        println!(
+            "| {kind:?} | {} | {stalled} | {silent} | {} | {most} |",
+            ended(End::RolledBack),
+            ended(End::Succeeded)
+        );
+    }
+    let are_met = rolled_back * 500 <= count && paged * 50 <= count && ratio <= 1.3 && succeeded + costly == 0;
+    assert!(are_met || noise > 1.0, "a target is missed");
+}
