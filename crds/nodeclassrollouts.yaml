@@ -255,52 +255,56 @@ spec:
                             type: string
                         type: object
                       type: array
-                    flaws:
-                      description: The workloads that have had failing pods there.
-                      additionalProperties:
-                        properties:
-                          failed:
-                            description: The most pods that have failed at once. They may move, and take their fault with them.
-                            default: 0
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          outage:
-                            description: Set while a workload that had worked does not.
-                            nullable: true
-                            properties:
-                              failed:
-                                description: How many had failed before it.
-                                default: 0
-                                format: uint32
-                                minimum: 0.0
-                                type: integer
-                              pods:
-                                description: How many pods the workload had when the outage began.
-                                default: 0
-                                format: uint32
-                                minimum: 0.0
-                                type: integer
-                            type: object
-                          recovered:
-                            description: When the workload began to work again.
-                            format: date-time
-                            nullable: true
-                            type: string
-                        type: object
-                      type: object
                     launchablePools:
                       description: Digests of the templates of the NodePools that could launch a node.
                       items:
                         type: string
                       type: array
-                    worked:
-                      description: The workloads that worked when they were last seen on stable nodes, each for one architecture.
-                      items:
-                        description: A short digest of what pods are compared by.
-                        format: int64
+                    steadySeconds:
+                      description: For each revision of a workload and each architecture, how many seconds a pod has been steady on a stable node. It is rounded down to a power of two, and counts up to four times the joinTimeout.
+                      additionalProperties:
+                        format: uint32
+                        minimum: 0.0
                         type: integer
-                      type: array
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    workloads:
+                      description: The pods of each revision of a workload.
+                      additionalProperties:
+                        properties:
+                          downSince:
+                            description: Since when it has been down on stable nodes too, or has been down everywhere after it had settled on new ones.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          elsewhere:
+                            description: It has had no pod on the nodes of this class, so no wave waits for it.
+                            type: boolean
+                          pods:
+                            description: How many pods it has had in the whole cluster.
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          recent:
+                            description: "It began to work only during the rollout, as an application's own new release does."
+                            type: boolean
+                          startSeconds:
+                            description: How long its pods took to start there, if that was long.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          unsteady:
+                            description: How many of those were not steady on stable nodes. So many have no say, wherever they move.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          untried:
+                            description: A pod of it has been in trouble on a new node, and none has been steady on one since.
+                            type: boolean
+                        type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
                   type: object
                 blocksTemplate:
                   description: It was aborted, and its template stays blocked at the gate until that is edited or retried.
@@ -345,6 +349,19 @@ spec:
                         items:
                           type: string
                         type: array
+                      overdueAt:
+                        description: When that wait should have ended. Absent while the pod or the node still has time of its own.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      secondTry:
+                        description: It failed on one node, which is replaced. The verdict is Unknown until that second try is over.
+                        type: boolean
+                      since:
+                        description: Since when an Unknown verdict has been waiting.
+                        format: date-time
+                        nullable: true
+                        type: string
                       source:
                         description: Where it comes from.
                         enum:
@@ -354,11 +371,6 @@ spec:
                           - Workloads
                           - Leftovers
                           - Preflight
-                        type: string
-                      startingSince:
-                        description: Since when a pod or a node has been starting, if that is all that keeps the verdict Unknown.
-                        format: date-time
-                        nullable: true
                         type: string
                       subject:
                         description: What it is about, such as a workload or a NodePool.
@@ -423,6 +435,12 @@ spec:
                         format: uint
                         minimum: 0.0
                         type: integer
+                      retries:
+                        description: How many more nodes the wave has taken in order to try a workload whose pod has left the new nodes in trouble.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                       since:
                         description: When that step began. While Replacing, since when Karpenter has been free to begin on a node and has not.
                         format: date-time
@@ -473,6 +491,11 @@ spec:
                   type: object
                 lastBakeSince:
                   description: When its last bake began. That lasts for the joinTimeout of the DesiredNodeClass.
+                  format: date-time
+                  nullable: true
+                  type: string
+                lastReplacedAt:
+                  description: When an old node last went.
                   format: date-time
                   nullable: true
                   type: string
@@ -527,6 +550,16 @@ spec:
                 notAtFault:
                   description: Its failure outlasted the rollback, on fresh nodes of the stable spec. Its release does not count as failed.
                   type: boolean
+                notJudged:
+                  description: The workloads that have had failing pods and no say in the verdict, each with the reason. At most 50 are listed.
+                  additionalProperties:
+                    enum:
+                      - Ignored
+                      - NotSteadyBefore
+                      - NewRevision
+                      - SteadyOnMostNodes
+                    type: string
+                  type: object
                 phase:
                   description: Pending is at the gate. Progressing and Halted are under way. The other four are final.
                   enum:

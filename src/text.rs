@@ -22,6 +22,14 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// Whether `text` fits a pattern in which `*` stands for any text.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    let Some((start, later)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, end) = later.rsplit_once('*').unwrap_or(("", later));
+    let Some(between) = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)) else { return false };
+    middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+}
+
 /// At most `bytes` bytes of `text`.
 pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
@@ -66,6 +74,13 @@ mod tests {
         assert_eq!(list(1..=10), "1, 2, 3, 4, 5, 6, 7, 8 and 2 more");
         assert_eq!(clip("ééééé", 8), "éé…");
         assert_eq!(one_line("a\n\u{1b}[0m"), "a\\n\\u{1b}[0m");
+    }
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        let fitting = ["a/bc", "*/*", "a/*", "*/b*c", "a/bc*", "**/*c"];
+        assert!(fitting.iter().all(|pattern| matches(pattern, "a/bc")));
+        assert!(!["a/b", "b/*", "a/bc*c", "*/c*b*", "a.bc"].iter().any(|pattern| matches(pattern, "a/bc")));
     }
 
     #[test]

@@ -8,11 +8,11 @@ metadata:
     app.kubernetes.io/name: nodeclass-keeper
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # How pods do on new and old nodes. Only an Event says that a pod's sandbox cannot be created.
+  # How pods do on new and old nodes. Only Events say why a pod fails, and which node was launched for it.
   - apiGroups: [""]
     resources: [pods, nodes, events]
     verbs: [list, watch]
-  # Clearing up after a way back.
+  # Replacing a node for a second try, and clearing up after a rollback.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

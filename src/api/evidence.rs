@@ -1,6 +1,6 @@
 //! What a rollout is judged by: its evidence, and the baseline from before it began.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Not;
 
 use jiff::Timestamp;
@@ -32,9 +32,15 @@ pub struct Evidence {
     /// Identifies the revision of the workload that it is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload: Option<Key>,
-    /// Since when a pod or a node has been starting, if that is all that keeps the verdict Unknown.
+    /// Since when an Unknown verdict has been waiting.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub starting_since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
+    /// When that wait should have ended. Absent while the pod or the node still has time of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overdue_at: Option<Timestamp>,
+    /// It failed on one node, which is replaced. The verdict is Unknown until that second try is over.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub second_try: bool,
     /// When the first of the NodeClaims that did not join was created. An older node does not end the failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_launch: Option<Timestamp>,
@@ -90,35 +96,44 @@ pub struct Baseline {
     /// The rollout was failing already when the operator was upgraded.
     #[serde(skip_serializing_if = "Not::not")]
     pub failing_at_upgrade: bool,
-    /// The workloads that worked when they were last seen on stable nodes, each for one architecture.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub worked: BTreeSet<Key>,
-    /// The workloads that have had failing pods there.
+    /// For each revision of a workload and each architecture, how many seconds a pod has been steady on a stable node.
+    /// It is rounded down to a power of two, and counts up to four times the joinTimeout.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, Flaw>")]
-    pub flaws: BTreeMap<Key, Flaw>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Flaw {
-    /// The most pods that have failed at once. They may move, and take their fault with them.
-    pub failed: u32,
-    /// Set while a workload that had worked does not.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub outage: Option<Outage>,
-    /// When the workload began to work again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub recovered: Option<Timestamp>,
+    #[schemars(with = "BTreeMap<String, u32>", extend("x-kubernetes-map-type" = "atomic"))]
+    pub steady_seconds: BTreeMap<Key, u32>,
+    /// The pods of each revision of a workload.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, PodCount>", extend("x-kubernetes-map-type" = "atomic"))]
+    pub workloads: BTreeMap<Key, PodCount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Outage {
-    /// How many pods the workload had when the outage began.
+#[serde(default, rename_all = "camelCase")]
+pub struct PodCount {
+    /// How many pods it has had in the whole cluster.
     pub pods: u32,
-    /// How many had failed before it.
-    pub failed: u32,
+    /// How many of those were not steady on stable nodes. So many have no say, wherever they move.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unsteady: u32,
+    /// How long its pods took to start there, if that was long.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub start_seconds: u32,
+    /// Since when it has been down on stable nodes too, or has been down everywhere after it had settled on new ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down_since: Option<Timestamp>,
+    /// A pod of it has been in trouble on a new node, and none has been steady on one since.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub untried: bool,
+    /// It began to work only during the rollout, as an application's own new release does.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub recent: bool,
+    /// It has had no pod on the nodes of this class, so no wave waits for it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub elsewhere: bool,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 /// A short digest of what pods are compared by.

@@ -51,6 +51,9 @@ pub const MAX_AFTER: usize = 32;
 pub const NAME_PATTERN: &str = "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$";
 /// The durations that the CRD accepts: whole hours, minutes and seconds, too few to overflow.
 pub const DURATION_PATTERN: &str = "^([0-9]{1,5}[hms])+$";
+/// A namespace and a name, in which `*` stands for any text.
+pub const WORKLOAD_PATTERN: &str = "^[-a-z0-9*]{1,63}/[-.a-z0-9*]{1,253}$";
+pub const MAX_IGNORED_WORKLOADS: usize = 100;
 
 /// What the EC2NodeClass of the same name must be, and how to keep it so.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -190,12 +193,16 @@ pub struct RolloutSpec {
     /// Turning this on or off replaces no node.
     pub force_drift: bool,
     /// A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m,
-    /// and a pod that worked on older nodes and is not ready by then.
+    /// and a pod that worked on older nodes and is not steady by then. Most other waits of a rollout derive from it.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub join_timeout: String,
     /// What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls
     /// back to the stable spec.
     pub on_failure: OnFailure,
+    /// Workloads that have no say in a rollout, as namespace/name. A * stands for any text, as in ci/* or */canary-*.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_IGNORED_WORKLOADS), inner(regex(pattern = WORKLOAD_PATTERN)))]
+    pub ignore_workloads: Vec<String>,
     /// Tries a change that may replace nodes before it reaches the class.
     pub preflight: PreflightSpec,
     /// Replaces drifted nodes in these waves, and then the rest, whatever has drifted them. A failure stops it. Needs
@@ -248,6 +255,7 @@ impl Default for RolloutSpec {
             force_drift: true,
             join_timeout: "10m".into(),
             on_failure: OnFailure::Report,
+            ignore_workloads: Vec::new(),
             preflight: PreflightSpec::default(),
             waves: Vec::new(),
             releases: None,

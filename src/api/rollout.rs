@@ -2,7 +2,7 @@
 //!
 //! Every later release must read what this one stores, so add only optional fields.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 use std::sync::Arc;
 
@@ -117,6 +117,9 @@ pub struct RolloutStatus {
     /// Its failure outlasted the rollback, on fresh nodes of the stable spec. Its release does not count as failed.
     #[serde(skip_serializing_if = "Not::not")]
     pub not_at_fault: bool,
+    /// When an old node last went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_replaced_at: Option<Timestamp>,
     /// The waves that have begun.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waves: Vec<WaveStart>,
@@ -126,6 +129,9 @@ pub struct RolloutStatus {
     /// What has passed and what has failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
+    /// The workloads that have had failing pods and no say in the verdict, each with the reason. At most 50 are listed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_judged: BTreeMap<String, NotJudged>,
     /// What its nodes are launched from. Absent until Karpenter has resolved the class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launches_from: Option<LaunchSource>,
@@ -150,6 +156,14 @@ pub enum Phase {
     RolledBack,
     Rejected,
     Superseded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum NotJudged {
+    Ignored,
+    NotSteadyBefore,
+    NewRevision,
+    SteadyOnMostNodes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -203,6 +217,9 @@ pub struct GroupProgress {
     /// The wave replaces at least so many, because the nodes before them tried no pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at_least: Option<usize>,
+    /// How many more nodes the wave has taken in order to try a workload whose pod has left the new nodes in trouble.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
     /// The NodeClaims that are free to go.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub released: BTreeSet<String>,

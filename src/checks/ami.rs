@@ -46,11 +46,7 @@ const NAMES: [(&str, &str); 11] = [
 
 fn images<'a>(class: &Context<'a>) -> impl Iterator<Item = Image> + use<'a> {
     terms(class, "name").chain(terms(class, "ssmParameter")).filter_map(|(path, name)| {
-        let begins = |pattern: &str| {
-            let (start, later) = pattern.split_once('*').unwrap_or((pattern, ""));
-            name.strip_prefix(start).is_some_and(|rest| rest.contains(later))
-        };
-        let (_, family) = NAMES.iter().find(|(pattern, _)| begins(pattern))?;
+        let (_, family) = NAMES.iter().find(|(pattern, _)| crate::text::matches(&format!("{pattern}*"), name))?;
         let minor = name.split(['-', '/']).find_map(|word| word.strip_prefix("1.").filter(|minor| minor.len() == 2));
         Some(Image { path, family, kubernetes_minor: minor.and_then(|minor| minor.parse().ok()) })
     })

@@ -53,6 +53,8 @@ pub struct Snapshot {
     pub is_edited: bool,
     /// When the operator last saw the generation of the class move. Only its memory has that.
     pub generation_moved_at: Option<Timestamp>,
+    /// The server has refused to let it delete a NodeClaim. Only its memory has that too.
+    pub is_deletion_refused: bool,
     /// The rollouts as they should be now.
     pub history: History,
     pub assessment: Assessment,
@@ -95,6 +97,7 @@ impl Snapshot {
             pinned: None,
             is_edited: false,
             generation_moved_at: None,
+            is_deletion_refused: false,
             history: History::default(),
             assessment: Assessment::default(),
             earlier: BTreeMap::new(),
@@ -159,6 +162,8 @@ impl Snapshot {
             pools_are_listed: self.pools_are_listed,
             pod_view: &self.pod_view,
             allow: self.allow(),
+            ignored: &self.desired.spec.rollout.ignore_workloads,
+            may_delete_claims: !matches!(self.pod_view, PodView::Denied) && !self.is_deletion_refused,
             ..facts
         }
     }

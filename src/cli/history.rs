@@ -116,6 +116,7 @@ fn details(entry: &Entry) -> String {
             format!("{:?}, {}: {}{nodes}", evidence.verdict, evidence.subject, evidence.sentence()),
         ));
     }
+    lines.extend(entry.not_judged.iter().map(|(name, reason)| ("No say", format!("{name} ({reason:?})"))));
     let mut text = format!("\n{}\n", one_line(&format!("{}: {}", entry.name, entry.summary)));
     let mut previous = "";
     for (label, line) in lines {

@@ -11,11 +11,11 @@ use crate::explain::objects::Event;
 use crate::explain::pools::NO_INSTANCE_TYPES;
 use crate::explain::report::NotRead;
 use crate::health::eviction::DisruptionBudgets;
-use crate::health::{Node, Pod, PodCache, PodSummary, PodView, PodsByNode, SandboxEvent};
+use crate::health::{Node, Pod, PodCache, PodEvent, PodSummary, PodView, PodsByNode};
 use crate::plan::why_not_listed;
 
-const EVENTS_LACK: &str = "Lack of capacity or instance types, interruptions, pods that fit nowhere else and failing \
-                           sandboxes are not named";
+const EVENTS_LACK: &str = "Lack of capacity or instance types, interruptions, pods that fit nowhere else and the causes \
+                           of failing pods are not named";
 
 /// Of the nodes that are `managed`. What only explains a node that is to go is read if one `is_moving`.
 pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -> Workloads {
@@ -25,7 +25,9 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -
     let budgets_and_pods = async {
         let listed = cluster.for_each(Resource::DISRUPTION_BUDGET, Cluster::pages(), |it| budgets.add(it)).await;
         let take = |pod: Pod| {
+            // A workload is counted in the whole cluster.
             if !managed.contains(pod.node()) {
+                by_node.set(pod.into());
                 return;
             }
             if let Some(block) = pod.block(&budgets, now) {
@@ -44,8 +46,8 @@ pub async fn read(cluster: &Cluster, managed: &HashSet<&str>, is_moving: bool) -
     let ((budgets, pods), nodes, mut events) = tokio::join!(budgets_and_pods, nodes, events);
     let mut deployments = Ok(());
     if has_trouble {
-        let sandboxes = Cluster::pages().fields(SandboxEvent::SELECTOR);
-        events = events.and(cluster.for_each(Resource::EVENT, sandboxes, |it| pod_cache.note_sandbox(it)).await);
+        let warnings = Cluster::pages().fields(PodEvent::WARNINGS);
+        events = events.and(cluster.for_each(Resource::EVENT, warnings, |it| _ = pod_cache.note_event(it)).await);
         deployments =
             cluster.for_each(Resource::DEPLOYMENT, Cluster::pages(), |it| pod_cache.note_deployment(it)).await;
     }

@@ -12,6 +12,7 @@ use super::objects::JSON;
 use super::{Cluster, Error, Resource};
 use crate::NAME;
 use crate::api::PREFLIGHT_LABEL;
+use crate::health::Pod;
 use crate::karpenter::{Conditions, NodeClaim};
 use crate::meta::Meta;
 use crate::preflight::{Isolation, NodeReport, ReadyState, Scheduling};
@@ -24,10 +25,9 @@ const RIGHTS: [(&str, &str, &str); 4] = [
     ("list", "", "pods"),
 ];
 
-/// A Node or a Pod.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Member {
+struct NodeWire {
     metadata: Meta,
     spec: Scheduling,
     status: Status,
@@ -40,16 +40,11 @@ struct Status {
     allocatable: BTreeMap<String, String>,
 }
 
-impl Member {
+impl NodeWire {
     fn readiness(&self, what: String) -> ReadyState {
         let (created, conditions) = (self.metadata.creation_timestamp, &self.status.conditions);
         let since = conditions.get("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(created);
-        ReadyState { what, daemon_set: self.daemon_set(), created, is_ready: conditions.is_true("Ready"), since }
-    }
-
-    fn daemon_set(&self) -> Option<String> {
-        let owner = self.metadata.owner_references.iter().find(|owner| owner.kind == "DaemonSet")?;
-        Some(format!("{}/{}", self.metadata.namespace, owner.name))
+        ReadyState { what, is_ready: conditions.is_true("Ready"), since, ..ReadyState::default() }
     }
 }
 
@@ -94,19 +89,13 @@ impl Cluster {
 
     /// A Node that has gone counts as not ready.
     pub async fn inspect(&self, name: &str) -> Result<NodeReport, Error> {
-        let found: Option<Member> = self.get(&format!("{}/{name}", Resource::NODE.url())).await?;
+        let found: Option<NodeWire> = self.get(&format!("{}/{name}", Resource::NODE.url())).await?;
         let scheduling = found.as_ref().map(|node| (node.metadata.resource_version.clone(), node.spec.clone()));
         let node = found.unwrap_or_default();
         let members = vec![node.readiness(format!("node {name}"))];
         let resources = node.status.allocatable.into_iter().filter(|(_, amount)| amount != "0").map(|(name, _)| name);
         let mut report = NodeReport { scheduling, members, resources: resources.collect() };
-        let take = |pod: Member| {
-            let Meta { name, namespace, deletion_timestamp, .. } = &pod.metadata;
-            // A pod that its DaemonSet is replacing stops being ready through no fault of the node.
-            if deletion_timestamp.is_none() && pod.daemon_set().is_some() {
-                report.members.push(pod.readiness(format!("pod {namespace}/{name}")));
-            }
-        };
+        let take = |pod: Pod| report.members.extend(ReadyState::of_daemon(&pod));
         self.for_each(Resource::POD, Self::on_node(name), take).await?;
         Ok(report)
     }

@@ -15,9 +15,6 @@ use crate::NAME;
 use crate::health::eviction::{DisruptionBudgets, PodBlock};
 use crate::health::{HoldPatch, Pod, PodSummary, PodsByNode};
 
-/// The server leaves out those that say nothing about a node. A pod that the kubelet rejects has the phase `Failed`.
-const TELLING: &str = "status.phase!=Succeeded";
-
 impl Extend<Object<PodSummary>> for PodsByNode {
     fn extend<I: IntoIterator<Item = Object<PodSummary>>>(&mut self, pods: I) {
         pods.into_iter().for_each(|pod| _ = self.set(pod.value));
@@ -27,7 +24,7 @@ impl Extend<Object<PodSummary>> for PodsByNode {
 impl Cluster {
     /// The list goes into the cache page by page, so it is never in memory whole.
     pub fn watch_pods(&self) -> BoxStream<'static, Update<PodSummary, PodsByNode>> {
-        self.watch_into(Resource::POD, Some(TELLING.into()))
+        self.watch_into(Resource::POD, None)
     }
 
     /// From the server's cache, which has an index by node. Otherwise each list would go through every pod in etcd.

@@ -269,6 +269,7 @@ impl Cache {
             pinned: None,
             is_edited: false,
             generation_moved_at: None,
+            is_deletion_refused: false,
             history: History::default(),
             assessment: Default::default(),
         })

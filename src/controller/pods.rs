@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::Operator;
 use super::cache::Coverage;
 use crate::cluster::{Error, Resource, Update};
-use crate::health::{Node, PodCache, PodSummary, PodsByNode, SandboxEvent};
+use crate::health::{Node, PodCache, PodEvent, PodSummary, PodsByNode};
 use crate::sync::lock;
 
 /// How often missing rights are tried again: at rest, and while a change is waiting for them.
@@ -81,7 +81,8 @@ impl Watcher<'_> {
             // The pods wait for the Nodes. The rights of a pre-flight would let every pod be listed, and then not watched.
             if self.nodes == Feed::Listed && !std::mem::replace(&mut watches_pods, true) {
                 pods = cluster.watch_pods();
-                events = cluster.watch_into(Resource::EVENT, Some(SandboxEvent::SELECTOR.into()));
+                let watch = |fields: &str| cluster.watch_into(Resource::EVENT, Some(fields.into()));
+                events = stream::select(watch(PodEvent::WARNINGS), watch(PodEvent::NOMINATIONS)).boxed();
             }
             show(self.operator, self.coverage());
         }
@@ -121,7 +122,7 @@ impl Watcher<'_> {
                     cache.class_of_node(&node.name).into_iter().for_each(|name| self.operator.routine.push(name));
                 }
             }
-            Update::Deleted(node) => drop(self.edit(|pod_cache| pod_cache.nodes.remove(&node.name))),
+            Update::Deleted(node) => self.edit(|pod_cache| pod_cache.remove_node(&node.name)),
         }
         self.wake_followers();
     }
@@ -130,7 +131,7 @@ impl Watcher<'_> {
         let has_changed = match update {
             Update::Failed(error) => return self.pods = failed(self.pods, Resource::POD, &error),
             Update::Listed(by_node) => {
-                self.edit(|pod_cache| pod_cache.pods = by_node);
+                self.edit(|pod_cache| pod_cache.pods.relist(by_node));
                 return self.pods = Feed::Listed;
             }
             Update::Changed(pod) => self.edit(|pod_cache| pod_cache.pods.set(pod.value)),
@@ -141,15 +142,17 @@ impl Watcher<'_> {
         }
     }
 
-    /// Without Events, a pod that gets no sandbox fails only later, as one that is not ready.
-    fn event(&mut self, update: Update<SandboxEvent>) {
+    /// Without Events, messages name fewer causes, and a pod that stays Pending only stalls its wave.
+    fn event(&mut self, update: Update<PodEvent>) {
         let events = match update {
             Update::Listed(all) => all,
             Update::Changed(event) => vec![event],
             Update::Deleted(_) | Update::Failed(_) => return,
         };
-        self.edit(|pod_cache| events.into_iter().for_each(|event| pod_cache.note_sandbox(event.value)));
-        self.wake_followers();
+        let news = self.edit(|pod_cache| events.into_iter().map(|event| pod_cache.note_event(event.value)).max());
+        if news == Some(true) {
+            self.wake_followers();
+        }
     }
 }
 

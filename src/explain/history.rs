@@ -1,9 +1,11 @@
 //! What `history` says of a class's rollouts: what changed, who acted, and what failed.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::api::{Action, ChangedValue, Evidence, Phase, RolloutCause, WaveStart};
+use crate::api::{Action, ChangedValue, Evidence, NotJudged, Phase, RolloutCause, WaveStart};
 use crate::rollout::Rollout;
 
 /// Its JSON form is public interface. It has neither the stored spec nor `userData`.
@@ -29,6 +31,7 @@ pub struct Entry<'a> {
     pub actions: &'a [Action],
     pub waves: &'a [WaveStart],
     pub evidence: &'a [Evidence],
+    pub not_judged: &'a BTreeMap<String, NotJudged>,
 }
 
 impl<'a> From<&'a Rollout> for Entry<'a> {
@@ -53,6 +56,7 @@ impl<'a> From<&'a Rollout> for Entry<'a> {
             actions: &status.actions,
             waves: &status.waves,
             evidence: &status.evidence,
+            not_judged: &status.not_judged,
         }
     }
 }

@@ -49,6 +49,11 @@ impl Judged {
         }
 
         let is_edited = record.is_edited(facts.class);
+        // Only an operator that sees pods gives a node a second try.
+        let healthy = desired.and_then(|it| it.status.as_ref()?.condition("WorkloadsHealthy"));
+        let may_delete_claims = is_current && healthy.is_some_and(|it| it.reason != "PodsUnavailable");
+        let ignored = desired.map_or(&[][..], |desired| &desired.spec.rollout.ignore_workloads);
+        let facts = Facts { may_delete_claims, ignored, ..facts };
         let mut assessment = rollout::assess(Fleet::new(&history, Facts { is_edited, ..facts }), &record.launches);
         if rollouts.is_none() && assessment.failure_of(&[Source::Workloads, Source::Leftovers]).is_none() {
             assessment.evidence.extend(desired.and_then(reported_failure));

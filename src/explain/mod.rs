@@ -105,7 +105,7 @@ fn allow(class: Option<&Class>, desired: Option<&DesiredNodeClass>) -> String {
 /// this is no failure.
 fn not_compared(assessment: &Assessment, changed: Option<Timestamp>, now: Timestamp) -> Vec<String> {
     let is_recent = changed.is_some_and(|time| now.duration_since(time) < SignedDuration::from_hours(24));
-    assessment.uncompared.iter().filter(|_| is_recent).cloned().collect()
+    assessment.uncompared().filter(|_| is_recent).cloned().collect()
 }
 
 /// The first two items, and how many more there are: a line has room for no more.

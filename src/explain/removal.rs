@@ -42,7 +42,7 @@ impl Stuck {
         let held_by_failure = names(present.filter(|_| is_safe).filter(is_held).collect());
 
         let pods = facts.usage.claims().flat_map(|claim| &claim.node).flat_map(|node| pod_cache.pods_on(node));
-        let spent = pods.filter(|health| health.state(facts.clock()).0 >= HealthState::Unwell).filter_map(|health| {
+        let spent = pods.filter(|health| health.state(facts.clock()).0 >= HealthState::Unsteady).filter_map(|health| {
             let trouble = health.trouble.as_ref()?;
             Some((trouble.budget.as_deref()?.into(), (**trouble).clone()))
         });

@@ -1,21 +1,16 @@
-//! Every node, and the health of the pods on each. A pod that is well takes 40 bytes, and not even its name is kept.
+//! Every node, and the health of the pods on each. A steady pod takes 48 bytes, and not even its name is kept.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DeploymentCondition;
 use serde::Deserialize;
 
-use super::pod::{self, PodSummary};
-use super::{Health, Node};
+use super::event::{Causes, PodEvent};
+use super::{Health, Node, PodsByNode, Trouble};
 use crate::karpenter::NodeClaim;
 use crate::meta::Meta;
-use crate::text;
-
-/// A broken CNI gives an Event for every pod, and a few are enough to tell.
-const SANDBOX_EVENTS: usize = 1000;
 
 /// Whether pods and nodes can be seen.
 #[derive(Clone, Debug, Default)]
@@ -59,44 +54,11 @@ pub struct PodCache {
     /// Boxed, since a map keeps room for up to twice as many as it has.
     pub nodes: HashMap<String, Box<Node>>,
     pub pods: PodsByNode,
-    sandboxes: HashMap<u64, (Timestamp, String)>,
+    causes: Causes,
     /// Those that have become unavailable, by [`Trouble::workload`](super::Trouble). Only commands read them.
     outages: HashMap<String, Outage>,
     /// When a command read it. Nothing is known of the time since, so no pod runs out of time in it.
     pub taken: Option<Timestamp>,
-}
-
-/// The pods, by node.
-#[derive(Clone, Debug, Default)]
-pub struct PodsByNode {
-    by_node: HashMap<String, Vec<(u64, Health)>>,
-    /// The pods that have no node, each with when it was created.
-    unscheduled: HashMap<u64, Timestamp>,
-}
-
-impl PodsByNode {
-    /// Returns whether anything has changed.
-    pub fn set(&mut self, PodSummary { node, id, health, created }: PodSummary) -> bool {
-        if node.is_empty() {
-            return match created {
-                Some(created) => self.unscheduled.insert(id, created).is_none(),
-                None => self.unscheduled.remove(&id).is_some(),
-            };
-        }
-        self.unscheduled.remove(&id);
-        let pods = self.by_node.entry(node.clone()).or_default();
-        let before = pods.iter().position(|(other, _)| *other == id).map(|index| pods.swap_remove(index).1);
-        let has_changed = before != health;
-        pods.extend(health.map(|health| (id, health)));
-        if pods.is_empty() {
-            self.by_node.remove(&node);
-        }
-        has_changed
-    }
-
-    pub fn remove(&mut self, pod: PodSummary) -> bool {
-        self.set(PodSummary { health: None, created: None, ..pod })
-    }
 }
 
 impl PodCache {
@@ -104,28 +66,26 @@ impl PodCache {
         self.nodes.get(claim.node.as_ref()?).map(Box::as_ref)
     }
 
-    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = Cow<'_, Health>> {
-        self.pods.by_node.get(node).into_iter().flatten().map(|(id, health)| {
-            let mut health = Cow::Borrowed(health);
-            if let Some((time, message)) = health.trouble.as_ref().and_then(|_| self.sandboxes.get(id)) {
-                health.to_mut().sandbox_failed(*time, message);
-            }
-            health
-        })
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Health> {
+        self.pods.on(node)
     }
 
-    /// Returns when the oldest pod was created that has no node, of those created since `time`.
-    pub fn first_unscheduled(&self, time: Timestamp) -> Option<Timestamp> {
-        self.pods.unscheduled.values().copied().filter(|created| created.as_second() >= time.as_second()).min()
+    pub fn remove_node(&mut self, name: &str) {
+        self.nodes.remove(name);
+        self.pods.forget_ended(|node| !self.nodes.contains_key(node));
     }
 
-    pub fn note_sandbox(&mut self, SandboxEvent { pod, time, message }: SandboxEvent) {
-        if self.sandboxes.len() >= SANDBOX_EVENTS {
-            self.sandboxes.retain(|_, (earlier, _)| time.duration_since(*earlier) < SignedDuration::from_mins(5));
+    /// Returns whether the Event says anything new.
+    pub fn note_event(&mut self, event: PodEvent) -> bool {
+        match event.nominated {
+            Some(claim) => self.pods.nominate(event.pod, claim),
+            None => self.causes.note(event),
         }
-        if self.sandboxes.get(&pod).map_or(self.sandboxes.len() < SANDBOX_EVENTS, |(earlier, _)| *earlier <= time) {
-            self.sandboxes.insert(pod, (time, message));
-        }
+    }
+
+    /// Returns the trouble with its cause, where an Event has named one.
+    pub fn explain(&self, trouble: &Trouble) -> Trouble {
+        self.causes.explain(trouble)
     }
 
     pub fn note_deployment(&mut self, Deployment { metadata, status }: Deployment) {
@@ -163,38 +123,4 @@ pub struct Deployment {
 #[serde(default)]
 struct DeploymentStatus {
     conditions: Vec<DeploymentCondition>,
-}
-
-/// An Event with the reason `FailedCreatePodSandBox`. No container has been made by then, so it quotes nothing of one.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "WireEvent")]
-pub struct SandboxEvent {
-    pod: u64,
-    time: Timestamp,
-    message: String,
-}
-
-impl SandboxEvent {
-    pub const SELECTOR: &str = "involvedObject.kind=Pod,reason=FailedCreatePodSandBox";
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireEvent {
-    metadata: Meta,
-    involved_object: Meta,
-    message: String,
-    last_timestamp: Option<Timestamp>,
-}
-
-impl From<WireEvent> for SandboxEvent {
-    fn from(WireEvent { metadata, involved_object: pod, message, last_timestamp }: WireEvent) -> Self {
-        // What comes before is the same in each, and has an id of 64 digits.
-        let cause = message.split_once("\": ").map_or(message.as_str(), |(_, cause)| cause);
-        Self {
-            pod: pod::id(&pod.namespace, &pod.name),
-            time: last_timestamp.unwrap_or(metadata.creation_timestamp),
-            message: text::clip(&text::one_line(cause), 240),
-        }
-    }
 }

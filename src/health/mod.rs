@@ -3,9 +3,13 @@
 //! Nothing that a pod's owner wrote is kept but names. A container's status message can quote its arguments, its
 //! environment or its last output, so it is never even parsed.
 
+mod by_node;
 mod cache;
+mod container;
+mod event;
 pub mod eviction;
 mod hold;
+mod lapses;
 mod node;
 mod placement;
 mod pod;
@@ -13,8 +17,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use cache::{PodCache, PodView, PodsByNode, SandboxEvent};
+pub use by_node::PodsByNode;
+pub use cache::{PodCache, PodView};
+pub use event::PodEvent;
 pub use hold::{Hold, HoldPatch, Holder, Reasons};
 pub use node::{Node, ROLLBACK_TAINT};
 pub use pod::{Pod, PodSummary};
-pub use state::{Clock, Health, HealthState, Key, Trouble};
+pub use state::{Clock, Health, HealthState, JobState, Key, Role, Trouble};

@@ -1,10 +1,12 @@
 //! A Node, cut down to how it fares and what bears on its disruption.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
 use super::Hold;
-use super::state::{Health, Key, Sign, Trouble};
+use super::state::{Health, Key, Role, Sign, Trouble};
+use crate::karpenter::label::ARCH;
 use crate::karpenter::{Condition, Conditions};
 use crate::meta::Meta;
 use crate::text;
@@ -30,20 +32,19 @@ pub struct Node {
     pub resource_version: String,
     pub hold: Hold,
     pub taints: Box<[Taint]>,
-    /// By its kubelet, and by its agents. Each is compared between nodes as if it were a workload.
-    pub health: [Health; 2],
+    pub created: Timestamp,
+    /// Identifies its architecture.
+    pub arch: Key,
+    /// Its `Ready` condition. It is compared between nodes as if it were a workload.
+    pub kubelet: Health,
+    /// The conditions in which a node agent finds fault with it. Each type is compared by itself, because the EKS agent's
+    /// stay bad until it restarts, and one that does so on old nodes must not hide another.
+    pub faults: Box<[Health]>,
 }
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        let [kubelet, _] = &self.health;
-        kubelet.trouble.is_none()
-    }
-
-    /// Returns when it last turned ready or unready.
-    pub fn ready_since(&self) -> jiff::Timestamp {
-        let [kubelet, _] = &self.health;
-        kubelet.since
+        self.kubelet.trouble.is_none()
     }
 
     /// Whether Karpenter has chosen it for disruption. The second key is the taint's before Karpenter 1.0.
@@ -92,23 +93,28 @@ impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let unreported = Condition { type_: "Ready".into(), status: "Unknown".into(), ..Condition::default() };
         let ready = status.conditions.get("Ready").unwrap_or(&unreported);
-        let health = |source: &str, bad: Option<&Condition>| {
-            let trouble = bad.map(|Condition { type_, status, reason, .. }| Trouble {
-                workload: None,
+        let health = |source: &[&str], condition: &Condition, is_bad: bool| {
+            let Condition { type_, status, reason, .. } = condition;
+            let trouble = is_bad.then(|| Trouble {
                 name: metadata.name.as_str().into(),
                 reason: text::clip(format!("{type_}={status} {reason}").trim_end(), 160).into(),
-                budget: None,
                 sign: Sign::SickNode,
-                allowance: Default::default(),
+                ..Trouble::default()
             });
-            let since = bad.unwrap_or(ready).last_transition_time.unwrap_or(metadata.creation_timestamp);
-            Health { workload: Key::of(&[source]), is_movable: false, since, trouble: trouble.map(Box::new) }
+            let since = condition.last_transition_time.unwrap_or(metadata.creation_timestamp);
+            Health {
+                workload: Key::of(source),
+                role: Role::PerNode,
+                since,
+                seconds_to_ready: 0,
+                trouble: trouble.map(Box::new),
+            }
         };
         Self {
-            health: [
-                health("kubelet", Some(ready).filter(|ready| !ready.is_true())),
-                health("agents", status.conditions.iter().find(is_bad)),
-            ],
+            created: metadata.creation_timestamp,
+            arch: Key::of(&[metadata.labels.get(ARCH).map_or("", String::as_str)]),
+            kubelet: health(&["kubelet"], ready, !ready.is_true()),
+            faults: status.conditions.iter().filter(is_bad).map(|it| health(&["agent", &it.type_], it, true)).collect(),
             hold: Hold::of(&metadata),
             taints: spec.taints.into(),
             name: metadata.name,

@@ -7,17 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 
-use super::state::{Health, Key, STABLE, Sign, Trouble};
+use super::container::{Container, ContainerStatus};
+use super::lapses::Lapses;
+use super::state::{Health, JobState, Key, Role, Sign, Trouble};
 use crate::karpenter::Conditions;
 use crate::meta::Owner;
 use crate::text;
 
-/// On a new node, many programs crash once or twice while they wait for DNS or a sidecar. With the kubelet's back-off
-/// the fourth crash comes 70 s after the first.
-const CRASHES: u32 = 4;
 /// The kubelet's first report calls a pod unready, about when it starts it. Any later one means that it had been ready.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(2);
-/// The kubelet's reasons for ending a pod that the node's settings do not allow. Its others, such as `OutOfcpu`, pass.
+/// The kubelet's reasons for ending a pod that the node's settings do not allow.
 const REJECTIONS: [&str; 2] = ["SysctlForbidden", "AppArmor"];
 
 #[derive(Default, Deserialize)]
@@ -32,23 +31,16 @@ pub struct Pod {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Pod")]
 pub struct PodSummary {
+    /// Empty if the pod has no node.
     pub(super) node: String,
     pub(super) id: u64,
-    /// None if the pod says nothing about its node.
+    /// None if the pod says nothing about a workload.
     pub(super) health: Option<Health>,
-    /// None if the pod has ended, or is being deleted.
-    pub(super) created: Option<Timestamp>,
 }
 
 impl From<Pod> for PodSummary {
     fn from(pod: Pod) -> Self {
-        let created = pod.is_active().then_some(pod.metadata.creation_timestamp);
-        Self {
-            created,
-            id: id(&pod.metadata.namespace, &pod.metadata.name),
-            health: pod.health(),
-            node: pod.spec.node_name,
-        }
+        Self { id: id(&pod.key()), health: pod.health(), node: pod.spec.node_name }
     }
 }
 
@@ -66,9 +58,10 @@ impl PodSummary {
     }
 }
 
-pub(super) fn id(namespace: &str, name: &str) -> u64 {
+/// `key` is `namespace/name`.
+pub(super) fn id(key: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (namespace, name).hash(&mut hasher);
+    key.hash(&mut hasher);
     hasher.finish()
 }
 
@@ -86,32 +79,97 @@ impl Pod {
         self.metadata.deletion_timestamp.is_none() && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
-    fn is_rejected(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none() && REJECTIONS.contains(&self.status.reason.as_str())
-    }
-
     pub(super) fn is_ready(&self) -> bool {
         self.status.conditions.is_true("Ready")
     }
 
-    /// Only a pod that is meant to keep running, and whose owner makes others like it, can be compared.
-    fn health(&self) -> Option<Health> {
-        let keeps_running =
-            (self.is_active() || self.is_rejected()) && ["", "Always"].contains(&self.spec.restart_policy.as_str());
-        let owner = self.metadata.owner_references.first().filter(|owner| keeps_running && owner.kind != "Node")?;
-        let revision = self.metadata.labels.get("controller-revision-hash").map_or("", String::as_str);
-        let changed = |type_| self.status.conditions.get(type_)?.last_transition_time;
-        let since = changed("Ready").or_else(|| changed("PodScheduled")).unwrap_or(self.metadata.creation_timestamp);
-        let trouble = self.sign(since).map(|(sign, reason)| Trouble {
-            workload: Some(self.workload(owner).into()),
-            name: self.metadata.key().into(),
-            reason: text::clip(&reason, 160).into(),
-            budget: None,
-            sign,
-            allowance: self.spec.containers.iter().map(Container::allowance).max().unwrap_or_default(),
+    /// Returns the namespace and name of its DaemonSet, if it has one.
+    pub fn daemon_set(&self) -> Option<String> {
+        let owner = self.metadata.owner_references.iter().find(|owner| owner.kind == "DaemonSet")?;
+        Some(format!("{}/{}", self.metadata.namespace, owner.name))
+    }
+
+    fn created(&self) -> Timestamp {
+        self.metadata.creation_timestamp
+    }
+
+    /// Returns its health as far as this one status shows. Only a pod whose owner makes others like it can be compared.
+    pub fn health(&self) -> Option<Health> {
+        if self.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let since = self.since();
+        if !["", "Always"].contains(&self.spec.restart_policy.as_str()) {
+            let role = Role::Job(self.job_state());
+            return Some(Health { workload: Key::default(), role, since, seconds_to_ready: 0, trouble: None });
+        }
+        let owner = self.metadata.owner_references.first().filter(|owner| owner.kind != "Node")?;
+        let trouble = self.sign(since).map(|(sign, reason)| {
+            let worst = self.containers().map(|(it, _)| it).max_by_key(|it| it.last_crash(since).map(|crash| crash.at));
+            let crashes = worst.map_or(0, ContainerStatus::crashes);
+            let latest = worst.and_then(|container| container.last_crash(since));
+            Box::new(Trouble {
+                workload: Some(self.workload(owner).into()),
+                name: self.key().into(),
+                reason: text::clip(&reason, 240).into(),
+                budget: None,
+                sign,
+                created: self.created(),
+                probes_allow: self.probes_allow(),
+                crashes,
+                lapses: latest.map(|crash| Lapses::ending_in(crash, crashes > 1)).unwrap_or_default(),
+            })
         });
-        let (workload, is_movable) = (Key::of(&[&owner.uid, revision]), owner.kind != "DaemonSet");
-        Some(Health { workload, is_movable, since, trouble: trouble.map(Box::new) })
+        let took = self.status.start_time.map_or(0, |start| since.duration_since(start).as_secs().max(0));
+        Some(Health {
+            workload: Key::of(&[&owner.uid, self.revision()]),
+            role: if owner.kind == "DaemonSet" { Role::PerNode } else { Role::Replica },
+            since,
+            seconds_to_ready: took.try_into().unwrap_or(u16::MAX),
+            trouble,
+        })
+    }
+
+    /// A ReplicaSet is one revision, and other owners mark their pods. Strimzi does so in an annotation.
+    fn revision(&self) -> &str {
+        let Metadata { labels, annotations, .. } = &self.metadata;
+        labels.get("controller-revision-hash").or(annotations.strimzi_revision.as_ref()).map_or("", String::as_str)
+    }
+
+    /// A pod that its liveness probe restarts may never be reported unready.
+    fn since(&self) -> Timestamp {
+        let changed = |type_| self.status.conditions.get(type_)?.last_transition_time;
+        let since = changed("Ready").or_else(|| changed("PodScheduled")).unwrap_or(self.created());
+        let restarts = self.containers().filter_map(|(container, _)| container.restarted_at());
+        restarts.filter(|_| self.is_ready()).fold(since, Ord::max)
+    }
+
+    fn job_state(&self) -> JobState {
+        match self.status.phase.as_str() {
+            "Succeeded" => JobState::Completed,
+            "Failed" => JobState::Failed,
+            "Running" if self.containers().any(|(it, _)| it.restart_count > 0 && !it.ready) => JobState::Failed,
+            "Running" => JobState::Running,
+            _ => JobState::Waiting,
+        }
+    }
+
+    /// Sidecars start one after the other, and then the other containers all at once.
+    fn probes_allow(&self) -> SignedDuration {
+        let main = self.spec.containers.iter().map(Container::probes_allow).max().unwrap_or(0);
+        SignedDuration::from_secs(
+            self.spec.init_containers.iter().map(Container::probes_allow).fold(main, i64::saturating_add),
+        )
+    }
+
+    /// Returns the containers that have yet to do their work, each with what to call it.
+    fn containers(&self) -> impl Iterator<Item = (&ContainerStatus, &'static str)> {
+        let init = self.status.init_container_statuses.iter().filter_map(|status| {
+            let is_sidecar = self.spec.init_containers.iter().any(|it| it.name == status.name && it.is_sidecar());
+            (is_sidecar || !status.has_succeeded())
+                .then_some((status, if is_sidecar { "sidecar" } else { "init container" }))
+        });
+        init.chain(self.status.container_statuses.iter().map(|status| (status, "container")))
     }
 
     /// As people know it: by its Deployment, and not by its ReplicaSet.
@@ -122,31 +180,42 @@ impl Pod {
         text::clip(&format!("{kind} {}/{name}", self.metadata.namespace), 160)
     }
 
+    /// Returns what is wrong with it, if anything is, and why.
     fn sign(&self, since: Timestamp) -> Option<(Sign, String)> {
-        if self.is_rejected() {
-            return Some((Sign::Rejected, format!("{} (the kubelet rejects the pod)", self.status.reason)));
+        let age = self.status.start_time.map(|start| since.duration_since(start)).unwrap_or_default();
+        if !self.is_active() {
+            return Some(self.end(age.max(SignedDuration::ZERO)));
         }
-        let unfinished = self.status.init_container_statuses.iter().filter(|it| !it.has_succeeded());
-        let containers = unfinished.chain(&self.status.container_statuses);
+        if self.node().is_empty() {
+            // The scheduler's message only counts nodes, by what keeps the pod off them.
+            let why = self.status.conditions.get("PodScheduled").map_or("", |it| &it.message);
+            let why = why.split(" preemption:").next().unwrap_or_default();
+            return Some((
+                Sign::Unscheduled,
+                format!("Pending with no node. {why}").trim_end_matches([' ', '.']).into(),
+            ));
+        }
         if self.is_ready() {
-            let restarted = containers.filter(|it| it.restart_count > 0);
-            let last = restarted.max_by_key(|it| it.started())?;
-            let (at, last_run) = (last.started().unwrap_or(since), last.last_run().unwrap_or_default());
-            let sign = Sign::Restarted { at, keeps_crashing: last.keeps_crashing(), last_run };
-            return Some((sign, last.describe()));
+            let (restarted, noun) =
+                self.containers().filter(|(it, _)| it.restart_count > 0).max_by_key(|(it, _)| it.restarted_at())?;
+            return Some((Sign::Recovering, restarted.describe(noun)));
         }
-        let had_been_ready = self.status.start_time.is_some_and(|start| since.duration_since(start) > FIRST_REPORT);
-        let least = if had_been_ready { Sign::Unready } else { Sign::Starting };
-        let gravest = containers.filter(|it| !it.ready).map(|it| (it.sign(), it)).min_by_key(|(sign, _)| match sign {
-            Some(Sign::Crashing) => 0,
-            Some(Sign::Uncreatable) => 1,
-            Some(_) => 2,
-            None => 3,
-        });
-        Some(match gravest {
-            Some((sign, container)) => (sign.unwrap_or(least), container.describe()),
-            None => (least, "it is not ready, and the kubelet gives no reason".into()),
-        })
+        let gravest = self.containers().filter(|(it, _)| !it.ready).min_by_key(|(it, _)| !it.has_gone_wrong());
+        let has_gone_wrong = age > FIRST_REPORT || gravest.is_some_and(|(it, _)| it.has_gone_wrong());
+        let reason =
+            gravest.map_or("it is not ready, and the kubelet gives no reason".into(), |(it, noun)| it.describe(noun));
+        Some((if has_gone_wrong { Sign::Unready } else { Sign::Starting }, reason))
+    }
+
+    /// Only its kubelet ends a pod that is meant to keep running. One that it evicts, and that exits 0, gives no reason.
+    fn end(&self, run: SignedDuration) -> (Sign, String) {
+        match self.status.reason.as_str() {
+            "" | "Evicted" => (Sign::Evicted(run), "Evicted by the kubelet".into()),
+            reason if REJECTIONS.contains(&reason) => {
+                (Sign::Evicted(run), format!("{reason} (the kubelet rejects the pod)"))
+            }
+            reason => (Sign::Ended(run), format!("{reason} (the kubelet has ended the pod)")),
+        }
     }
 }
 
@@ -172,6 +241,8 @@ impl Metadata {
 pub(super) struct Annotations {
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
     pub do_not_disrupt: Option<String>,
+    #[serde(rename = "strimzi.io/revision")]
+    strimzi_revision: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,33 +250,10 @@ pub(super) struct Annotations {
 pub(super) struct Spec {
     node_name: String,
     restart_policy: String,
+    init_containers: Vec<Container>,
     containers: Vec<Container>,
     pub tolerations: Vec<Toleration>,
     pub node_selector: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    startup_probe: Probe,
-    readiness_probe: Probe,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Probe {
-    initial_delay_seconds: i32,
-    period_seconds: i32,
-    failure_threshold: i32,
-}
-
-impl Container {
-    fn allowance(&self) -> SignedDuration {
-        let Probe { initial_delay_seconds: delay, period_seconds: period, failure_threshold: tries } =
-            self.startup_probe;
-        let startup = i64::from(delay) + i64::from(period) * i64::from(tries);
-        SignedDuration::from_secs(startup.max(self.readiness_probe.initial_delay_seconds.into()))
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -217,86 +265,4 @@ pub(super) struct Status {
     pub conditions: Conditions,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
-    name: String,
-    ready: bool,
-    restart_count: u32,
-    state: States,
-    last_state: States,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct States {
-    waiting: Option<State>,
-    running: Option<State>,
-    terminated: Option<State>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct State {
-    reason: String,
-    exit_code: i32,
-    started_at: Option<Timestamp>,
-    finished_at: Option<Timestamp>,
-}
-
-impl ContainerStatus {
-    fn has_succeeded(&self) -> bool {
-        self.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0)
-    }
-
-    fn started(&self) -> Option<Timestamp> {
-        self.state.running.as_ref()?.started_at
-    }
-
-    fn last_end(&self) -> Option<&State> {
-        self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())
-    }
-
-    fn last_run(&self) -> Option<SignedDuration> {
-        let end = self.last_end()?;
-        // A container that could not even start has the start time 1970.
-        Some(end.finished_at?.duration_since(end.started_at.filter(|time| *time > Timestamp::UNIX_EPOCH)?))
-    }
-
-    fn keeps_crashing(&self) -> bool {
-        let crashes = self.restart_count.saturating_add(self.state.running.is_none().into());
-        crashes >= CRASHES && self.last_run().is_none_or(|run| run < STABLE)
-    }
-
-    /// Of a container that is not ready. None if nothing has gone wrong.
-    fn sign(&self) -> Option<Sign> {
-        match self.state.waiting.as_ref().map_or("", |waiting| &waiting.reason) {
-            _ if self.keeps_crashing() => Some(Sign::Crashing),
-            "CreateContainerError" | "RunContainerError" => Some(Sign::Uncreatable),
-            "" | "ContainerCreating" | "PodInitializing" if self.restart_count == 0 && self.last_end().is_none() => {
-                None
-            }
-            // Such as an image that cannot be pulled. A registry's bad minute hits only new nodes, which have no images.
-            _ => Some(Sign::Unready),
-        }
-    }
-
-    fn describe(&self) -> String {
-        let reason = match (&self.state.waiting, &self.state.terminated) {
-            (Some(state), _) | (_, Some(state)) => &state.reason,
-            _ if self.ready => "Restarted",
-            _ => "Running but not ready",
-        };
-        let restarts =
-            (self.restart_count > 0).then(|| format!(", {}", text::count(self.restart_count as usize, "restart")));
-        let end = self.last_end().map(|end| format!(", last exit {} {}", end.exit_code, end.reason));
-        format!(
-            "{reason} (container {}{}{})",
-            self.name,
-            restarts.unwrap_or_default(),
-            end.unwrap_or_default().trim_end()
-        )
-    }
 }

@@ -37,6 +37,7 @@ pub struct NodeClaim {
     /// The hash of the NodePool that it was launched from, as [`versioned`](super::versioned) gives it.
     pub pool_hash: Option<Box<str>>,
     pub stage: Stage,
+    pub initialized_at: Option<Timestamp>,
     /// Why it has not got beyond its stage, if Karpenter says.
     pub obstacle: Option<Box<Obstacle>>,
     pub image: Option<String>,
@@ -177,6 +178,10 @@ impl From<Wire> for NodeClaim {
             hash_version: metadata.annotations.remove(HASH_VERSION),
             drift: drifted.map(|why| why.reason.clone()),
             stage,
+            initialized_at: conditions
+                .get("Initialized")
+                .filter(|it| it.is_true())
+                .and_then(|it| it.last_transition_time),
             obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
             image: status.image_id,
             node: status.node_name,

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{DESIRED, Failure, Input, Manifest};
 use crate::api::{
-    self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_AFTER, MAX_IGNORED, MAX_POINTER_CHARS, MAX_WAVES,
-    NAME_PATTERN,
+    self, AMOUNT_PATTERN, DURATION_PATTERN, DesiredNodeClass, MAX_AFTER, MAX_IGNORED, MAX_IGNORED_WORKLOADS,
+    MAX_POINTER_CHARS, MAX_WAVES, NAME_PATTERN, WORKLOAD_PATTERN,
 };
 use crate::spec::{self, Path, Pointer, schema};
 use crate::text;
@@ -71,6 +71,7 @@ fn rollout_mistakes(object: &Value) -> Vec<String> {
     const DURATION: (&str, &str) = (DURATION_PATTERN, "a duration in hours, minutes and seconds, such as 1h30m");
     const AMOUNT: (&str, &str) = (AMOUNT_PATTERN, "a number of nodes from 1, or a percentage such as 25%");
     const NAME: (&str, &str) = (NAME_PATTERN, "the name of a DesiredNodeClass");
+    const WORKLOAD: (&str, &str) = (WORKLOAD_PATTERN, "a namespace and a name, such as shop/cart or ci/*");
     let (rollout, waves) =
         (object.pointer("/spec/rollout").unwrap_or(&Value::Null), spec::items(object, "/spec/rollout/waves"));
     let mut fields = vec![
@@ -82,6 +83,10 @@ fn rollout_mistakes(object: &Value) -> Vec<String> {
     fields.extend(
         after.iter().enumerate().take(MAX_AFTER).map(|(index, name)| (format!("after[{index}]"), Some(name), NAME)),
     );
+    let ignored = spec::items(rollout, "/ignoreWorkloads");
+    for (index, pattern) in ignored.iter().enumerate().take(MAX_IGNORED_WORKLOADS) {
+        fields.push((format!("ignoreWorkloads[{index}]"), Some(pattern), WORKLOAD));
+    }
     for (index, wave) in waves.iter().enumerate().take(MAX_WAVES) {
         fields.push((format!("waves[{index}].nodes"), wave.get("nodes"), AMOUNT));
         fields.push((format!("waves[{index}].bake"), wave.get("bake"), DURATION));
@@ -91,7 +96,11 @@ fn rollout_mistakes(object: &Value) -> Vec<String> {
         let is_valid = Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(&text));
         (!is_valid).then(|| format!("spec.rollout.{field}: {:?} is not {wanted}", text::clip(&text, 40)))
     };
-    let limits = [("waves", waves, MAX_WAVES, "waves"), ("after", after, MAX_AFTER, "names")];
+    let limits = [
+        ("waves", waves, MAX_WAVES, "waves"),
+        ("after", after, MAX_AFTER, "names"),
+        ("ignoreWorkloads", ignored, MAX_IGNORED_WORKLOADS, "patterns"),
+    ];
     let too_many = limits.into_iter().filter(|(_, items, most, _)| items.len() > *most);
     let too_many = too_many.map(|(field, _, most, noun)| format!("spec.rollout.{field}: has more than {most} {noun}"));
     fields.into_iter().filter_map(mistake).chain(too_many).collect()

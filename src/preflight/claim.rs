@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Phase, Preflight};
+use super::{Phase, Preflight, ScratchNode};
 use crate::class::Snapshot;
 use crate::karpenter::join::{self, Blame, JoinState};
 use crate::karpenter::label::{INSTANCE_TYPE, ZONE};
@@ -99,12 +99,23 @@ impl Preflight {
     }
 
     /// The instance is deleted with the verdict, and its id is what finds its console output and its logs.
-    pub(super) fn failure(&self, predicate: &str, seen: &Snapshot) -> Phase {
+    pub(super) fn about_node(&self, predicate: &str, seen: &Snapshot) -> String {
         let facts =
             self.claim(seen).map(|claim| [claim.instance.as_deref(), claim.label(INSTANCE_TYPE), claim.label(ZONE)]);
         let facts: Vec<_> = facts.into_iter().flatten().flatten().collect();
-        Phase::Failed {
-            why: format!("The scratch node for {} ({}) {predicate}", self.subject_of_node(), facts.join(", ")),
+        format!("The scratch node for {} ({}) {predicate}", self.subject_of_node(), facts.join(", "))
+    }
+
+    /// One node is an accident, so another of its kind is tried at once. If that fails too, so does the pre-flight.
+    pub(super) fn failure(&mut self, predicate: &str, seen: &Snapshot) -> Phase {
+        let why = self.about_node(predicate, seen);
+        match (&self.dud, self.scratch_node().cloned()) {
+            (Some(first), _) => Phase::Failed { why: format!("{first} The second try failed too. {why}") },
+            (None, None) => Phase::Failed { why },
+            (None, Some(ScratchNode { ami, pool, kind, .. })) => {
+                (self.dud, self.retries) = (Some(why), self.retries.saturating_add(1));
+                Phase::Queued { node: ScratchNode { ami, pool, kind, ..ScratchNode::default() }, since: None }
+            }
         }
     }
 }

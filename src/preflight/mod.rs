@@ -82,6 +82,9 @@ pub struct Preflight {
     /// Those of this attempt that have ended before their verdict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ended: Vec<String>,
+    /// Why the first node of the present kind has failed, while its second try runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dud: Option<String>,
 }
 
 /// Since when it has got no further, and the latest reason.

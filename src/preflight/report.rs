@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Scheduling;
+use crate::health::{Clock, Health, Pod};
 use crate::karpenter::device;
 use crate::text;
 
@@ -31,16 +32,33 @@ pub struct ReadyState {
     pub what: String,
     /// Such as `kube-system/aws-node`.
     pub daemon_set: Option<String>,
-    pub created: Timestamp,
+
     pub is_ready: bool,
-    /// When that last changed. It shows a lapse that fell between two readings.
+    /// When that last changed, or the pod restarted. It shows a lapse that fell between two readings.
     pub since: Timestamp,
+    /// A node has none.
+    pub health: Option<Health>,
+}
+
+impl ReadyState {
+    /// Returns None for any other pod than a DaemonSet's. So it does for one that its DaemonSet is replacing, which stops
+    /// being ready through no fault of the node.
+    pub fn of_daemon(pod: &Pod) -> Option<Self> {
+        let (daemon_set, health) = (Some(pod.daemon_set()?), pod.health()?);
+        let what = format!("pod {}", pod.key());
+        Some(Self { what, daemon_set, is_ready: true, since: health.since, health: Some(health) })
+    }
+
+    /// A pod must be steady, just as in a wave.
+    pub(super) fn is_steady(&self, clock: Clock) -> bool {
+        self.is_ready && self.health.as_ref().is_none_or(|health| health.is_steady(clock))
+    }
 }
 
 impl Inspected {
     /// The DaemonSets that do not work on the real node either, and so say nothing of the change.
-    pub(super) fn already_failing(&self) -> impl Iterator<Item = String> {
-        self.real.members.iter().filter(|it| !it.is_ready).filter_map(|it| it.daemon_set.clone())
+    pub(super) fn already_failing(&self, clock: Clock) -> impl Iterator<Item = String> {
+        self.real.members.iter().filter(move |it| !it.is_steady(clock)).filter_map(|it| it.daemon_set.clone())
     }
 
     /// The DaemonSets that only the real node runs.

@@ -7,16 +7,21 @@ use super::report::{Inspected, ReadyState, names};
 use super::scratch::ScratchRequest;
 use super::{Isolation, Phase, Preflight, ScratchNode};
 use crate::class::Snapshot;
+use crate::health::Clock;
 use crate::karpenter::Stage;
 use crate::text;
 use crate::time::later;
 
-/// A new pod starts the soak again. A DaemonSet that does so this often is losing its pods, as by eviction.
+/// A pod that lapses, or is new, starts the soak again. A DaemonSet that does so this often does not work.
 const MOST_RESTARTS: usize = 3;
 const UNTAINTED: &str = "lacks its taint, as with the label karpenter.sh/do-not-sync-taints, so real pods could land on \
                          it. Set the chart value rollouts.enabled=true, or apply deploy/rollouts, to have it cordoned.";
 /// It is stored in status.
 const MOST_UNTRIED: usize = 32;
+
+fn clock(seen: &Snapshot) -> Clock {
+    Clock::new(seen.now, seen.desired.spec.rollout.join_timeout())
+}
 
 impl Preflight {
     /// The Node to read, once it has registered.
@@ -33,13 +38,13 @@ impl Preflight {
                 }
             }
             (Some(Isolation::Taint), Some((_, scheduling))) if !scheduling.has_our_taint() => {
-                self.phase = self.failure(UNTAINTED, seen);
+                self.phase = Phase::Failed { why: self.about_node(UNTAINTED, seen) };
                 return None;
             }
             _ => {}
         }
         if let Phase::Joining { node, .. } | Phase::Soaking { node, .. } = &mut self.phase {
-            node.excused.extend(report.already_failing());
+            node.excused.extend(report.already_failing(clock(seen)));
         }
         self.phase = match self.phase.clone() {
             // Its DaemonSets have had no time while they were kept off, for which the operator may have been down.
@@ -61,10 +66,10 @@ impl Preflight {
         report.scratch.members.iter().filter(counts).cloned().chain(devices).collect()
     }
 
-    fn join(&self, node: ScratchNode, since: Timestamp, report: &Inspected, seen: &Snapshot) -> Phase {
+    fn join(&mut self, node: ScratchNode, since: Timestamp, report: &Inspected, seen: &Snapshot) -> Phase {
         let members = self.members(&node, report);
         let uninitialized = self.claim(seen).filter(|claim| claim.stage != Stage::Initialized);
-        let why = match (uninitialized, names(&members, |it| !it.is_ready)) {
+        let why = match (uninitialized, names(&members, |it| !it.is_steady(clock(seen)))) {
             (None, None) => {
                 let ready_at = members.iter().map(|it| it.since).max().unwrap_or_default();
                 return Phase::Soaking { node, ready_at, began: seen.now };
@@ -85,9 +90,9 @@ impl Preflight {
 
     fn soak(&mut self, mut node: ScratchNode, times: [Timestamp; 2], report: &Inspected, seen: &Snapshot) -> Phase {
         let ([ready_at, began], mut changed) = (times, self.members(&node, report));
-        changed.retain(|it| !it.is_ready || it.since > ready_at);
-        // A pod that came after the soak began has not lapsed. It has yet to start, and the soak waits for it.
-        if let Some(lapsed) = names(&changed, |it| it.created < ready_at) {
+        changed.retain(|it| !it.is_steady(clock(seen)) || it.since > ready_at);
+        // On a new node many pods crash a few times, so the soak waits for those. The node itself must not lapse.
+        if let Some(lapsed) = names(&changed, |it| it.daemon_set.is_none()) {
             return self.failure(&format!("failed: {lapsed} did not stay ready."), seen);
         }
         if changed.is_empty() {
@@ -97,9 +102,10 @@ impl Preflight {
         node.restarts.extend(changed.into_iter().filter_map(|it| it.daemon_set));
         let count = |name: &String| node.restarts.iter().filter(|other| *other == name).count();
         match node.restarts.iter().find(|name| count(name) >= MOST_RESTARTS) {
-            Some(name) => {
-                self.failure(&format!("failed: DaemonSet {name} keeps losing its pod, as by eviction."), seen)
-            }
+            Some(name) => self.failure(
+                &format!("failed: DaemonSet {name} does not stay ready: its pod keeps restarting, or being replaced."),
+                seen,
+            ),
             None => self.join(node, seen.now, report, seen),
         }
     }
@@ -115,7 +121,7 @@ impl Preflight {
         if !self.booted.contains(&node.ami) {
             self.booted.push(node.ami);
         }
-        self.doubt = None;
+        (self.doubt, self.dud) = (None, None);
         self.next_node(seen)
     }
 }

@@ -15,7 +15,9 @@ impl Preflight {
             return PreflightStatus { check: self.goal, state: Inconclusive, message };
         }
         let (name, soak) = (seen.desired.name(), &seen.desired.spec.rollout.preflight.soak);
-        let node = |predicate: &str| (Running, format!("A scratch node for {} {predicate}.", self.subject_of_node()));
+        let dud = self.dud.as_ref().map(|why| format!(" It is the second try. {why}")).unwrap_or_default();
+        let node =
+            |predicate: &str| (Running, format!("A scratch node for {} {predicate}.{dud}", self.subject_of_node()));
         let (state, message) = match &self.phase {
             Phase::Idle if self.passed < self.goal => (Running, "The pre-flight is starting.".into()),
             Phase::Idle => (Passed, self.what_passed() + &self.what_was_left_out()),

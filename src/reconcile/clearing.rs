@@ -1,4 +1,4 @@
-//! The nodes' lane: the requests that clear up after a rollback.
+//! The nodes' lane: the requests that replace a node for a second try, and that clear up after a rollback.
 
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
@@ -28,6 +28,13 @@ pub(super) struct ClearingLane {
     deleted: BTreeMap<String, Timestamp>,
     /// The kinds of request that wait until then, with the refusal that a person must mend.
     waiting: Vec<(Discriminant<ClearUp>, Timestamp, Option<String>)>,
+}
+
+impl ClearingLane {
+    pub(super) fn is_deletion_refused(&self) -> bool {
+        let deletion = discriminant(&ClearUp::DeleteClaim(String::new()));
+        self.waiting.iter().any(|(kind, _, refusal)| *kind == deletion && refusal.is_some())
+    }
 }
 
 impl Step<'_> {
@@ -79,7 +86,10 @@ impl Step<'_> {
                 lane.tainted.insert(node, later(now, PAUSE));
             }
             (ClearUp::DeleteClaim(claim), result @ (Ok(_) | Err(Error::NotFound))) => {
-                self.effects.extend(result.ok().map(|_| Effect::Announce(Notice::cleared(&claim, now))));
+                let second_try =
+                    self.seen.rollouts.latest().and_then(|it| it.second_tries().find(|it| it.nodes.contains(&claim)));
+                let notice = second_try.map_or_else(|| Notice::cleared(&claim, now), |it| Notice::second_try(it, now));
+                self.effects.extend(result.ok().map(|_| Effect::Announce(notice)));
                 lane.deleted.insert(claim, later(now, RIGHTS_PAUSE));
             }
             (request, Err(error @ (Error::Denied(_) | Error::Refused(_)))) => {

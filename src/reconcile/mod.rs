@@ -171,6 +171,7 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     let mut seen = state.latest.over(cached);
     state.complete_since = state.complete_since.or(seen.is_complete.then_some(seen.now));
     seen.generation_moved_at = state.follow_generation(&seen);
+    seen.is_deletion_refused = state.clearing.as_ref().is_some_and(|lane| lane.is_deletion_refused());
 
     let mut step = Step { state, seen: &seen, effects: Vec::new(), wake_at: later(seen.now, RESYNC), at_gate: None };
     step.wake(step.state.latest.expires());

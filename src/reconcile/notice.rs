@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Candidate, Impact, Status, WaveState};
+use crate::api::{Candidate, Evidence, Impact, Status, WaveState};
 use crate::class::{Applying, Purpose};
 use crate::spec::{self, Difference};
 use crate::text;
@@ -35,6 +35,10 @@ impl Notice {
     pub fn cleared(claim: &str, time: Timestamp) -> Self {
         let note = format!("Deleted NodeClaim {claim}: its change was undone, and Karpenter would not replace it");
         Self::new(false, "ClearedUp", &note, time)
+    }
+
+    pub fn second_try(evidence: &Evidence, time: Timestamp) -> Self {
+        Self::new(true, "SecondTry", &evidence.message, time)
     }
 
     pub fn landed(applying: &Applying, time: Timestamp) -> Self {

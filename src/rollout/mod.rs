@@ -59,6 +59,10 @@ pub struct Facts<'a> {
     pub pod_view: &'a PodView,
     /// The reasons of checks that are passed over.
     pub allow: &'a str,
+    /// The patterns of `rollout.ignoreWorkloads`.
+    pub ignored: &'a [String],
+    /// There is an operator with the rights to delete NodeClaims.
+    pub may_delete_claims: bool,
     pub release: &'a Release,
     pub join_timeout: SignedDuration,
     pub now: Timestamp,
@@ -81,6 +85,8 @@ impl<'a> Facts<'a> {
             pools_are_listed: true,
             pod_view: &PodView::Unread,
             allow: "",
+            ignored: &[],
+            may_delete_claims: false,
             release,
             join_timeout,
             now,
@@ -95,6 +101,6 @@ impl<'a> Facts<'a> {
     /// Returns the clock by which pods and nodes are judged.
     pub fn clock(&self) -> Clock {
         let taken = self.pod_view.cache().and_then(|cache| cache.taken);
-        Clock { now: taken.unwrap_or(self.now), join_timeout: self.join_timeout }
+        Clock::new(taken.unwrap_or(self.now), self.join_timeout)
     }
 }

@@ -158,6 +158,11 @@ impl<'a> Fleet<'a> {
         own.is_bad() || from_own.take_while(|rollout| !rollout.is_rollback()).any(|rollout| rollout.is_bad())
     }
 
+    /// Whether a new node that fails gets a second try. That takes a rollout under way, and the right to delete it.
+    pub fn can_replace_nodes(&self) -> bool {
+        self.facts.may_delete_claims && self.history.under_way().is_some()
+    }
+
     /// Whether a freeze holds up the latest rollout. None holds up a rollback.
     pub fn is_frozen(&self) -> bool {
         self.facts.class.is_some_and(Class::is_frozen) && !self.history.latest().is_some_and(Rollout::is_rollback)

@@ -129,6 +129,18 @@ impl Rollout {
         self.failures().filter(|failure| !failure.unrelated)
     }
 
+    /// Returns the second tries that have yet to end.
+    pub fn second_tries(&self) -> impl Iterator<Item = &Evidence> {
+        self.status.evidence.iter().filter(|it| it.second_try && it.verdict == Verdict::Unknown && self.is_under_way())
+    }
+
+    /// Returns when someone last accepted whatever it was waiting for.
+    pub fn promoted_at(&self) -> Option<Timestamp> {
+        let promotion =
+            self.status.actions.iter().rfind(|it| matches!(it.action, Verb::Promote | Verb::PromoteFull))?;
+        Some(promotion.time)
+    }
+
     /// Whether it is halted for its own spec's sake, and not only for something that was broken before.
     pub fn is_failing(&self) -> bool {
         self.is_halted() && self.is_bad()

@@ -2,7 +2,7 @@
 //!
 //! 1. Every replacement of a class's nodes is a rollout: [`begin`].
 //! 2. A wave passes on evidence that its pods work: [`pass_waves`].
-//! 3. A failure on new nodes halts the rollout: [`halt`].
+//! 3. One node is an accident, and two that agree fail the rollout: [`halt`].
 //! 4. Only a rollout that has not yet succeeded is rolled back automatically: [`roll_back`].
 //! 5. Healthy nodes only ever go in waves, and failing nodes never wait: [`may_go`].
 //! 6. Nothing waits in silence: [`describe`].
@@ -23,7 +23,7 @@ use super::lag::SETTLING;
 use super::{
     Assessment, Facts, Fleet, History, Launch, Progress, REST_OF_COMMIT, Rollout, Wait, assess, cause, wait, waves,
 };
-use crate::api::{Evidence, Group, Lag, LaunchSource, OnFailure, Phase, RolloutCause, RolloutSpec, Source, Verdict};
+use crate::api::{Evidence, Group, Lag, LaunchSource, OnFailure, Phase, RolloutCause, RolloutSpec};
 use crate::karpenter::{NodeClaim, NodePool, Stage};
 use crate::time::{Alarm, later, whole_millis};
 
@@ -159,7 +159,8 @@ fn follow_with(history: &mut History, mut rollout: Rollout, source: LaunchSource
 /// Rule 2: a wave passes on evidence that its pods work.
 ///
 /// Each group goes through its waves in [`waves`]. The last wave bakes for `joinTimeout`, from when at least half of the
-/// old nodes have gone, so that a stubborn one keeps nothing open. The rollout has then succeeded.
+/// old nodes have gone and Karpenter has stopped taking more, so that a stubborn one keeps nothing open. The rollout has
+/// then succeeded.
 fn pass_waves(history: &mut History, assessment: &Assessment, context: Context, alarm: &mut Alarm) -> Vec<String> {
     let (facts, now) = (context.facts, context.facts.now);
     let unread = waves::follow(history, assessment, context, alarm);
@@ -179,11 +180,13 @@ fn pass_waves(history: &mut History, assessment: &Assessment, context: Context, 
         is_tried && !assessment.is_undecided && stale_marks.is_none() && assessment.current_failures().next().is_none();
 
     let is_rolled_out = is_sound && assessment.progress == Progress::NodesCurrent && latest.is_in_last_wave();
-    let is_through = latest.is_in_last_wave() && latest.is_half_replaced();
-    let bake_since = latest.status.last_bake_since.or(is_sound.then(|| whole_millis(now))).filter(|_| is_through);
+    let is_through = latest.is_in_last_wave() && latest.is_half_replaced() && assessment.stuck().is_none();
+    let has_begun = latest.status.last_bake_since.filter(|since| Some(*since) >= latest.status.last_replaced_at);
+    let bake_since = has_begun.or(is_sound.then(|| whole_millis(now))).filter(|_| is_through);
     let has_baked = bake_since
         .map(|since| later(since, facts.join_timeout))
-        .is_some_and(|end| alarm.has_passed(end) && waves::awaited(assessment, end).is_none());
+        .is_some_and(|end| alarm.has_passed(end) && waves::awaited(assessment, end).is_none())
+        && !waves::is_replacing(fleet, alarm);
     let has_nothing_to_bake = !needs_trial && latest.total() == 0 && is_rolled_out;
 
     let Some(latest) = history.latest_mut() else { return unread };
@@ -199,7 +202,10 @@ fn pass_waves(history: &mut History, assessment: &Assessment, context: Context, 
     unread
 }
 
-/// Rule 3: a failure on new nodes halts the rollout.
+/// Rule 3: one node is an accident, and two that agree fail the rollout.
+///
+/// The evidence tells which it is. A second try is stored here, so that it counts against the next node, and [`clearing`]
+/// then replaces its node. A failure halts the rollout.
 ///
 /// Where nodes are held, the halt outlasts the failure: a crashing pod that has moved back to an old node has not shown
 /// that the new ones are good.
@@ -217,7 +223,7 @@ fn halt(history: &mut History, assessment: &Assessment, context: Context) {
         (Phase::Halted, None) if may_resume => next.resume(),
         _ => {}
     }
-    next.record_failures(assessment);
+    next.record_evidence(assessment);
     // Workloads come and go at rest too, so the baseline follows them only while nodes are being tried. A rollout that
     // has just resumed has edited its own, and the assessment's is older.
     let is_trying = latest.total() > 0 || context.facts.usage.claims().any(|claim| fleet.is_new(claim));
@@ -271,7 +277,10 @@ pub fn may_go<'a>(
     let (latest, has_waves) = (fleet.history.latest(), !settings.waves.is_empty());
     let known = latest.and_then(|rollout| rollout.status.launches_from.as_ref());
     let is_outdated = has_waves && known.is_none_or(|known| !known.is_like(&LaunchSource::of(fleet.facts)));
-    let is_failing = latest.is_some_and(Rollout::is_halted) || assessment.current_failures().next().is_some();
+    let is_paced = |rollout: &Rollout| !rollout.waves(&settings.waves).is_empty();
+    let is_failing = latest.is_some_and(Rollout::is_halted)
+        || assessment.current_failures().next().is_some()
+        || (assessment.stuck().is_some() && fleet.history.under_way().is_some_and(is_paced));
     move |claim| {
         let Some(latest) = latest else { return !has_waves };
         if clearing::shows_failure(claim, fleet) {
@@ -298,11 +307,11 @@ fn lift_taints(history: &mut History, facts: Facts, alarm: &mut Alarm) {
     let Some((rollback, cache)) = rollback.zip(facts.pod_view.cache()) else { return };
     let fleet = Fleet::new(history, facts);
     let fresh = || facts.usage.claims().filter(|claim| claim.deleted_at.is_none() && fleet.is_new(claim));
-    let Some(waiting_since) = cache.first_unscheduled(rollback.started_at()) else { return };
+    let Some(waiting_since) = cache.pods.first_unscheduled(rollback.started_at()) else { return };
     if fleet.leftovers().is_empty() || fresh().any(|claim| claim.stage != Stage::Initialized) {
         return;
     }
-    let last_arrival = fresh().filter_map(|claim| cache.node(claim)).map(|node| node.ready_since()).max();
+    let last_arrival = fresh().filter_map(|claim| cache.node(claim)).map(|node| node.kubelet.since).max();
     if alarm.has_passed(later(last_arrival.map_or(waiting_since, |time| time.max(waiting_since)), PLACEMENT))
         && let Some(rollback) = history.latest_mut()
     {
@@ -329,21 +338,4 @@ fn describe(history: &mut History, assessment: &Assessment, context: Context, al
         latest.set_message(&wait.message);
     }
     history.replace_latest(latest);
-}
-
-impl Rollout {
-    /// Stores what fails now. A halted rollout also keeps what has failed before, for the post-mortem.
-    fn record_failures(&mut self, assessment: &Assessment) {
-        const MOST: usize = 40;
-        let keeps_earlier = self.is_halted() || self.abort().is_some();
-        let evidence = &mut self.status.evidence;
-        evidence.retain(|it| it.verdict != Verdict::Fail || keeps_earlier || it.source == Source::Preflight);
-        for failure in assessment.current_failures() {
-            match evidence.iter().position(|known| known.is_like(failure)) {
-                Some(index) => drop(evidence.splice(index..=index, [failure.clone()])),
-                None if evidence.len() < MOST => evidence.push(failure.clone()),
-                None => {}
-            }
-        }
-    }
 }

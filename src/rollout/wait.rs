@@ -8,7 +8,7 @@ use super::waves::{self, trial};
 use super::{Assessment, Facts, Fleet, Rollout};
 use crate::api::{Evidence, GroupProgress, GroupStep, RolloutSpec, Verdict, Wave, WaveState, WaveStatus};
 use crate::karpenter::budget;
-use crate::time::{later, whole_seconds};
+use crate::time::{Alarm, later, whole_seconds};
 use crate::{NAME, text};
 
 const BLOCKED: &str = "RolloutBlocked";
@@ -49,20 +49,21 @@ impl Wait {
         let slowest =
             in_waves.min_by_key(|it| (it.blocked_since.is_some(), it.wave, bake_ends(it).map(Reverse), it.step));
 
-        let mut wait = match slowest {
+        let mut wait = match (slowest, assessment.stuck()) {
             _ if rollout.is_halted() => Self::new(WaveState::Halted, halted(rollout, fleet)),
             _ if fleet.is_frozen() && rollout.replaced() < rollout.total() => {
                 Self::new(WaveState::Frozen, format!("No node is released until `{NAME} thaw {name}`."))
             }
-            None => Self::in_last_wave(rollout, fleet, assessment),
-            Some(_) if facts.pod_view.cache().is_none() => {
+            (_, Some(stuck)) if facts.pod_view.cache().is_some() => Self::awaiting("", stuck, facts.now, fleet),
+            (None, _) => Self::in_last_wave(rollout, fleet, assessment),
+            _ if facts.pod_view.cache().is_none() => {
                 let message = "Nodes are held until their pods are read, which needs the chart value rollouts.enabled.";
                 let overdue_at = Some(later(rollout.started_at(), facts.join_timeout));
                 // A new leader lists the pods in moments.
                 let overdue_at = overdue_at.filter(|_| facts.pod_view.is_unavailable());
                 Self { overdue_at, ..Self::new(WaveState::Pending, message) }
             }
-            Some(slowest) => Self::in_wave(slowest, rollout, bake_ends(slowest), settings, assessment, fleet),
+            (Some(slowest), _) => Self::in_wave(slowest, rollout, bake_ends(slowest), settings, assessment, fleet),
         };
         if wait.is_overdue(facts.now) && wait.state != WaveState::Pending {
             wait.message +=
@@ -128,6 +129,9 @@ impl Wait {
             let overdue_at = (!awaits_window(progress, facts)).then(|| later(since, facts.join_timeout));
             return Self { overdue_at, ..Self::new(WaveState::Blocked, message) };
         }
+        if let Some(evidence) = trial::unreturned(rollout, assessment, facts, &mut Alarm::new(facts.now)) {
+            return awaiting(facts.now, Some(evidence.clone()));
+        }
         let quota = wave.map_or(progress.total, |wave| progress.quota(wave));
         Self::new(WaveState::Replacing, format!("{tally}. This wave ends at {quota}."))
     }
@@ -173,8 +177,12 @@ impl Wait {
 
     /// A pod or a node that is merely starting has a time limit of its own.
     fn awaiting(tally: &str, evidence: &Evidence, since: Timestamp, fleet: Fleet) -> Self {
-        let overdue_at = evidence.starting_since.is_none().then(|| later(since, fleet.facts.join_timeout));
-        Self { overdue_at, ..Self::new(WaveState::AwaitingPods, format!("{tally} {}", evidence.message).trim_start()) }
+        let overdue_at =
+            evidence.overdue_at.or(evidence.since.is_none().then(|| later(since, fleet.facts.join_timeout)));
+        Self {
+            overdue_at,
+            ..Self::new(WaveState::AwaitingPods, format!("{tally} {}", evidence.sentence()).trim_start())
+        }
     }
 
     /// Returns `status.rollout`. There is none unless nodes are held, or replaced in waves.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::api::{self, Baseline, Change, Group, Key, RolloutCause};
+use crate::api::{self, Baseline, Change, Group, Key, PodCount, RolloutCause};
 use crate::class::{self, Missed, Precondition, Purpose, Record, Revision, rollouts};
 use crate::rollout::{self, Launch};
 
@@ -116,10 +116,35 @@ pub struct AmiRelease {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Watch {
-    #[serde(rename = "precedent")]
-    pub baseline: Baseline,
+    pub precedent: Precedent,
     /// Where this has any NodePool, the change was over and something else had drifted nodes.
     pub other_drift: BTreeMap<String, Timestamp>,
+}
+
+/// Both are by workload and architecture.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Precedent {
+    worked: BTreeSet<Key>,
+    flaws: BTreeMap<Key, Flaw>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Flaw {
+    failed: u32,
+}
+
+impl Precedent {
+    /// A key does not show its architecture, so failing pods get an entry for each. The wrong one fits no workload.
+    fn baseline(&self) -> Baseline {
+        let flawed = self.flaws.iter().filter(|(_, flaw)| flaw.failed > 0).flat_map(|(key, flaw)| {
+            let count = PodCount { pods: flaw.failed, unsteady: flaw.failed, ..PodCount::default() };
+            ["amd64", "arm64"].map(|arch| (key.and(Key::of(&[arch])), count))
+        });
+        let steady_seconds = self.worked.iter().map(|key| (*key, u32::MAX)).collect();
+        Baseline { steady_seconds, workloads: flawed.collect(), ..Baseline::default() }
+    }
 }
 
 #[derive(Deserialize)]
@@ -257,7 +282,7 @@ impl LastGood {
 
 impl Rollout {
     pub fn baseline(&self) -> Baseline {
-        let workloads = self.watch.as_ref().map(|watch| watch.baseline.clone()).unwrap_or_default();
+        let workloads = self.watch.as_ref().map(|watch| watch.precedent.baseline()).unwrap_or_default();
         let Some(LastGood { was_ready, pools, failing, .. }) = self.last_good.clone() else { return workloads };
         Baseline { class_not_ready: !was_ready, launchable_pools: pools, failing_groups: failing, ..workloads }
     }

@@ -95,7 +95,7 @@ fn a_node_claim_that_does_not_join_ends_in_time_and_is_deleted() {
         (unlaunched("AwaitingReconciliation"), 28, Inconclusive, "did not launch"),
         (absent, 600, Failed, "(i-1) did not register in time: NodeNotFound"),
     ] {
-        Trial::launched(&["amd64"], &conditions).assert_ends(ends, verdict, words);
+        Trial::launched(&["amd64"], &conditions).after_a_dud().assert_ends(ends, verdict, words);
     }
 }
 
@@ -172,7 +172,7 @@ fn a_refused_dry_run_fails_the_change_only_if_the_spec_in_force_passes_it() {
 #[test]
 fn a_node_that_does_not_initialize_fails_with_what_is_missing_on_it() {
     let broken = [condition("Registered", "True", ""), condition("Initialized", "Unknown", "ResourceNotRegistered")];
-    let mut trial = Trial::launched(&["amd64"], &broken);
+    let mut trial = Trial::launched(&["amd64"], &broken).after_a_dud();
     let report = Inspected { scratch: running(&[], &[]), real: running(&[("a/plugin", true)], &[]) };
     assert_eq!([599, 600].map(|second| (trial.report(second, &report), trial.look(second)).1), [Running, Failed]);
     let message = trial.status().message;
@@ -192,7 +192,7 @@ fn the_scratch_node_must_do_as_well_as_a_real_one_and_no_better() {
         (Isolation::Cordon, running(&well, &[GPU]), running(&well, &[GPU, "example.com/a"]), Passed, "stayed ready."),
         (Isolation::Taint, running(&[], &[]), running(&well, &[GPU]), Passed, "DaemonSet a; the device nvidia.com/gpu"),
     ] {
-        let mut trial = Trial::new(Check::Node, &["amd64"]);
+        let mut trial = Trial::new(Check::Node, &["amd64"]).after_a_dud();
         trial.isolation = isolation;
         trial.class_is(condition("Ready", "True", "Ready"));
         trial.claim_has(&initialized());
@@ -208,7 +208,7 @@ fn the_taint_goes_only_under_a_cordon_and_the_time_to_join_runs_from_then() {
         let scheduling = Some(("7".into(), serde_json::from_value(spec).unwrap()));
         alone(NodeReport { scheduling, members: vec![ReadyState::default()], ..NodeReport::default() })
     };
-    let mut trial = Trial::new(Check::Node, &["amd64"]);
+    let mut trial = Trial::new(Check::Node, &["amd64"]).after_a_dud();
     trial.isolation = Isolation::Cordon;
     trial.class_is(condition("Ready", "True", "Ready"));
     trial.claim_has(&initialized());
@@ -220,11 +220,29 @@ fn the_taint_goes_only_under_a_cordon_and_the_time_to_join_runs_from_then() {
     assert_eq!(patch_for(json!({"taints": [our_taint(), other]})), json!({"unschedulable": true}));
     assert_eq!(patch_for(json!({"taints": [our_taint(), other], "unschedulable": true})), json!({"taints": [other]}));
     assert_eq!(patch_for(json!({"taints": [other], "unschedulable": true})), Value::Null);
-    assert_eq!([1499, 1500].map(|second| trial.inspect(second, &[(0, false, 0)])), [Running, Failed]);
+    assert_eq!([1499, 1500].map(|second| trial.inspect(second, &[(false, 0)])), [Running, Failed]);
 
     let mut bare = Trial::launched(&["amd64"], &initialized());
     bare.report(1, &report(json!({})));
     assert!(bare.look(1) == Failed && bare.status().message.contains("lacks its taint"));
+}
+
+#[test]
+fn one_node_that_fails_is_an_accident_and_its_successor_decides() {
+    let absent = [condition("Launched", "True", ""), condition("Registered", "Unknown", "NodeNotFound")];
+    let second_try = || {
+        let mut trial = Trial::launched(&["amd64"], &absent);
+        assert_eq!(trial.look(600), Running);
+        assert!(trial.status().message.contains("second try. The scratch node for NodePool pool"));
+        assert!(matches!(trial.requests()[0], ScratchRequest::DeleteClaim(_)));
+        trial.seen.scratch.claims.clear();
+        trial.look(600);
+        trial
+    };
+    assert_eq!(second_try().boot(610), Passed);
+    let mut trial = second_try();
+    trial.claim_has(&absent);
+    trial.assert_ends(1200, Failed, "The second try failed too.");
 }
 
 #[test]
@@ -236,25 +254,25 @@ fn a_node_claim_that_is_never_seen_is_inconclusive() {
 
 #[test]
 fn the_soak_passes_only_if_everything_stayed_ready_throughout() {
-    const WELL: (i64, bool, i64) = (40, true, 50);
-    type Reading = (i64, &'static [(i64, bool, i64)]);
+    const WELL: (bool, i64) = (true, 50);
+    type Reading = (i64, &'static [(bool, i64)]);
     let cases: [(&str, &[Reading], _); 9] = [
         ("not yet over", &[(50, &[WELL]), (169, &[WELL])], Running),
         ("over", &[(50, &[WELL]), (170, &[WELL])], Passed),
         ("first seen long after", &[(5000, &[WELL])], Running),
-        ("never ready", &[(599, &[(40, false, 40)]), (600, &[(40, false, 40)])], Failed),
-        ("a lapse", &[(50, &[WELL]), (60, &[(40, false, 55)])], Failed),
-        ("a lapse between two readings", &[(50, &[WELL]), (170, &[(40, true, 99)])], Failed),
-        ("a new pod starts it again", &[(50, &[WELL]), (170, &[WELL, (100, true, 110)])], Running),
+        ("never ready", &[(599, &[(false, 40)]), (600, &[(false, 40)])], Failed),
+        ("a lapse that lasts", &[(50, &[WELL]), (60, &[(false, 55)]), (660, &[(false, 55)])], Failed),
+        ("a lapse between two readings starts it again", &[(50, &[WELL]), (170, &[(true, 99)])], Running),
+        ("a new pod starts it again", &[(50, &[WELL]), (170, &[WELL, (true, 110)])], Running),
         (
             "a pod that keeps being replaced",
-            &[(50, &[WELL]), (99, &[(90, true, 91)]), (149, &[(140, true, 141)]), (199, &[(190, true, 191)])],
+            &[(50, &[WELL]), (99, &[(true, 91)]), (149, &[(true, 141)]), (199, &[(true, 191)])],
             Failed,
         ),
-        ("a new pod has time to start", &[(590, &[WELL]), (700, &[WELL, (699, false, 699)])], Running),
+        ("a new pod has time to start", &[(590, &[WELL]), (700, &[WELL, (false, 699)])], Running),
     ];
     for (name, readings, verdict) in cases {
-        let mut trial = Trial::launched(&["amd64"], &initialized());
+        let mut trial = Trial::launched(&["amd64"], &initialized()).after_a_dud();
         let last = readings.iter().map(|(second, pods)| trial.inspect(*second, pods)).last();
         assert_eq!((last, trial.cleans_up()), (Some(verdict), verdict != Running), "{name}");
     }

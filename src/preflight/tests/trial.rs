@@ -36,6 +36,12 @@ impl Trial {
         trial
     }
 
+    /// Makes the present node the second try, so that its failure decides.
+    pub fn after_a_dud(mut self) -> Self {
+        self.preflight().dud = Some("It was a dud.".into());
+        self
+    }
+
     /// Whose first NodeClaim has these conditions.
     pub fn launched(arches: &[&str], conditions: &[Value]) -> Self {
         let mut trial = Self::resolved(arches);
@@ -115,14 +121,15 @@ impl Trial {
         self.seen.scratch.claims = vec![parse(claim)];
     }
 
-    /// Each pod is the second when it was created, whether it is ready, and the second since when.
-    pub fn inspect(&mut self, second: i64, pods: &[(i64, bool, i64)]) -> PreflightState {
-        let pod = |&(created, is_ready, since)| ReadyState {
+    /// Each pod is whether it is ready, and the second since when.
+    pub fn inspect(&mut self, second: i64, pods: &[(bool, i64)]) -> PreflightState {
+        let pod = |&(is_ready, since)| ReadyState {
             what: "pod x".into(),
             daemon_set: Some("x".into()),
-            created: at(created),
+
             is_ready,
             since: at(since),
+            health: None,
         };
         self.report(second, &alone(NodeReport { members: pods.iter().map(pod).collect(), ..NodeReport::default() }));
         self.look(second)
@@ -139,8 +146,8 @@ impl Trial {
     /// Has the node that it wants join at once, and stay well.
     pub fn boot(&mut self, start: i64) -> PreflightState {
         self.claim_has(&initialized());
-        self.inspect(start, &[(0, true, 0)]);
-        self.inspect(start + 120, &[(0, true, 0)])
+        self.inspect(start, &[(true, 0)]);
+        self.inspect(start + 120, &[(true, 0)])
     }
 
     /// It runs until `second`, wakes for that, and then has the verdict and cleans up.

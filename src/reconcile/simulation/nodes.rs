@@ -44,7 +44,7 @@ fn pod(node: &str, state: PodState, since: Timestamp) -> Arc<PodSummary> {
     let is_ready = state == PodState::Ready;
     let (restarts, container) = match state {
         PodState::Starting | PodState::Ready => (0, json!({"running": {}})),
-        PodState::Crashing => (3, json!({"waiting": {"reason": "CrashLoopBackOff"}})),
+        PodState::Crashing => (5, json!({"waiting": {"reason": "CrashLoopBackOff"}})),
     };
     let ready =
         json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": since});

@@ -82,6 +82,7 @@ impl Process {
             is_complete: true,
             now: server.now,
             generation_moved_at: None,
+            is_deletion_refused: false,
             pinned: None,
             is_edited: false,
             history: History::default(),

@@ -201,7 +201,11 @@ fn workloads_healthy(seen: &Snapshot) -> Statement {
         (None, PodView::Denied) => unknown("The operator may not read Pods. Set the chart value rollouts.enabled."),
         (None, PodView::Failed(_)) => unknown("Pods or Nodes cannot be read just now."),
         (None, PodView::Unread | PodView::Nodes(_) | PodView::Read(_)) => {
-            Statement::new(Truth::True, "NoRegression", "Nothing shows that workloads fail on new nodes.")
+            match seen.assessment.stuck().filter(|_| seen.history.under_way().is_some()) {
+                Some(stuck) if stuck.second_try => Statement::new(Truth::Unknown, "SecondTry", stuck.sentence()),
+                Some(stuck) => Statement::new(Truth::Unknown, "Inconclusive", stuck.sentence()),
+                None => Statement::new(Truth::True, "NoRegression", "Nothing shows that workloads fail on new nodes."),
+            }
         }
     }
 }

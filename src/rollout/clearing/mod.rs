@@ -1,6 +1,6 @@
-//! Clearing up after a rollout that has failed or was rolled back.
+//! Removing the nodes that have failed: the node of a second try, and those of a rollout that was rolled back.
 //!
-//! Karpenter replaces most of its nodes by itself, but never three kinds:
+//! Karpenter replaces most nodes of such a rollout by itself, but never three kinds:
 //!
 //! - one that has not initialized;
 //! - one whose crashing pod uses up its PodDisruptionBudget;
@@ -74,7 +74,7 @@ pub enum Fault {
 
 /// A node of a rollout that has failed gets no time to recover.
 fn least_fault(claim: &NodeClaim, fleet: Fleet) -> HealthState {
-    if fleet.is_bad_leftover(claim) { HealthState::Unwell } else { HealthState::Failing }
+    if fleet.is_bad_leftover(claim) { HealthState::Unsteady } else { HealthState::Failing }
 }
 
 /// Whether this is a leftover on which the failure shows. Such a node waits for no wave, unless the spec that would
@@ -103,8 +103,8 @@ pub fn fault(claim: &NodeClaim, fleet: Fleet) -> Option<Fault> {
     let least = least_fault(claim, fleet);
     let is_down = |health: &Health| health.state(facts.clock()).0 >= least;
     match node.is_ready() {
-        true => pod_cache.pods_on(&node.name).any(|pod| is_down(&pod)).then_some(Fault::FailingPods),
-        false => node.health.iter().any(is_down).then_some(Fault::NotReady),
+        true => pod_cache.pods_on(&node.name).any(is_down).then_some(Fault::FailingPods),
+        false => is_down(&node.kubelet).then_some(Fault::NotReady),
     }
 }
 
@@ -172,10 +172,17 @@ pub fn never_initialized<'a>(fleet: Fleet<'a>) -> Vec<&'a NodeClaim> {
     leftovers
 }
 
+/// Returns the new nodes that are to be replaced for a second try.
+pub fn accidents<'a>(fleet: Fleet<'a>) -> Vec<&'a NodeClaim> {
+    let rollout = fleet.history.under_way().filter(|rollout| !rollout.is_halted() && !fleet.is_frozen());
+    let names: Vec<_> = rollout.into_iter().flat_map(Rollout::second_tries).flat_map(|it| &it.nodes).collect();
+    fleet.facts.usage.pooled().filter(|claim| names.contains(&&claim.name)).collect()
+}
+
 /// Whether there is anything to clear up. At rest there is not.
 pub fn is_needed(fleet: Fleet) -> bool {
     let is_tainted = |claim| fleet.facts.pod_view.node(claim).is_some_and(|node| node.has_taint(ROLLBACK_TAINT));
-    !fleet.leftovers().is_empty() || fleet.facts.usage.claims().any(is_tainted)
+    !fleet.leftovers().is_empty() || !accidents(fleet).is_empty() || fleet.facts.usage.claims().any(is_tainted)
 }
 
 /// `may_go` is rule 5. `deleted` are the NodeClaims whose deletion the watch may not show yet.
@@ -203,8 +210,11 @@ pub fn plan(
     for claim in leftovers.into_iter().filter(|claim| may_go(claim)) {
         let fault = fault(claim, fleet).filter(|fault| *fault != Fault::Uninitialized || shows_failure(claim, fleet));
         if fault.is_some() || fleet.is_bad_leftover(claim) {
-            clearing.remove(claim, fault);
+            clearing.remove(claim, fault, false);
         }
+    }
+    for claim in accidents(fleet) {
+        clearing.remove(claim, fault(claim, fleet).or(Some(Fault::FailingPods)), true);
     }
     clearing.finish()
 }
@@ -259,7 +269,8 @@ impl<'a> Clearing<'a> {
         is_recent
     }
 
-    fn remove(&mut self, claim: &NodeClaim, fault: Option<Fault>) {
+    /// `is_current` says that the node is not drifted, so that Karpenter will never take it by itself.
+    fn remove(&mut self, claim: &NodeClaim, fault: Option<Fault>, is_current: bool) {
         let found = self.blocks(claim).map(|blocks| (exit(claim, fault, self.node(claim), blocks), blocks));
         let lasts = match found {
             _ if fault.is_none() => STALE,
@@ -270,7 +281,8 @@ impl<'a> Clearing<'a> {
         let Some((exit, blocks)) = found else { return };
         match exit {
             Exit::Blocked(obstacle) => drop(self.plan.obstacles.insert(obstacle)),
-            Exit::ByDeletion if !self.is_going(claim) && self.has_room_for(claim, blocks) && is_recent => {
+            Exit::ByKarpenter if !is_current => {}
+            _ if !self.is_going(claim) && self.has_room_for(claim, blocks) && is_recent => {
                 self.plan.requests.push(ClearUp::DeleteClaim(claim.name.clone()));
             }
             Exit::ByDeletion | Exit::ByKarpenter => {}

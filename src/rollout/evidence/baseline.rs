@@ -1,20 +1,19 @@
-//! How things were before a rollout. The baseline outlasts the stable nodes: with a large budget they have all gone
-//! before the first pod has crashed four times.
+//! How things are on the stable spec. The baseline outlasts the stable nodes: with a large budget they have all gone before
+//! the first pod has failed.
 
-use std::collections::HashMap;
+use jiff::SignedDuration;
 
-use super::presence::{self, Tally};
+use super::census::{Case, Census, Pods, count};
 use super::{Assessment, Readiness, class};
-use crate::api::{Baseline, Flaw, Outage, Source};
-use crate::health::{Clock, Key};
+use crate::api::{Baseline, PodCount, Source};
+use crate::health::{Clock, HealthState, Key, Role};
 use crate::rollout::Fleet;
-use crate::time::later;
-use jiff::{SignedDuration, Timestamp};
+use crate::time::Alarm;
 
-/// After an outage, the kubelet may wait five minutes before it tries a crashed container again.
-const AFTERMATH: SignedDuration = SignedDuration::from_mins(6);
-/// A rollout stores 11 bytes for each workload. Past this many, those that have left the stable nodes are forgotten.
-const MOST: usize = 20_000;
+/// A rollout stores about 40 bytes for each workload. Past this many, those that have no pod left are forgotten.
+const MOST: usize = 10_000;
+/// A shorter start fits into any `joinTimeout` of twice its length, and is over before the sixth crash.
+const LONG_START: SignedDuration = SignedDuration::from_mins(2);
 
 /// Returns the baseline of a rollout that is about to change the class. `assessment` is of the spec that it leaves.
 pub fn baseline_before(fleet: Fleet, assessment: &Assessment, is_rollback: bool) -> Baseline {
@@ -31,95 +30,121 @@ pub fn baseline_before(fleet: Fleet, assessment: &Assessment, is_rollback: bool)
         baseline.failing_groups = not_joining.flat_map(|it| &it.group).map(|group| group.of_any_ami()).collect();
     }
     if let Some(cache) = facts.pod_view.cache() {
-        let stable = facts.usage.claims().filter(|claim| fleet.is_stable(claim));
-        baseline.note(&presence::on_older(stable, cache, facts), facts.now);
+        let census = Census::take(fleet, cache, |_| false, Some(facts.now), &baseline, &mut Alarm::new(facts.now));
+        baseline.note(&census, facts.clock());
     }
     baseline
 }
 
-/// What a failure on new nodes would mean.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Past {
-    /// Nothing: the workload has never run on an older node.
-    None,
-    /// Nothing: it has never worked there either.
-    Broken,
-    /// Nobody can say, if more pods are down than had failed before: it is down there too, wholly or in part.
-    Outage { failed: u32 },
-    /// Nobody can say before that time: it has only just begun to work there again.
-    Unclear(Option<Timestamp>),
-    /// A regression, if more pods fail than have there.
-    Worked { failed: u32 },
-}
-
-impl Past {
-    pub fn unclear_until(self) -> Option<Timestamp> {
-        if let Self::Unclear(until) = self { until } else { None }
-    }
-}
-
-/// None while all are starting. One pod in ten may be down: a large DaemonSet always has one.
-fn works(tally: &Tally) -> Option<bool> {
-    (tally.well + tally.down() > 0).then_some(9 * tally.down() <= tally.well)
-}
-
-impl Flaw {
-    fn lapse(&mut self, tally: &Tally) {
-        (self.outage, self.recovered) = (Some(Outage { pods: tally.total(), failed: self.failed }), None);
-    }
-
-    /// Only the pods that have left during an outage may still have its fault.
-    fn recover(&mut self, tally: &Tally, now: Timestamp) {
-        self.recovered = Some(now);
-        if let Some(Outage { pods, failed }) = self.outage.take() {
-            self.failed = self.failed.min(failed.saturating_add(pods.saturating_sub(tally.total())));
-        }
-    }
-}
-
 impl Baseline {
-    /// Notes how the workloads do on the stable nodes that are left.
-    pub(super) fn note(&mut self, older: &HashMap<Key, Tally>, now: Timestamp) {
-        let Self { worked, flaws, .. } = self;
-        if worked.len() + flaws.len() > MOST {
-            worked.retain(|key| older.contains_key(key));
-            flaws.retain(|key, _| older.contains_key(key));
-        }
-        for (key, tally) in older {
-            let Some(works) = works(tally) else { continue };
-            let has_worked = if works { !worked.insert(*key) } else { worked.remove(key) };
-            match flaws.get_mut(key) {
-                Some(flaw) if works && !has_worked => flaw.recover(tally, now),
-                _ if has_worked && !works => flaws.entry(*key).or_default().lapse(tally),
-                _ => {}
-            }
-            if !works || tally.failing > 0 {
-                let flaw = flaws.entry(*key).or_default();
-                flaw.failed = flaw.failed.max(tally.failing);
-                // Pods that were down from the start excuse only themselves, and not their siblings that are well.
-                if !works && tally.well > 0 && flaw.outage.is_none() {
-                    flaw.lapse(tally);
-                }
-            }
-        }
-    }
-
-    /// Returns the baseline for the next rollout. Pods that have stopped failing excuse no failure of that one.
+    /// Returns the baseline for the next rollout.
     pub fn handed_on(&self) -> Self {
         let mut next = Self { failing_at_upgrade: false, ..self.clone() };
-        next.flaws.values_mut().filter(|flaw| flaw.outage.is_none()).for_each(|flaw| flaw.failed = 0);
+        next.workloads.values_mut().for_each(|count| count.untried = false);
         next
     }
 
-    pub(super) fn of(&self, key: Key, clock: Clock) -> Past {
-        let flaw = self.flaws.get(&key);
-        let trusted_from = flaw.and_then(|it| Some(later(it.recovered?, AFTERMATH.min(clock.join_timeout))));
-        match (self.worked.contains(&key), flaw) {
-            (false, None) => Past::None,
-            (false, Some(Flaw { outage: None, .. })) => Past::Broken,
-            (false, Some(Flaw { outage: Some(outage), .. })) => Past::Outage { failed: outage.failed },
-            (true, _) if trusted_from > Some(clock.now) => Past::Unclear(trusted_from),
-            (true, flaw) => Past::Worked { failed: flaw.map_or(0, |flaw| flaw.failed) },
+    /// Returns for how long a pod of the workload has been steady on a stable node of that architecture.
+    pub(super) fn lasted(&self, key: Key, arch: Key) -> Option<SignedDuration> {
+        self.steady_seconds.get(&key.and(arch)).map(|seconds| SignedDuration::from_secs((*seconds).into()))
+    }
+
+    /// Whether the workload has a say. A node agent's condition has none if over a tenth of the stable nodes have it.
+    pub(super) fn has_worked(&self, key: Key, pods: &Pods, census: &Census) -> bool {
+        let is_common = |count: &PodCount| pods.follows.is_some() && count.unsteady.saturating_mul(10) > count.pods;
+        census.arches.iter().any(|arch| self.lasted(pods.follows.unwrap_or(key), *arch).is_some())
+            && !self.workloads.get(&key).is_some_and(is_common)
+    }
+
+    /// Notes how the workloads do on the stable nodes that are left.
+    pub(super) fn note(&mut self, census: &Census, clock: Clock) {
+        if self.workloads.len().max(self.steady_seconds.len()) > MOST {
+            let has_pods = |key: &Key| census.workloads.contains_key(key);
+            self.workloads.retain(|key, _| has_pods(key));
+            self.steady_seconds.retain(|key, _| census.arches.iter().any(|arch| has_pods(&key.and(*arch))));
         }
+        let all = || census.workloads.iter().map(|(key, pods)| (*key, pods));
+        let is_first_look = self.steady_seconds.is_empty();
+        let had_worked: Vec<_> = all().map(|(key, pods)| self.has_worked(key, pods, census)).collect();
+        all().filter(|(_, pods)| pods.follows.is_none()).for_each(|(key, pods)| self.note_steadiness(key, pods, clock));
+        for ((key, pods), had_worked) in all().zip(had_worked) {
+            let known = self.workloads.get(&key).copied();
+            let mut next = match had_worked && self.has_worked(key, pods, census) {
+                true => known.unwrap_or(PodCount { elsewhere: true, ..PodCount::default() }).followed(pods, clock),
+                false if pods.on_stable.longest.is_empty() => continue,
+                false => PodCount { recent: !is_first_look, ..PodCount::of(pods) },
+            };
+            next.elsewhere &= !pods.is_here;
+            if let Some(took) =
+                pods.on_stable.quickest_start.filter(|took| *took > LONG_START.min(clock.join_timeout / 2))
+            {
+                next.start_seconds = next.start_seconds.max(took.as_secs().try_into().unwrap_or(0));
+            }
+            // Most workloads of other classes need no entry.
+            if known.is_some() || next != (PodCount { pods: next.pods, elsewhere: true, ..PodCount::default() }) {
+                self.workloads.insert(key, next);
+            }
+        }
+    }
+
+    /// A revision whose pods keep failing on stable nodes, after as long as any has lasted, has never really worked.
+    fn note_steadiness(&mut self, key: Key, pods: &Pods, clock: Clock) {
+        for (arch, lasted) in &pods.on_stable.longest {
+            let seconds = u32::try_from(lasted.min(&clock.times(4)).as_secs()).unwrap_or(0);
+            let rounded = seconds.checked_ilog2().map_or(0, |power| 1 << power);
+            let longest = self.steady_seconds.get(&key.and(*arch)).map_or(rounded, |known| rounded.max(*known));
+            let is_news = |needed: SignedDuration| needed.as_secs() <= longest.into();
+            if longest > 0 && pods.down_on_stable().all(|case| is_news(case.outlasted_by)) {
+                self.steady_seconds.insert(key.and(*arch), longest);
+            } else {
+                self.steady_seconds.remove(&key.and(*arch));
+            }
+        }
+    }
+}
+
+impl PodCount {
+    /// Returns the count of a workload that is seen to work for the first time, or that does not work.
+    fn of(pods: &Pods) -> Self {
+        let unsteady = count(pods.down_on_stable()) + pods.on_stable.flaky;
+        Self { pods: pods.steady - pods.flaky + unsteady, unsteady, elsewhere: true, ..Self::default() }
+    }
+
+    /// Returns the count of a workload that has worked, after one more look.
+    fn followed(mut self, pods: &Pods, clock: Clock) -> Self {
+        let (troubled, down) = (count(pods.troubled.iter()), count(pods.down_on_stable()));
+        let newly_down = down.saturating_sub(self.unsteady);
+        let is_widespread = newly_down > 1 && 10 * newly_down > pods.steady + troubled;
+        // After an outage, the kubelet may wait five minutes before it tries a crashed container again.
+        let has_recovered =
+            pods.on_stable.last_recovery.is_some_and(|time| clock.now.duration_since(time) >= clock.join_timeout);
+        // With no stable pod left to compare, an application's own outage shows as pods that had worked on new nodes.
+        let settled = pods
+            .troubled
+            .iter()
+            .filter(|case| case.had_settled && pods.on_stable.steady == 0 && troubled > pods.steady);
+        if is_widespread || (newly_down > 0 && down > pods.steady) {
+            self.down_since = self.down_since.or(pods.down_on_stable().map(|case| case.since).max());
+        } else if troubled > self.unsteady
+            && let Some(since) = settled.map(|case| case.since).max()
+        {
+            self.down_since.get_or_insert(since);
+        } else if troubled <= self.unsteady || (has_recovered && newly_down == 0) {
+            self.down_since = None;
+        }
+        // One pod that fails on a stable node has a fault of its own, which may move with it.
+        if self.down_since.is_none() {
+            let failing = count(pods.down_on_stable().filter(|case| case.state == HealthState::Failing));
+            self.unsteady = self.unsteady.max(failing);
+        }
+        // A pod may leave a new node before its verdict, as by consolidation. A start of two minutes, by default, is no trouble.
+        let is_in_trouble = |case: &Case| {
+            case.state >= HealthState::Unsteady || clock.now.duration_since(case.since) >= clock.join_timeout / 5
+        };
+        self.untried |= pods.troubled.iter().any(|case| case.new_node().is_some() && is_in_trouble(case));
+        self.untried &= pods.steady_on_new.is_empty() && pods.role == Role::Replica;
+        self.pods = self.pods.max(pods.steady - pods.flaky + self.unsteady.min(troubled + pods.flaky));
+        self.unsteady = self.unsteady.min(self.pods.saturating_sub(pods.settled));
+        self
     }
 }

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::LISTED;
 use super::launch::{Launch, LaunchedFrom, Outcome, Why};
 use crate::api::{Evidence, Group, NodeFailure, Nodes, Source};
-use crate::karpenter::join::{self, JoinState};
+use crate::karpenter::join::{self, Blame, JoinState};
 use crate::karpenter::{NodeClaim, Stage, drift};
 use crate::rollout::{Facts, Fleet, Rollout};
 use crate::spec::redact::Scrubber;
@@ -78,13 +78,23 @@ pub(super) fn judge(fleet: Fleet, remembered: &[Launch]) -> Joining {
         let has_part = streak.iter().rev().take(IN_A_ROW).any(|it| it.group == **group);
         let is_running = running.iter().any(|other| group.includes(other));
         let has_joined = last_joined.is_some() || (is_running && fleet.leaves_alone(group));
-        let newest = streak.last().filter(|_| has_part && is_failing(&streak, has_joined));
+        let newest = streak.last().filter(|_| has_part && is_failing(&streak, has_joined, fleet));
         let why = newest.and_then(|it| failure(scrubbed(it))).map(|it| describe(group, streak.len(), has_joined, it));
         // One interruption is no failure, and a slow node that others have overtaken is one only while it is there.
         failures.extend(streak.iter().filter(|it| why.is_some() || matches!(it.outcome, Outcome::Failed(_))));
         let overtaken = own.iter().filter(|it| Some(it.created) <= last_joined && still_there.contains(&it.name));
         failures.extend(overtaken.filter(|it| matches!(it.outcome, Outcome::Failed(_))));
-        evidence.extend(why.map(|why| failing(group, &streak, why, fleet)));
+        let duds = own.iter().filter(|it| matches!(it.outcome, Outcome::Failed(_)));
+        let mut duds = duds.filter(|it| {
+            still_there.contains(&it.name) || (!has_joined && facts.now < later(it.created, facts.clock().times(2)))
+        });
+        match why {
+            Some(why) => evidence.push(failing(group, &streak, why, fleet)),
+            None if fleet.can_replace_nodes() => {
+                evidence.extend(duds.next().and_then(|dud| second_try(scrubbed(dud), facts)))
+            }
+            None => {}
+        }
 
         // A NodeClaim can come and go between two looks at it, so one that is on its way is remembered too.
         let at_risk =
@@ -92,8 +102,8 @@ pub(super) fn judge(fleet: Fleet, remembered: &[Launch]) -> Joining {
         kept.extend(streak.iter().rev().take(IN_A_ROW).chain(at_risk));
         if last_joined.is_none() && !is_running && own.iter().any(|it| matches!(it.outcome, Outcome::Joining(_))) {
             let message = format!("No node of {} has joined yet.", group.describe());
-            let starting_since = own.first().map(|launch| launch.created);
-            evidence.push(Evidence { starting_since, ..Evidence::unknown(Source::Launches, group, message) });
+            let since = own.first().map(|launch| launch.created);
+            evidence.push(Evidence { since, ..Evidence::unknown(Source::Launches, group, message) });
         }
     }
     failures.sort_by_key(|it: &&Launch| Reverse((it.created, &it.name)));
@@ -105,6 +115,7 @@ pub(super) fn judge(fleet: Fleet, remembered: &[Launch]) -> Joining {
     kept.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
     kept.dedup();
 
+    let second_tries_end = evidence.iter().filter_map(|it| it.overdue_at).filter(|time| *time > facts.now).min();
     let deadlines = states.iter().filter_map(|(_, state)| match state {
         JoinState::Joining(deadline) => Some(*deadline),
         _ => None,
@@ -119,7 +130,7 @@ pub(super) fn judge(fleet: Fleet, remembered: &[Launch]) -> Joining {
         failures: failures.iter().take(LISTED).filter_map(|launch| failure(scrubbed(launch))).collect(),
         last_joined: joins.iter().map(|launch| Time(launch.created)).max(),
     });
-    Joining { nodes, evidence, launches: kept, next_deadline: deadlines.flatten().min() }
+    Joining { nodes, evidence, launches: kept, next_deadline: deadlines.flatten().chain(second_tries_end).min() }
 }
 
 fn failing(group: &Group, streak: &[&Launch], message: String, fleet: Fleet) -> Evidence {
@@ -134,6 +145,24 @@ fn failing(group: &Group, streak: &[&Launch], message: String, fleet: Fleet) -> 
     }
 }
 
+/// A group that has no other node waits for the next launch, for as long as one may take.
+fn second_try(dud: Launch, facts: Facts) -> Option<Evidence> {
+    let (group, created) = (dud.group.clone(), dud.created);
+    let NodeFailure { name, reason, message, .. } = failure(dud)?;
+    let message = format!(
+        "NodeClaim {name} of {} did not join, and is replaced for a second try. {reason}: {message}",
+        group.describe()
+    );
+    let (since, overdue_at) = (Some(created), Some(later(created, facts.clock().times(2))));
+    Some(Evidence {
+        second_try: true,
+        nodes: vec![name],
+        since,
+        overdue_at,
+        ..Evidence::unknown(Source::Launches, &group, message)
+    })
+}
+
 /// A correction must not be blamed for the last failure of what it corrects.
 fn state(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> JoinState {
     let is_in_doubt = |since: &Timestamp| claim.created.duration_since(*since) < SignedDuration::from_secs(1);
@@ -146,7 +175,8 @@ fn state(claim: &NodeClaim, since: Option<Timestamp>, facts: Facts) -> JoinState
 
 /// None for a NodeClaim that was deleted for lack of capacity.
 fn launch(claim: &NodeClaim, state: JoinState, facts: Facts) -> Option<Launch> {
-    let why = |(reason, message): (&str, &str)| Why { reason: reason.into(), message: message.into() };
+    let blames_spec = join::launch_blame(claim) == Some(Blame::Spec);
+    let why = |(reason, message): (&str, &str)| Why { reason: reason.into(), message: message.into(), blames_spec };
     let outcome = match state {
         JoinState::Joined => Outcome::Joined,
         JoinState::Failed => Outcome::Failed(why(join::why_not_joined(claim))),
@@ -193,10 +223,13 @@ fn streak<'a>(launches: impl Iterator<Item = &'a Launch>, last_joined: Option<Ti
     launches.filter(|launch| Some(launch.created) > last_joined).filter(counts).collect()
 }
 
-/// The one rule: a NodeClaim has failed and none has joined, or the last three have failed or were lost.
-fn is_failing(streak: &[&Launch], has_joined: bool) -> bool {
-    streak.len() >= IN_A_ROW
-        || (!has_joined && streak.iter().any(|launch| matches!(launch.outcome, Outcome::Failed(_))))
+/// A group fails if its last three NodeClaims have failed or were lost. While none has joined, two that fail are enough,
+/// and so is one that EC2 refuses for its spec or that nobody will replace.
+fn is_failing(streak: &[&Launch], has_joined: bool, fleet: Fleet) -> bool {
+    let mut failed =
+        streak.iter().filter_map(|it| if let Outcome::Failed(why) = &it.outcome { Some(why) } else { None });
+    let needed = if fleet.can_replace_nodes() { 2 } else { 1 };
+    streak.len() >= IN_A_ROW || (!has_joined && (failed.clone().count() >= needed || failed.any(|why| why.blames_spec)))
 }
 
 fn describe(group: &Group, streak: usize, has_joined: bool, newest: NodeFailure) -> String {

@@ -36,6 +36,9 @@ pub(super) enum Outcome {
 pub(super) struct Why {
     pub reason: String,
     pub message: String,
+    /// EC2 has refused the launch for its spec.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blames_spec: bool,
 }
 
 /// What a NodeClaim was launched from. Once either has been edited, it says nothing about the next one.
@@ -66,7 +69,8 @@ impl LaunchedFrom {
 impl Launch {
     /// Returns a launch of which only the group is known. With a reason and a message it has failed, and else it joined.
     pub fn reported(name: &str, created: Timestamp, group: Group, failure: Option<(&str, &str)>) -> Self {
-        let why = failure.map(|(reason, message)| Why { reason: reason.into(), message: message.into() });
+        let why =
+            failure.map(|(reason, message)| Why { reason: reason.into(), message: message.into(), blames_spec: false });
         Self { name: name.into(), created, group, outcome: why.map_or(Outcome::Joined, Outcome::Failed), source: None }
     }
 

@@ -9,13 +9,16 @@
 //! [`assess`] gathers it. The operator acts on that assessment, and every command prints it.
 
 mod baseline;
+mod census;
 mod class;
+mod comparison;
 mod joining;
 mod launch;
-mod presence;
+mod record;
+mod second_try;
 mod workloads;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -24,7 +27,7 @@ pub use self::baseline::baseline_before;
 pub use self::class::{REST_OF_COMMIT, Readiness};
 pub use self::launch::Launch;
 use super::Fleet;
-use crate::api::{Baseline, Evidence, Group, Nodes, PreflightState, PreflightStatus, Source, Verdict};
+use crate::api::{Baseline, Evidence, Group, Nodes, NotJudged, PreflightState, PreflightStatus, Source, Verdict};
 use crate::time::Alarm;
 
 /// How many failures, and how many NodeClaims of each, are listed.
@@ -41,8 +44,8 @@ pub struct Assessment {
     pub is_undecided: bool,
     /// The counts are absent while NodeClaims cannot be read.
     pub nodes: Option<Nodes>,
-    /// Workloads that fail on new nodes, and have never been seen on an older one.
-    pub uncompared: BTreeSet<String>,
+    /// The workloads that fail on new nodes and have no say, by name.
+    pub not_judged: BTreeMap<String, NotJudged>,
     /// The launches to give the next assessment.
     pub launches: Vec<Launch>,
     /// The latest rollout's baseline with what the stable nodes show now, while its pods are being judged.
@@ -89,7 +92,8 @@ pub fn assess(fleet: Fleet, launches: &[Launch]) -> Assessment {
         is_undecided: class.readiness != Readiness::Ready || class.awaits_pool || fleet.is_comparing,
         readiness: class.readiness,
         nodes: joining.nodes,
-        uncompared: workloads.uncompared,
+        not_judged: workloads.not_judged,
+
         launches: joining.launches,
         baseline: workloads.baseline,
         recheck: alarm.next,
@@ -120,8 +124,7 @@ fn progress(assessment: &Assessment, fleet: Fleet) -> Progress {
         Progress::AwaitingKarpenter
     } else if let Some(group) = assessment.awaited(Source::Launches) {
         Progress::AwaitingNodes(group.subject.clone())
-    } else if let Some(pods) = assessment.awaited(Source::Workloads).filter(|it| it.group.is_some() || is_moving(fleet))
-    {
+    } else if let Some(pods) = awaited_pods(assessment, fleet) {
         Progress::AwaitingPods(pods.message.clone())
     } else if fleet.history.under_way().is_some_and(|rollout| !rollout.is_in_last_wave()) {
         Progress::Baking
@@ -130,9 +133,14 @@ fn progress(assessment: &Assessment, fleet: Fleet) -> Progress {
     }
 }
 
-/// Once a rollout's pods have arrived, a restart of the operator does not make it look unfinished.
-fn is_moving(fleet: Fleet) -> bool {
-    fleet.history.latest().is_some_and(|rollout| rollout.status.rolled_out_at.is_none())
+/// Once a rollout's pods have arrived, one that starts or restarts does not make it look unfinished.
+fn awaited_pods<'a>(assessment: &'a Assessment, fleet: Fleet) -> Option<&'a Evidence> {
+    let moving = fleet.history.latest().filter(|rollout| rollout.status.rolled_out_at.is_none());
+    let moved_by = moving.map(|rollout| rollout.status.last_replaced_at.unwrap_or(fleet.facts.now));
+    let mut awaited = assessment.evidence.iter().filter(|it| it.source == Source::Workloads);
+    awaited.find(|it| {
+        (it.is_stuck() && fleet.history.under_way().is_some()) || moved_by.is_some_and(|time| it.holds_up(time))
+    })
 }
 
 impl Assessment {
@@ -151,6 +159,16 @@ impl Assessment {
 
     pub fn failure_of(&self, sources: &[Source]) -> Option<&Evidence> {
         self.failures().find(|failure| sources.contains(&failure.source))
+    }
+
+    /// Returns the second try, or the missing pod that has run out of time, for which no further node may go.
+    pub fn stuck(&self) -> Option<&Evidence> {
+        self.evidence.iter().filter(|it| it.is_stuck()).min_by_key(|it| it.overdue_at.unwrap_or(Timestamp::MAX))
+    }
+
+    /// Returns the workloads that fail on new nodes, and have never been seen on an older one.
+    pub fn uncompared(&self) -> impl Iterator<Item = &String> {
+        self.not_judged.iter().filter(|(_, reason)| **reason == NotJudged::NewRevision).map(|(name, _)| name)
     }
 
     pub fn awaited(&self, source: Source) -> Option<&Evidence> {
@@ -179,6 +197,19 @@ impl Evidence {
 
     pub fn is_failure(&self) -> bool {
         self.verdict == Verdict::Fail
+    }
+
+    /// Whether it stops the release of nodes. A launch does not: its second try is the one that replaces the same old node.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.verdict == Verdict::Unknown
+            && self.source == Source::Workloads
+            && (self.second_try || self.overdue_at.is_some())
+    }
+
+    /// Whether a bake must wait for it at `moment`. What began later is not waited for: in a large cluster some pod is always
+    /// starting.
+    pub(super) fn holds_up(&self, moment: Timestamp) -> bool {
+        self.verdict == Verdict::Unknown && (self.since <= Some(moment) || self.second_try || self.is_stuck())
     }
 
     /// Whether both are about the same subject on the same group of nodes.

@@ -1,18 +1,21 @@
-//! Do the workloads run on a rollout's nodes?
+//! Do the workloads run on a rollout's nodes as they did before?
 //!
-//! An AMI with a lower file limit joins the cluster like any other, and then every Java pod on it crashes. But pods also
-//! crash for a bad release of their own, or in an outage. So a workload fails only if it fails on a new node, and the same
-//! revision works on stable nodes, or did.
+//! | Module | Answers |
+//! |---|---|
+//! | `census` | Where are the pods of each workload, and which are steady? |
+//! | `baseline` | How many were, on the stable spec? |
+//! | `comparison` | Which are missing, and which fail on new nodes? |
+//! | `second_try` | Is that an accident, or a failure? |
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
 
 use super::LISTED;
-use super::baseline::Past;
-use super::presence::{self, Case, Present, Tally};
-use crate::api::{Baseline, Evidence, Group, Source};
+use super::census::{self, Census, Pods};
+use super::comparison::Comparison;
+use crate::api::{Baseline, Evidence, NotJudged, Source};
 use crate::health::{HealthState, Key, PodCache, PodView};
 use crate::karpenter::NodeClaim;
 use crate::karpenter::label::ARCH;
@@ -25,18 +28,18 @@ const AFTERWARDS: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Default)]
 pub(super) struct Workloads {
-    /// The failures come first, and then the workload that has been awaited for longest.
+    /// The failures come first, then the second tries, and then what is awaited.
     pub evidence: Vec<Evidence>,
     /// The latest rollout's baseline, with what the stable nodes show now. None means that pods are not being judged.
     pub baseline: Option<Arc<Baseline>>,
-    /// Workloads that fail on new nodes, and have never been seen on an older one.
-    pub uncompared: BTreeSet<String>,
+    pub not_judged: BTreeMap<String, NotJudged>,
 }
 
 pub(super) fn judge(fleet: Fleet, alarm: &mut Alarm) -> Workloads {
     let facts = fleet.facts;
     let rollout = fleet.history.latest().filter(|rollout| is_judged(rollout, alarm));
-    let remembered = rollout.into_iter().flat_map(Rollout::failures).filter(|it| it.workload.is_some());
+    let stored = rollout.into_iter().flat_map(|it| it.failures().chain(it.second_tries()));
+    let remembered = stored.filter(|it| it.workload.is_some());
     let baseline = rollout.map(|rollout| rollout.status.baseline.clone().unwrap_or_default());
     let mut found = Workloads { evidence: remembered.cloned().collect(), baseline, ..Workloads::default() };
     match facts.pod_view {
@@ -67,99 +70,81 @@ fn awaits_pods(rollout: &Rollout) -> bool {
     rollout.is_under_way() || rollout.status.rolled_out_at.is_none()
 }
 
-/// What it means that some of a workload's pods on new nodes are not well.
-enum Outcome {
-    Harmless,
-    Uncompared,
-    Awaited,
-    Failed,
-}
-
-fn outcome(tally: Tally, past: Past, are_moving: bool) -> Outcome {
-    let unready = tally.down() + if are_moving { tally.starting } else { 0 };
-    match past {
-        Past::None if tally.failing > 0 => Outcome::Uncompared,
-        Past::Worked { failed } if tally.failing > failed => Outcome::Failed,
-        Past::Worked { failed } | Past::Outage { failed } if unready > failed => Outcome::Awaited,
-        Past::Unclear(_) if unready > 0 => Outcome::Awaited,
-        Past::None | Past::Broken | Past::Worked { .. } | Past::Outage { .. } | Past::Unclear(_) => Outcome::Harmless,
-    }
-}
-
 impl Workloads {
     fn compare(&mut self, fleet: Fleet, rollout: Option<&Rollout>, cache: &PodCache, alarm: &mut Alarm) {
-        let (facts, clock) = (fleet.facts, fleet.facts.clock());
-        let (new, rest): (Vec<_>, Vec<_>) = facts.usage.claims().partition(|claim| fleet.is_new(claim));
-        let older = presence::on_older(rest.into_iter().filter(|claim| fleet.is_stable(claim)), cache, facts);
-        let present = presence::on_new(&new, cache, facts);
-        let mut baseline = self.baseline.as_deref().cloned().unwrap_or_default();
-        baseline.note(&older, facts.now);
-        let first_launch = new.iter().map(|claim| claim.created).min().unwrap_or_default();
-        // Once all pods have arrived, one that starts is a scale-up.
-        let are_moving = rollout.is_some_and(|rollout| rollout.status.rolled_out_at.is_none());
+        let (mut baseline, began) =
+            (self.baseline.as_deref().cloned().unwrap_or_default(), rollout.map(Rollout::started_at));
+        let census = &Census::take(fleet, cache, |claim| fleet.is_new(claim), began, &baseline, alarm);
+        baseline.note(census, fleet.facts.clock());
 
-        let (mut failures, mut awaited) = (Vec::new(), Vec::new());
-        for (group, workloads) in &present {
-            let arch = presence::arch_key(group.arch.as_deref());
-            for (&workload, presence) in workloads {
-                let Some(case) = &presence.worst else { continue };
-                let (tally, name) = (presence.tally, case.trouble.workload.as_deref());
-                let went_down = |name| cache.went_down(name, first_launch, later(presence.last_launch, AFTERWARDS));
-                let past = match baseline.of(workload.and(arch), clock) {
-                    Past::None if name.is_some_and(went_down) => Past::Worked { failed: 0 },
-                    past => past,
-                };
-                alarm.set(presence.next_change);
-                alarm.set(past.unclear_until());
-                let subject = name.unwrap_or("A node");
-                match outcome(tally, past, are_moving) {
-                    Outcome::Failed => {
-                        let message = describe(case, group, tally, older.get(&workload.and(arch)));
-                        failures.push(Evidence {
-                            group: Some(group.clone()),
-                            nodes: presence.failing_on.clone(),
-                            workload: Some(workload),
-                            unrelated: fleet.leaves_alone(group),
-                            ..Evidence::failing(Source::Workloads, subject, message)
-                        });
-                    }
-                    Outcome::Awaited if rollout.is_some_and(awaits_pods) => {
-                        let message = format!("{subject} has yet to get ready on {}.", group.describe());
-                        awaited.push(Evidence {
-                            subject: subject.into(),
-                            starting_since: presence.starting_since.filter(|_| tally.down() == 0),
-                            ..Evidence::unknown(Source::Workloads, group, message)
-                        });
-                    }
-                    Outcome::Uncompared => self.uncompared.extend(name.map(String::from)),
-                    Outcome::Awaited | Outcome::Harmless => {}
-                }
+        let (mut found, mut awaited) = (Vec::new(), Vec::new());
+        for (&key, pods) in census.workloads.iter().filter(|(_, pods)| !pods.troubled.is_empty()) {
+            let is_known_to_have_worked = went_down(pods, census, cache);
+            let comparison =
+                Comparison { key, pods, census, baseline: &baseline, cache, fleet, rollout, is_known_to_have_worked };
+            let findings = comparison.findings(alarm);
+            // Of two revisions of one workload, the message must not depend on which comes first.
+            if let Some((name, reason)) = comparison.name().zip(findings.not_judged) {
+                self.not_judged.entry(name.into()).and_modify(|known| *known = reason.min(*known)).or_insert(reason);
+            }
+
+            found.extend(findings.evidence);
+            awaited.extend(findings.awaited);
+        }
+        found.sort_by(|a, b| a.message.cmp(&b.message));
+        let (failures, mut second_tries): (Vec<_>, Vec<_>) = found.into_iter().partition(Evidence::is_failure);
+
+        // A second try lasts until the pods of the node are back.
+        for open in self.evidence.extract_if(.., |it| !it.is_failure()) {
+            let is_open = awaited.iter().any(|it| it.workload == open.workload);
+            if is_open && !second_tries.iter().chain(&failures).any(|it| it.is_like(&open)) {
+                second_tries.push(Evidence { overdue_at: None, ..open });
             }
         }
-
         // If its pods have merely left the new nodes, a halted rollout keeps its failure while that revision runs at all.
-        let runs = |key| facts.usage.claims().flat_map(|it| presence::members(it, cache)).any(|it| it.workload == key);
         let is_halted = rollout.is_some_and(Rollout::is_halted);
-        self.evidence.retain(|it| is_down(it, &present).unwrap_or_else(|| is_halted && it.workload.is_some_and(runs)));
+        self.evidence.retain(|failure| {
+            let pods = failure.workload.and_then(|key| census.workloads.get(&key));
+            pods.is_some_and(|pods| is_down(failure, pods, census).unwrap_or(is_halted))
+        });
         merge(&mut self.evidence, failures);
-        self.evidence.extend(awaited.into_iter().min_by_key(|it| (it.starting_since, it.message.clone())));
+        self.evidence.extend(second_tries.into_iter().take(LISTED));
+
+        let (overdue, rest): (Vec<_>, Vec<_>) = awaited.into_iter().partition(|it| it.overdue_at.is_some());
+        for kind in [overdue, rest] {
+            self.evidence.extend(kind.into_iter().min_by(|a, b| (a.since, &a.message).cmp(&(b.since, &b.message))));
+        }
         if self.baseline.as_deref().is_some_and(|stored| *stored != baseline) {
             self.baseline = Some(baseline.into());
         }
     }
 }
 
+/// Whether a command has read that a Deployment became unavailable as its new nodes came.
+fn went_down(pods: &Pods, census: &Census, cache: &PodCache) -> bool {
+    let launches =
+        pods.troubled.iter().filter_map(|case| census.new_nodes.get(case.new_node()?)).map(|it| it.claim.created);
+    let name = pods.troubled.first().and_then(|case| case.trouble.workload.as_deref());
+    let (Some(name), Some(last), true) = (name, launches.max(), pods.on_stable.longest.is_empty()) else {
+        return false;
+    };
+    let first = census.new_nodes.iter().map(|node| node.claim.created).min().unwrap_or(last);
+    cache.went_down(name, first, later(last, AFTERWARDS))
+}
+
 /// Whether the workload is still down on such nodes. None means that it has no pod there that tells.
-fn is_down(failure: &Evidence, present: &Present) -> Option<bool> {
-    let (like, workload) = (failure.group.as_ref()?.of_any_ami(), failure.workload?);
-    let there = present.iter().filter(|(group, _)| like.includes(group));
-    let tallies = there.filter_map(|(_, workloads)| Some(workloads.get(&workload)?.tally));
-    tallies.filter(|tally| tally.well + tally.down() > 0).map(|tally| tally.down() > 0).max()
+fn is_down(failure: &Evidence, pods: &Pods, census: &Census) -> Option<bool> {
+    let like = failure.group.as_ref()?.of_any_ami();
+    let is_there = |index: usize| census.new_nodes.get(index).is_some_and(|node| like.includes(&node.group));
+    let mut down = pods.troubled.iter().filter(|case| case.state >= HealthState::Unsteady);
+    if down.any(|case| case.new_node().is_some_and(is_there)) {
+        return Some(true);
+    }
+    pods.steady_on_new.iter().copied().any(is_there).then_some(false)
 }
 
 /// The earliest failures come first, in the latest words. A broken AMI has hundreds, and unrelated ones crowd out none.
 fn merge(all: &mut Vec<Evidence>, mut current: Vec<Evidence>) {
-    current.sort_by(|a, b| a.message.cmp(&b.message));
     for failure in all.iter_mut() {
         if let Some(index) = current.iter().position(|new| new.is_like(failure)) {
             *failure = current.remove(index);
@@ -170,39 +155,23 @@ fn merge(all: &mut Vec<Evidence>, mut current: Vec<Evidence>) {
     all.truncate(LISTED);
 }
 
-fn describe(Case { trouble, node, .. }: &Case, group: &Group, new: Tally, older: Option<&Tally>) -> String {
-    let (failing, total, group) = (new.failing, new.total() as usize, group.describe());
-    let before = |they| match older {
-        Some(older) => format!("{} of {} well on older nodes", older.well, older.total()),
-        None => format!("{they} worked before the change"),
-    };
-    let finding = match &trouble.workload {
-        Some(workload) => {
-            let pods = text::count(total, "pod");
-            format!("{workload} fails on new nodes of {group}: {failing} of {pods} failing there, and {}", before("it"))
-        }
-        None => {
-            format!("New nodes of {group} join and then break: {failing} of {total} failing, and {}", before("nodes"))
-        }
-    };
-    trouble.told(node, &finding)
-}
-
 impl Fleet<'_> {
     /// Whether a pod is down on this node although its workload has worked on stable nodes. A workload that has failed
     /// in the rollouts which were undone gets no time to recover, and any other gets all of it.
     pub fn has_failing_workload(&self, claim: &NodeClaim) -> bool {
         let baseline = self.history.latest().and_then(|rollout| rollout.status.baseline.as_deref());
         let (Some(baseline), Some(cache)) = (baseline, self.facts.pod_view.cache()) else { return false };
-        let (arch, clock) = (presence::arch_key(claim.label(ARCH)), self.facts.clock());
-        let has_worked = |key: Key| !matches!(baseline.of(key.and(arch), clock), Past::None | Past::Broken);
+        let (arch, clock) = (census::arch_key(claim.label(ARCH)), self.facts.clock());
+        let Some(node) = cache.node(claim) else { return false };
+        let pods =
+            cache.pods_on(&node.name).filter(|pod| node.is_ready() && baseline.lasted(pod.workload, arch).is_some());
         let undone = || {
             self.history.started().iter().rev().take_while(|rollout| !rollout.has_succeeded() || rollout.is_rollback())
         };
         let has_failed = |key: Key| undone().flat_map(|it| it.own_failures()).any(|it| it.workload == Some(key));
-        presence::members(claim, cache).filter(|member| has_worked(member.workload)).any(|member| {
+        pods.chain([&node.kubelet]).chain(&node.faults).any(|member| {
             let state = member.state(clock).0;
-            state == HealthState::Failing || (state == HealthState::Unwell && has_failed(member.workload))
+            state == HealthState::Failing || (state == HealthState::Unsteady && has_failed(member.workload))
         })
     }
 }
@@ -215,9 +184,9 @@ pub(super) fn on_leftovers(fleet: Fleet) -> Option<Evidence> {
     let nodes = bad.iter().filter_map(|claim| cache.node(claim)).filter(|node| node.is_ready());
     let pods = nodes.flat_map(|node| cache.pods_on(&node.name).map(move |health| (health, &node.name)));
     let failing = pods.filter(|(health, _)| health.state(clock).0 == HealthState::Failing);
-    let troubles: Vec<_> = failing.filter_map(|(health, node)| Some((health.trouble.clone()?, node))).collect();
+    let troubles: Vec<_> = failing.filter_map(|(health, node)| Some((health.trouble.as_deref()?, node))).collect();
     let (first, node) = troubles.iter().min_by_key(|(trouble, _)| (trouble.budget.is_none(), &trouble.name))?;
     let (workload, pods) = (first.workload.as_deref()?, text::count(troubles.len(), "pod"));
     let finding = format!("{workload} still fails on nodes of the change that was undone, with {pods} failing there");
-    Some(Evidence::failing(Source::Leftovers, "nodes left over", first.told(node, &finding)))
+    Some(Evidence::failing(Source::Leftovers, "nodes left over", cache.explain(first).told(node, &finding)))
 }

@@ -10,6 +10,7 @@ mod joining;
 mod nodes;
 mod properties;
 mod readiness;
+mod second_try;
 pub mod stage;
 pub mod story;
 mod success;

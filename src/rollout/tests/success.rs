@@ -6,6 +6,18 @@ use super::trial::*;
 use crate::api::{OnFailure, Phase, Verdict};
 
 #[test]
+fn the_last_bake_begins_again_whenever_an_old_node_goes() {
+    let mut trial = Trial::new();
+    trial.look("DDDD DD--JJ");
+    trial.now += 599;
+    assert_eq!(trial.look("D---JJJ").standing, Baking);
+    trial.now += 599;
+    assert_eq!(trial.look("D---JJJ").standing, Baking);
+    trial.now += 1;
+    assert_eq!(trial.look("D---JJJ").standing, Succeeded);
+}
+
+#[test]
 fn a_rollout_succeeds_after_its_last_bake_and_only_a_failure_before_that_is_its_own() {
     for (fleets, standing, fails) in [
         ("DDD", Open, false),

@@ -52,7 +52,7 @@ pub fn stamped(hash: &str) -> Value {
 }
 
 fn conditions(letter: char, pool_edited: i64) -> Option<Value> {
-    let is = |type_| json!({"type": type_, "status": "True"});
+    let is = |type_| json!({"type": type_, "status": "True", "lastTransitionTime": at(0)});
     let drifted = |reason, second| json!({"type": "Drifted", "status": "True", "reason": reason, "lastTransitionTime": at(second)});
     let unlaunched = |reason| json!([{"type": "Launched", "status": "Unknown", "reason": reason}]);
     Some(match letter {
@@ -121,6 +121,8 @@ pub struct Trial {
     pub is_edited: bool,
     pub generation_moved_at: Option<i64>,
     pub can_roll_back: bool,
+    /// Without that right, one node decides.
+    pub may_delete_claims: bool,
     /// The operator dies each time that it has made so many writes.
     pub lifespan: usize,
     pub join_timeout: i64,
@@ -153,6 +155,7 @@ impl Trial {
             is_edited: false,
             generation_moved_at: None,
             can_roll_back: true,
+            may_delete_claims: false,
             lifespan: usize::MAX,
             join_timeout: 600,
             now: HOUR,
@@ -177,7 +180,9 @@ impl Trial {
         let write_id = Some(second.to_string());
         let spec = NodeClassRolloutSpec { cause, change: Some(change(path)), write_id, ..Default::default() };
         let mut rollout = Rollout::starting(spec, at(second));
-        let baseline = self.with_fleet(fleet, |fleet| {
+        // With no NodeClaim, every node would look like one of another class.
+        let pod_view = if fleet.is_empty() { PodView::Unread } else { self.pod_view.clone() };
+        let baseline = Self { pod_view, ..self.clone() }.with_fleet(fleet, |fleet| {
             rollout::baseline_before(fleet, &rollout::assess(fleet, &self.record.launches), rollout.is_rollback())
         });
         rollout.status.baseline = Some(baseline.into());
@@ -284,7 +289,9 @@ impl Trial {
         let (class, join_timeout) = (parse(&self.class), SignedDuration::from_secs(self.join_timeout));
         let facts = Facts::of(Some(&class), &usage, Release::of(None, "v1"), join_timeout, at(self.now));
         let generation_moved_at = self.generation_moved_at.map(at);
-        read(Facts { is_edited: self.is_edited, generation_moved_at, pod_view: &self.pod_view, ..facts })
+        let (pod_view, ignored) = (&self.pod_view, &self.settings.ignore_workloads[..]);
+        let may_delete_claims = self.may_delete_claims;
+        read(Facts { is_edited: self.is_edited, generation_moved_at, pod_view, ignored, may_delete_claims, ..facts })
     }
 
     pub fn with_fleet<T>(&self, fleet: &str, read: impl FnOnce(Fleet) -> T) -> T {

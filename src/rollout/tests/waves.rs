@@ -161,6 +161,77 @@ fn a_wave_that_tried_no_pod_releases_another_node() {
 }
 
 #[test]
+fn a_group_bakes_only_on_new_nodes_of_its_own() {
+    let mut paced = paced();
+    paced.start("DDDD/DD:wwww/ww");
+    paced.after(10, "DDD-J/D-:www-w/w-");
+    assert_eq!(paced.after(15, "DDD-J/D-:www-w/w-"), "1 Replacing p-arm64-0");
+    assert_eq!(paced.after(15, "DDD-J/--J:www-w/--s"), "1 AwaitingPods");
+}
+
+#[test]
+fn no_further_node_goes_while_the_pods_of_a_wave_are_not_back() {
+    let mut paced = Paced::new(json!([{"nodes": 3}]));
+    assert_eq!(paced.start("DDDD:wwww"), "1 Replacing 1 2 3");
+    paced.trial.at(2 * HOUR);
+    paced.play(&[
+        (0, "DDD-:www-////N", "1 AwaitingPods"),
+        (0, "DDD-J:www-w", "1 Replacing"),
+        (5, "DDD-J:www-w", "1 Replacing 1 2"),
+    ]);
+}
+
+#[test]
+fn a_second_try_holds_the_last_wave_and_starts_a_bake_again() {
+    let mut paced = Paced::new(json!([{"nodes": 1}]));
+    paced.trial.may_delete_claims = true;
+    paced.start("DDD:www");
+    paced.play(&[
+        (10, "DD-J:ww-w", "1 Baking"),
+        (590, "DD-J:ww-C", "1 AwaitingPods"),
+        (10, "DD--J:ww--w", "1 Baking"),
+        (599, "DD--J:ww--w", "1 Baking"),
+        (1, "DD--J:ww--w", "2 Replacing 0 1"),
+        (1, "DD--JJ:ww--wX", "2 AwaitingPods"),
+        (1, "DD--J:ww--w", "2 Replacing 0 1"),
+    ]);
+}
+
+#[test]
+fn a_workload_whose_pod_has_left_the_new_nodes_in_trouble_is_moved_again() {
+    let mut paced = paced();
+    paced.start("DDDD:owow");
+    paced.play(&[
+        (10, "DDD-JJ:owo-or", "1 AwaitingPods"),
+        (10, "DDD-J:owo-o", "1 Baking"),
+        (600, "DDD-J:owo-o", "1 Replacing 1"),
+    ]);
+}
+
+#[test]
+fn an_outage_in_mid_bake_stalls_the_wave_and_a_promotion_accepts_it() {
+    let mut paced = paced();
+    paced.start("DDDD:wwww");
+    paced.play(&[(10, "DDD-J:www-w", "1 Baking"), (10, "DDD-J:CCC-C", "1 AwaitingPods")]);
+    let now = at(paced.trial.now + 1);
+    paced.trial.latest().record_action(Verb::Promote, "ada", None, now);
+    paced.trial.latest().promote(now);
+    assert_eq!(paced.after(10, "DDD-J:CCC-C"), "2 Replacing 2");
+}
+
+#[test]
+fn a_group_that_runs_only_jobs_bakes_by_the_clock_and_by_those_jobs() {
+    let baking = || {
+        let mut paced = paced();
+        paced.start("DDDD:jjjj");
+        paced.play(&[(10, "DDD-J:jjj-j", "1 Baking")]);
+        paced
+    };
+    baking().play(&[(599, "DDD-:jjj-", "1 Baking"), (1, "DDD-:jjj-", "2 Replacing 2")]);
+    baking().play(&[(600, "DDD-JJJ:jjj-JJJ", "1 AwaitingPods")]);
+}
+
+#[test]
 fn nodes_that_another_architecture_replaces_still_get_their_bake() {
     let mut paced = paced();
     paced.start("DDDD:wwww");

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::trial::Standing::*;
 use super::trial::*;
-use crate::api::Source;
+use crate::api::{NotJudged, Source};
 use crate::health::PodView;
 use crate::rollout::{self, History, Progress};
 use crate::spec::arbitrary::seeded;
@@ -25,7 +25,9 @@ fn a_pod_regresses_if_it_fails_on_a_new_node_and_its_revision_works_on_older_one
     for (scenes, regresses) in [
         ("DJ:wC", true),
         ("DJ:wN", true),
-        ("DJJJ:wwwC", true),
+        ("DJJJ:wwCC", true),
+        ("DJ:wE", true),
+        ("DJ:wf", false),
         ("D//J:w//C", true),
         ("D:w -J:-C", true),
         // Pods that were evicted to the last old node were still starting when it went.
@@ -34,6 +36,7 @@ fn a_pod_regresses_if_it_fails_on_a_new_node_and_its_revision_works_on_older_one
         ("DJ:wK", true),
         ("D:w -J:-X", true),
         // Not yet, or never.
+        ("DJJJ:wwwC", false),
         ("DJ:ws", false),
         ("DJ:wr", false),
         ("DJ:wu", false),
@@ -49,6 +52,9 @@ fn a_pod_regresses_if_it_fails_on_a_new_node_and_its_revision_works_on_older_one
         ("D:f -J:-C", false),
         ("DDDDDDDDDDD:wwwwwwwwwwC DDDDDDDDDD-//J:wwwwwwwwww//C", false),
         ("DJ:KK", false),
+        // A pod that always crashed excuses only itself.
+        ("DDDDD:wwwwC DDD-DJ:www-CC", true),
+        ("DDD:wwC ---JJJ:---CCC", true),
         // One sick node among many old ones does not hide a fault of all the new.
         ("DDDDDDDDDDD//JJ:wwwwwwwwwwC//CC", true),
         // An outage, which the old pods feel first, go away in, or recover from sooner.
@@ -65,16 +71,10 @@ fn a_pod_regresses_if_it_fails_on_a_new_node_and_its_revision_works_on_older_one
 #[test]
 fn a_pod_that_still_fails_long_after_an_outage_regresses() {
     let mut trial = watched();
-    let look = trial.play("DJ:uC DJ:wC");
-    assert_eq!((fails(&look), look.recheck), (false, Some(at(SOON + 2 + 360))));
-    assert!(fails(&trial.at(SOON + 361).play("DJ:wC")));
-
-    // The pods that failed in it excuse as many on new nodes only if they have moved.
-    for (after, regresses) in [("DD//J:ww//C", true), ("D-//J:w//C", false)] {
-        let mut trial = watched();
-        trial.play(&format!("DD:ww DD:CC {after}"));
-        assert_eq!(fails(&trial.at(HOUR).play(after)), regresses, "{after}");
-    }
+    trial.play("DJ:ww DJ:uC");
+    // The old pod is back at second 120, and has then to be steady for `joinTimeout`.
+    assert!(!fails(&trial.at(718).play("DJ:wC")));
+    assert!(fails(&trial.play("DJ:wC")));
 }
 
 #[test]
@@ -130,11 +130,14 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
         ("D:C -J:-s", false),
         // It broke on the last old node too, so it is neither a regression nor well.
         ("D:w DJ:uC -J:-C", true),
-        // One pod of three always crashed. It excuses one pod on new nodes, and not all.
+        // One pod of three always crashed. It excuses one pod on new nodes.
         ("DDD:wwC ---JJJ:---wwC", false),
-        ("DDD:wwC ---JJJ:---CCC", true),
         ("D:w -J:-w -JJ:-ws", false),
-        ("D:w -J:-w -J:-r", true),
+        ("D:w -J:-w -J:-r", false),
+        // A pod is missing wherever it is, but a scale-up that finds no node is not.
+        ("D:w -J:--////s", true),
+        ("D:w -J:--///C", true),
+        ("D:w -J:-w////s", false),
     ] {
         assert_eq!(matches!(watched().play(scenes).assessment.progress, Progress::AwaitingPods(_)), waits, "{scenes}");
     }
@@ -153,12 +156,32 @@ fn what_broke_on_the_nodes_of_one_change_still_counts_against_the_next() {
 }
 
 #[test]
-fn a_pod_that_failed_during_one_change_and_is_well_again_excuses_no_failure_of_the_next() {
-    let mut trial = watched();
-    trial.play("D:C D:w");
-    assert!(!fails(&trial.at(HOUR).play("DJ:wC")));
-    trial.running("w").change(CHANGED + 1, "spec.role", "D");
-    assert!(fails(&trial.play("DJ:wC")));
+fn a_pod_that_is_steady_again_excuses_nothing() {
+    for (until, regresses) in [(SOON + 2, false), (HOUR, true)] {
+        let mut trial = watched();
+        trial.play("DDD:wwC");
+        assert_eq!(fails(&trial.at(until).play("DDD:www DD-J:ww-C")), regresses, "{until}");
+    }
+}
+
+#[test]
+fn what_is_not_judged_is_listed_with_the_reason() {
+    for (ignored, scenes, reason) in [
+        ("*/w*", "DJ:wC", NotJudged::Ignored),
+        ("shop/other", "D:C -J:-C", NotJudged::NotSteadyBefore),
+        ("web/shop", "DJ:wR", NotJudged::NewRevision),
+        ("", "DJJJ:wwwC", NotJudged::SteadyOnMostNodes),
+    ] {
+        let mut trial = watched();
+        trial.settings.ignore_workloads = vec![ignored.into()];
+        assert_eq!(trial.play(scenes).assessment.evidence, [], "{scenes}");
+        assert_eq!(trial.latest().status.not_judged, [("Deployment shop/web".into(), reason)].into());
+    }
+}
+
+#[test]
+fn a_condition_that_latches_on_old_nodes_has_no_say() {
+    assert!(!fails(&watched().play("DDD:wwK DDDJ:wwKK")));
 }
 
 #[test]
@@ -199,9 +222,9 @@ fn at_rest_only_commands_compare_pods() {
 #[test]
 fn the_message_has_the_workload_both_counts_and_the_kubelets_reason() {
     assert_eq!(
-        watched().play("DDJJ:wwwC").failures[0].sentence(),
-        "Deployment shop/web fails on new nodes of NodePool p with new-amd64 (amd64): 1 of 2 pods failing there, and 2 of 2 \
-         well on older nodes. Pod shop/p-amd64-3 on p-amd64-3: CrashLoopBackOff (container main, 3 restarts)."
+        watched().play("DDJJJ:wwwCC").failures[0].sentence(),
+        "Deployment shop/web fails on new nodes of NodePool p with new-amd64 (amd64): on 2 of 3 nodes there, and 2 of 2 well \
+         on older nodes. Pod shop/p-amd64-3 on p-amd64-3: CrashLoopBackOff (container main, 5 restarts)."
     );
 }
 

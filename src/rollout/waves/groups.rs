@@ -8,6 +8,7 @@ use crate::api::Group;
 use crate::health::{Holder, Node};
 use crate::karpenter::{NodeClaim, Stage};
 use crate::rollout::Fleet;
+use crate::time::later;
 
 /// A drain that has taken this long has something in its way.
 const SLOW_DRAIN: SignedDuration = SignedDuration::from_mins(15);
@@ -32,8 +33,12 @@ impl Old<'_> {
         self.claim.deleted_at.is_some() || self.node.is_some_and(Node::is_chosen)
     }
 
+    pub fn lingers_at(&self) -> Option<Timestamp> {
+        self.claim.deleted_at.map(|time| later(time, SLOW_DRAIN))
+    }
+
     pub fn lingers(&self, now: Timestamp) -> bool {
-        self.claim.deleted_at.is_some_and(|time| now.duration_since(time) > SLOW_DRAIN)
+        self.lingers_at().is_some_and(|time| time <= now)
     }
 
     pub fn is_unheld(&self) -> bool {

@@ -24,7 +24,7 @@ use jiff::Timestamp;
 
 use self::progress::Turn;
 use super::{Assessment, Context, Fleet, History, Rollout};
-use crate::api::{Evidence, GroupProgress, GroupStep, Phase, Verdict, Wave, WaveStart};
+use crate::api::{Evidence, GroupProgress, GroupStep, Phase, Wave, WaveStart};
 use crate::health::PodView;
 use crate::time::{Alarm, whole_millis};
 
@@ -48,6 +48,10 @@ pub(super) fn count(history: &mut History, context: Context) {
             progress.step = GroupStep::Waiting;
         }
     }
+    if next.replaced() > latest.replaced() {
+        next.status.last_replaced_at = Some(whole_millis(context.facts.now));
+    }
+    let groups = &mut next.status.groups;
     // With no waves declared, someone has decided to let the nodes go. A halt must still be lifted by hand.
     if latest.status.phase == Phase::Progressing && latest.waves(&context.settings.waves).is_empty() {
         groups.iter_mut().filter(|it| it.step != GroupStep::LastWave).for_each(GroupProgress::start_last_wave);
@@ -88,7 +92,7 @@ pub(super) fn follow(
             next.status.evidence.push(evidence);
         }
     }
-    let is_awaited = !fleet.is_frozen() && !next.is_half_replaced();
+    let is_awaited = !fleet.is_frozen() && !next.is_half_replaced() && assessment.stuck().is_none();
     for progress in next.status.groups.iter_mut().filter(|it| it.step == GroupStep::LastWave) {
         progress.note_standstill(old.get(&progress.group).filter(|_| is_awaited).map_or(&[], Vec::as_slice), facts.now);
     }
@@ -122,10 +126,16 @@ fn note_wave_start(rollout: &mut Rollout, waves: &[Wave], now: Timestamp) {
     }
 }
 
-/// Returns what keeps a bake from ending at `moment`. What began to start after that is not waited for: in a large cluster
-/// some pod always has.
+/// Returns what keeps a bake from beginning or ending at `moment`.
 pub(super) fn awaited(assessment: &Assessment, moment: Timestamp) -> Option<&Evidence> {
-    assessment.evidence.iter().find(|it| it.verdict == Verdict::Unknown && it.starting_since <= Some(moment))
+    assessment.evidence.iter().find(|it| it.holds_up(moment))
+}
+
+/// Whether Karpenter is replacing an old node now, whose pods have yet to be tried.
+pub(super) fn is_replacing(fleet: Fleet, alarm: &mut Alarm) -> bool {
+    let old = groups::old_nodes(fleet);
+    let mut leaving = old.values().flatten().filter(|old| old.is_leaving());
+    leaving.any(|old| old.lingers_at().is_none_or(|time| !alarm.has_passed(time)))
 }
 
 impl Rollout {
@@ -144,18 +154,22 @@ impl Rollout {
         left.map(|it| it.blocked_since).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
+    fn is_stuck(&self) -> bool {
+        self.status.evidence.iter().any(Evidence::is_stuck)
+    }
+
     /// Whether `promote` has a wait to end: a bake, pods that do not come back, or a wave that is blocked.
     pub fn can_be_promoted(&self) -> bool {
         let is_waiting = match self.is_in_last_wave() {
             true => self.status.last_bake_since.is_some() || self.standstill().is_some(),
             false => self.status.groups.iter().any(GroupProgress::is_waiting_in_wave),
         };
-        self.status.phase == Phase::Progressing && is_waiting
+        self.status.phase == Phase::Progressing && (is_waiting || self.is_stuck())
     }
 
-    /// Ends that wait. In the last wave, the rollout has then succeeded.
+    /// Ends that wait. In the last wave the rollout has then succeeded, unless most of its nodes were only held for pods.
     pub fn promote(&mut self, now: Timestamp) {
-        if self.is_in_last_wave() {
+        if self.is_in_last_wave() && (self.is_half_replaced() || !self.is_stuck()) {
             return self.succeed(now);
         }
         self.status.groups.iter_mut().filter(|it| it.is_waiting_in_wave()).for_each(GroupProgress::end_wave);

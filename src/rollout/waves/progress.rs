@@ -18,6 +18,9 @@ const RESCHEDULING: SignedDuration = SignedDuration::from_secs(15);
 /// The least and the most time that Karpenter gets to begin on a released node. It looks every ten seconds.
 const PATIENCE: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(20), SignedDuration::from_mins(2));
 
+/// A workload that keeps landing on old nodes must not take the group with it, one node at a time.
+const MOST_RETRIES: u32 = 3;
+
 /// One look at the groups of a rollout.
 pub(super) struct Turn<'a> {
     pub rollout: &'a Rollout,
@@ -89,6 +92,7 @@ impl GroupProgress {
     pub(super) fn end_wave(&mut self) {
         self.withdraw();
         (self.wave, self.step, self.at_least) = (self.wave.saturating_add(1), GroupStep::Waiting, None);
+        self.retries = None;
     }
 
     fn enter(&mut self, step: GroupStep, facts: Facts) {
@@ -116,18 +120,29 @@ impl GroupProgress {
                 None if turn.alarm.has_passed(later(since, RESCHEDULING)) => self.take_one_more(old, turn.fleet),
                 Some(_) | None => {}
             },
+            GroupStep::Baking if turn.assessment.stuck().is_some() => self.enter(GroupStep::AwaitingPods, facts),
             GroupStep::Baking => match trial::judge(self, later(since, wave.bake()), turn.assessment, turn.fleet) {
                 None => self.enter(GroupStep::AwaitingPods, facts),
                 Some(evidence)
                     if evidence.verdict == Verdict::Pass && turn.alarm.has_passed(later(since, wave.bake())) =>
                 {
-                    self.end_wave();
-                    return Some(evidence);
+                    if !self.needs_retry(old, turn) {
+                        self.end_wave();
+                        return Some(evidence);
+                    }
+                    self.retries = Some(self.retries.unwrap_or(0) + 1);
+                    self.take_one_more(old, turn.fleet);
                 }
                 Some(_) => {}
             },
         }
         None
+    }
+
+    /// The pod of a second try may land on an old node, and show nothing. After its bake, the wave then moves that
+    /// workload again.
+    fn needs_retry(&self, old: &[Old], turn: &Turn) -> bool {
+        self.retries < Some(MOST_RETRIES) && old.iter().any(|old| choice::runs_untried(old, turn))
     }
 
     /// A wave whose nodes have tried no pod shows nothing, so it goes on to one more node.
@@ -161,6 +176,11 @@ impl GroupProgress {
             return self.enter(GroupStep::AwaitingPods, facts);
         }
 
+        if trial::unreturned(turn.rollout, turn.assessment, facts, turn.alarm).is_some() {
+            self.released.retain(|name| leaving.iter().any(|old| old.claim.name == *name));
+            (self.since, self.blocked_since) = (None, None);
+            return;
+        }
         let last_hold = others.iter().filter_map(|old| old.held_since()).fold(turn.rollout.started_at(), Ord::max);
         let are_held =
             !others.iter().any(|old| old.is_unheld()) && turn.alarm.has_passed(later(last_hold, HOLD_SETTLES));

@@ -2,17 +2,43 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Evidence, Group, GroupProgress, Source, Verdict};
-use crate::health::HealthState;
+use crate::api::{Evidence, Group, GroupProgress, GroupStep, Source, Verdict};
+use crate::health::{Health, HealthState, JobState, Role};
 use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{NodeClaim, Stage};
-use crate::rollout::{Assessment, Fleet};
+use crate::rollout::{Assessment, Facts, Fleet, Rollout};
 use crate::text;
+use crate::time::{Alarm, later};
+
+/// Jobs fail for reasons of their own. If so many have failed on a group's new nodes and none has completed, its wave waits.
+const FAILED_JOBS: usize = 3;
+
+/// Returns the pods for which no further node of a wave may go: those of its earlier nodes, once they have had a tenth of
+/// `joinTimeout` to come back.
+pub fn unreturned<'a>(
+    rollout: &Rollout,
+    assessment: &'a Assessment,
+    facts: Facts,
+    alarm: &mut Alarm,
+) -> Option<&'a Evidence> {
+    let wave_began = rollout.status.waves.last().map(|wave| wave.started_at);
+    let moved_by = rollout.status.last_replaced_at.filter(|time| Some(*time) > wave_began);
+    let mut is_late =
+        |since: Timestamp| Some(since) <= moved_by && alarm.has_passed(later(since, facts.join_timeout / 10));
+    let missing =
+        assessment.evidence.iter().filter(|it| it.source == Source::Workloads && it.verdict == Verdict::Unknown);
+    assessment.stuck().or_else(|| missing.into_iter().find(|it| it.since.is_some_and(&mut is_late)))
+}
+
+fn pods_on<'a>(claim: &'a NodeClaim, facts: Facts<'a>) -> impl Iterator<Item = &'a Health> {
+    let node = claim.node.as_deref().filter(|_| claim.stage == Stage::Initialized);
+    facts.pod_view.cache().zip(node).into_iter().flat_map(|(cache, node)| cache.pods_on(node))
+}
 
 /// Returns the evidence on the group's wave, which passes or is unknown. None means that no pod was tried: the old nodes
 /// were empty, or their pods fitted on other nodes, or have never worked.
 ///
-/// What began to start after `moment` is not waited for, since in a large cluster some pod always has.
+/// What began after `moment` is not waited for.
 pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessment, fleet: Fleet) -> Option<Evidence> {
     let (facts, group) = (fleet.facts, &progress.group);
     let unknown = |message| Evidence::unknown(Source::Workloads, group, message);
@@ -24,32 +50,30 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
             progress.wave
         )));
     }
-    // Karpenter may replace every node with one of another architecture or NodePool, and those must have their bake too.
-    let is_successor = |claim: &&NodeClaim| {
-        let is_ours = Group::of(claim, facts.class).includes(group) || progress.at_least.is_some();
-        is_ours && claim.deleted_at.is_none() && fleet.is_new(claim)
-    };
-    let successors: Vec<_> = facts.usage.claims().filter(is_successor).collect();
-    let states_on = |claim: &NodeClaim| -> Vec<HealthState> {
-        let node = claim.node.as_deref().filter(|_| claim.stage == Stage::Initialized);
-        let pods = facts.pod_view.cache().zip(node).into_iter().flat_map(|(cache, node)| cache.pods_on(node));
-        pods.filter(|pod| pod.is_movable).map(|pod| pod.state(facts.clock()).0).collect()
-    };
-    let states: Vec<_> = successors.iter().map(|claim| (*claim, states_on(claim))).collect();
-    let running: Vec<_> =
-        states.iter().filter(|(_, pods)| pods.contains(&HealthState::Well)).map(|(it, _)| it).collect();
-    let mut pods = states.iter().flat_map(|(_, pods)| pods).peekable();
-
-    if let Some(awaited) = assessment.awaited(Source::Workloads).filter(|it| it.starting_since <= Some(moment)) {
+    if let Some(awaited) = assessment.evidence.iter().find(|it| it.source == Source::Workloads && it.holds_up(moment)) {
         return Some(awaited.clone());
     }
+    // A NodePool may move to another architecture. Its new nodes then have no old ones, and bake for those that they replace.
+    let groups = fleet.history.latest().map_or(&[][..], |rollout| &rollout.status.groups);
+    let is_successor = |claim: &&NodeClaim| {
+        let own = Group::of(claim, facts.class);
+        let stands_in = || own.pool == group.pool && !groups.iter().any(|other| own.includes(&other.group));
+        (own.includes(group) || (progress.at_least.is_some() && stands_in()))
+            && claim.deleted_at.is_none()
+            && fleet.is_new(claim)
+    };
+    let successors: Vec<_> = facts.usage.claims().filter(is_successor).collect();
+    let replicas = |claim| pods_on(claim, facts).filter(|pod| pod.role == Role::Replica);
+    let running: Vec<_> =
+        successors.iter().filter(|claim| replicas(claim).any(|pod| pod.is_steady(facts.clock()))).collect();
+
     let is_joining = |claim: &&&NodeClaim| {
         matches!(join::state(claim, facts.join_timeout, facts.now), JoinState::Joining(_))
             && (running.is_empty() || claim.created <= moment)
     };
     if let Some(claim) = successors.iter().find(is_joining) {
         let message = format!("NodeClaim {} has yet to join.", claim.name);
-        return Some(Evidence { starting_since: Some(claim.created), ..unknown(message) });
+        return Some(Evidence { since: Some(claim.created), ..unknown(message) });
     }
     if !running.is_empty() {
         let count = text::count(running.len(), "new node");
@@ -59,15 +83,34 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
             ..pass(format!("In wave {}, pods ran on {count} through the bake.", progress.wave))
         });
     }
-    let has_pods = pods.peek().is_some();
-    if pods.any(|state| *state < HealthState::Failing) {
-        return Some(unknown(format!("The pods on the new nodes of {} have yet to get ready.", group.describe())));
+    let states: Vec<_> =
+        successors.iter().flat_map(|claim| replicas(claim)).map(|pod| pod.state(facts.clock()).0).collect();
+    if states.iter().any(|state| matches!(state, HealthState::Starting | HealthState::Unsteady)) {
+        let message = format!("The pods on the new nodes of {} have yet to be steady.", group.describe());
+        return Some(Evidence { since: Some(moment), ..unknown(message) });
     }
-    if has_pods && !assessment.uncompared.is_empty() {
-        let workloads = text::list(&assessment.uncompared);
-        let message =
-            format!("Pods of {workloads} fail on new nodes, and nothing shows whether they worked on older ones.");
-        return Some(unknown(message));
+    if !states.is_empty() && assessment.uncompared().next().is_some() {
+        let workloads = text::list(assessment.uncompared());
+        return Some(unknown(format!(
+            "Pods of {workloads} fail on new nodes, and nothing shows whether they worked on older ones."
+        )));
     }
-    None
+    let own = facts.usage.claims().filter(|claim| Group::of(claim, facts.class) == *group);
+    if own.flat_map(replicas).next().is_some() {
+        return None;
+    }
+
+    // The group runs only Jobs. Their nodes come and go, so once one has had a Job the bake goes by the clock.
+    let jobs = |state| {
+        successors.iter().flat_map(|claim| pods_on(claim, facts)).filter(|pod| pod.role == Role::Job(state)).count()
+    };
+    let (running, completed, failed) = (jobs(JobState::Running), jobs(JobState::Completed), jobs(JobState::Failed));
+    if failed >= FAILED_JOBS && completed == 0 {
+        return Some(unknown(format!(
+            "{failed} pods of Jobs have failed on the new nodes of {}, and none has completed.",
+            group.describe()
+        )));
+    }
+    let is_tried = running + completed > 0 || progress.step == GroupStep::Baking;
+    is_tried.then(|| pass(format!("Wave {} has baked by the clock, since its nodes run only Jobs.", progress.wave)))
 }

@@ -27,6 +27,10 @@ pub enum Boot {
     DaemonsNeverReady,
     /// It is ready, and the EKS node agent finds fault with its kernel.
     AgentComplains,
+    /// Its user data gives it a taint that Karpenter knows nothing of.
+    Tainted,
+    /// Its kubelet reserves more than Karpenter expects, and leaves one CPU for pods.
+    HasLessRoom,
 }
 
 /// What can happen to a running machine. Karpenter answers each by deleting its NodeClaim.

@@ -13,13 +13,21 @@ pub const LAST_WORDS: &str = "password=hunter2";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ailment {
-    /// It has crashed five times, and waits for the next try.
+    /// It has crashed six times, and waits for the next try.
     Crashes,
     NeverReady,
     NoSandbox,
     /// It gets ready when it is this old.
     StartsSlowly(Duration),
     RestartsOnce,
+    /// It crashes four times until it is this old, as if it waited for DNS, and then works.
+    WaitsByCrashing(Duration),
+    /// It runs for so many seconds, and is started again at once.
+    CrashesEvery(u64),
+    /// It is ready for one second in so many.
+    Flaps(u64),
+    /// The kubelet evicts it when it is this old. It exits 0, so its status gives no reason.
+    Evicted(Duration),
     /// It ends with an error, and is not started again.
     Exits,
     /// The kubelet does not allow its sysctl.
@@ -29,12 +37,26 @@ pub enum Ailment {
 /// The status of a pod with one container.
 pub fn status(pod: &Value, ailment: Option<Ailment>) -> Value {
     let age = Timestamp::now().duration_since(created(pod)).unsigned_abs();
-    let running = json!({"running": {"startedAt": pod["metadata"]["creationTimestamp"]}});
-    let ended = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": LAST_WORDS}});
+    let after = |seconds: u64| created(pod) + Duration::from_secs(seconds);
+    let running = json!({"running": {"startedAt": after(0)}});
+    let mut ended = json!({"terminated": {"exitCode": 1, "reason": "Error", "message": LAST_WORDS}});
     let waiting = |reason| json!({"waiting": {"reason": reason, "message": LAST_WORDS}});
     let (phase, is_ready, restarts, state) = match ailment {
         None => ("Running", true, 0, running),
-        Some(Ailment::Crashes) => ("Running", false, 4, waiting("CrashLoopBackOff")),
+        Some(Ailment::Crashes) => ("Running", false, 5, waiting("CrashLoopBackOff")),
+        Some(Ailment::WaitsByCrashing(time)) if age < time => ("Running", false, 3, waiting("CrashLoopBackOff")),
+        Some(Ailment::WaitsByCrashing(_)) => ("Running", true, 4, running),
+        Some(Ailment::CrashesEvery(run)) => {
+            let restarts = age.as_secs() / run;
+            ended["terminated"]["startedAt"] = json!(after(restarts.saturating_sub(1) * run));
+            ended["terminated"]["finishedAt"] = json!(after(restarts * run));
+            ("Running", true, restarts, json!({"running": {"startedAt": after(restarts * run)}}))
+        }
+        Some(Ailment::Flaps(period)) => ("Running", age.as_secs() % period == 1, 0, running),
+        Some(Ailment::Evicted(time)) if age < time => ("Running", true, 0, running),
+        Some(Ailment::Evicted(_)) => {
+            ("Succeeded", false, 0, json!({"terminated": {"exitCode": 0, "reason": "Completed"}}))
+        }
         Some(Ailment::NeverReady) => ("Running", false, 0, running),
         Some(Ailment::NoSandbox) => ("Pending", false, 0, waiting("ContainerCreating")),
         Some(Ailment::StartsSlowly(time)) => ("Running", age >= time, 0, running),

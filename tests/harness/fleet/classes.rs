@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::objects::{NODES, is_deleted, is_true, name};
 use super::{Ailment, Boot, Fleet, Instance};
-use crate::harness::{Api, past_the_second_of, until, within};
+use crate::harness::{Api, condition, past_the_second_of, until, within};
 
 pub const PREFLIGHT_LABEL: &str = "nodeclass-keeper.dev/preflight";
 pub const HOLD: &str = "nodeclass-keeper.dev/hold";
@@ -31,11 +31,16 @@ impl Fleet {
     }
 
     /// Like [`Self::steady`], and until the second in which the last claim was created is over. Creation times are
-    /// whole seconds, so the operator cannot tell a claim from just before a change from one just after.
+    /// whole seconds, so the operator cannot tell a claim from just before a change from one just after. If it sees pods,
+    /// they have also been ready for the two seconds after which they vouch for their workload.
     #[track_caller]
     pub fn established(&self, count: usize) {
         self.steady(count);
         past_the_second_of(self.claims().iter().map(created).max().unwrap_or_default());
+        let ready_at = |pod: &Value| condition(pod, "Ready")["lastTransitionTime"].as_str()?.parse::<Timestamp>().ok();
+        if let Some(latest) = self.pods().iter().filter_map(ready_at).max().filter(|_| self.shows_pods) {
+            past_the_second_of(latest + Duration::from_secs(1));
+        }
     }
 
     /// Publishes a release of AL2023 whose amd64 machines go wrong so, and returns the edit that selects it.

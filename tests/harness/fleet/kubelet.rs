@@ -67,7 +67,7 @@ impl Kubelets {
             } else if joins && !machine.registered {
                 let claims = claims.get_or_insert_with(|| client.list(CLAIMS).unwrap_or_default());
                 let claim = claims.iter().find(|claim| instance.backs(claim));
-                machine.registered = claim.and_then(|claim| client.create(&node(instance, claim))).is_some();
+                machine.registered = claim.and_then(|claim| client.create(&node(instance, claim, fault))).is_some();
             }
         }
         Some(())
@@ -75,18 +75,21 @@ impl Kubelets {
 }
 
 /// A real kubelet has its labels and taints from the user data, which Karpenter renders from the claim.
-fn node(instance: &Instance, claim: &Value) -> Value {
+fn node(instance: &Instance, claim: &Value, fault: Option<Boot>) -> Value {
     let unregistered = [json!({"key": "karpenter.sh/unregistered", "effect": "NoExecute"})];
     let mut taints = [&unregistered, items(&claim["spec"]["taints"]), items(&claim["spec"]["startupTaints"])].concat();
     let mut labels = merged(claim["metadata"]["labels"].clone(), json!({"kubernetes.io/hostname": instance.id}));
     if instance.user_data.contains(UNSYNCED) && !instance.user_data.contains("karpenter.sh/unregistered") {
         (taints, labels[UNSYNCED]) = (unregistered.into(), "true".into());
     }
+    taints
+        .extend((fault == Some(Boot::Tainted)).then(|| json!({"key": "example.com/hardened", "effect": "NoSchedule"})));
+    let room = if fault == Some(Boot::HasLessRoom) { json!({"cpu": "1"}) } else { json!({}) };
     let without_gpus = |field: &str| merged(claim["status"][field].clone(), json!({"nvidia.com/gpu": null}));
     json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": instance.id, "labels": labels},
         "spec": {"providerID": claim["status"]["providerID"], "taints": taints},
-        "status": {"capacity": without_gpus("capacity"), "allocatable": without_gpus("allocatable")},
+        "status": {"capacity": without_gpus("capacity"), "allocatable": merged(without_gpus("allocatable"), room)},
     })
 }
 
@@ -116,7 +119,13 @@ fn report(client: &Client, node: &mut Value, is_ready: bool, is_sound: bool) {
 fn run(client: &Client, pod: &mut Value, ailment: Option<Ailment>) {
     let mut status = ailments::status(pod, ailment);
     let is_as_ready = condition(pod, "Ready")["status"] == status["conditions"][1]["status"];
-    let state = |status: &Value| status["containerStatuses"][0]["state"].as_object()?.keys().next().cloned();
+    let state = |status: &Value| {
+        let container = &status["containerStatuses"][0];
+        (
+            container["state"].as_object().and_then(|state| state.keys().next().cloned()),
+            container["restartCount"].clone(),
+        )
+    };
     if is_deleted(pod) {
         client.delete(pod);
     } else if !is_as_ready || state(&pod["status"]) != state(&status) {

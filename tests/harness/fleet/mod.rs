@@ -38,6 +38,8 @@ pub struct Fleet {
     rounds: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     /// kube-scheduler and kube-controller-manager, if they are real.
     neighbours: Vec<Process>,
+    /// The operator may read pods.
+    shows_pods: bool,
     world: World,
 }
 
@@ -97,8 +99,9 @@ impl Fleet {
         fleet
     }
 
-    pub fn with_rollout_rights(self) -> Self {
+    pub fn with_rollout_rights(mut self) -> Self {
         self.grant_rollout_rights();
+        self.shows_pods = true;
         self
     }
 
@@ -130,7 +133,7 @@ impl Fleet {
                 }
             }
         });
-        Self { shared, errors, rounds: Some((stop, thread)), neighbours: Vec::new(), world }
+        Self { shared, errors, rounds: Some((stop, thread)), neighbours: Vec::new(), shows_pods: false, world }
     }
 
     /// Reads or changes the AWS account. Real Karpenter's caches are emptied, and it notices within seconds.

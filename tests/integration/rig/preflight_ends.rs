@@ -25,10 +25,13 @@ fn a_daemon_set_that_keeps_losing_its_pod_fails_the_change() {
     fleet.populate("a", tried(none()), 1, "0");
     fleet.steady(1);
     fleet.declare("a", disk("60Gi"), tried(soak("1h")));
-    let node = fleet.scratch_claim("a", "Initialized")["status"]["nodeName"].take();
-    let record = || fleet.dnc("a")["status"]["preflightRecord"].take();
-    for _ in 0..3 {
+    let (record, mut node) = (|| fleet.dnc("a")["status"]["preflightRecord"].take(), Value::Null);
+    // Three evictions fail a node, and two nodes fail the change.
+    for _ in 0..6 {
         let soaking = until(record, |record| record.to_string().contains("Soaking"));
+        let is_soaking =
+            |claim: &Value| claim["status"]["nodeName"].is_string() && claim["metadata"]["deletionTimestamp"].is_null();
+        node = fleet.scratch("a").into_iter().find(is_soaking).unwrap()["status"]["nodeName"].take();
         let pod =
             until(|| fleet.pods_of("agent").into_iter().find(|pod| pod["spec"]["nodeName"] == node), Option::is_some)
                 .unwrap();
@@ -40,7 +43,7 @@ fn a_daemon_set_that_keeps_losing_its_pod_fails_the_change() {
     }
     assert_has(
         &fleet.message("a", "PreflightFailed"),
-        &["DaemonSet default/agent keeps losing its pod", node.as_str().unwrap()],
+        &["DaemonSet default/agent does not stay ready", node.as_str().unwrap()],
     );
 }
 

@@ -76,9 +76,9 @@ fn an_outage_on_old_nodes_too_stalls_the_wave_until_the_workload_is_back() {
     fleet.aws(|aws| aws.afflict("", APP, Ailment::Crashes));
     until(|| serving(fleet, APP), |ready| *ready == 0);
 
+    let stalled = condition(&fleet.reaches("web", "Stalled", "Inconclusive"), "Stalled").clone();
     // From now on the outage alone keeps the next wave back.
     set_bake(fleet, "1s");
-    let stalled = condition(&fleet.reaches("web", "Stalled", "Inconclusive"), "Stalled").clone();
     assert_eq!(stalled["status"], "True");
     assert_has(stalled["message"].as_str().unwrap(), &[APP, "promote web"]);
     assert_eq!((untouched(fleet, &old), fleet.held().len()), (2, 2));

@@ -144,8 +144,15 @@ spec:
                       description: "Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it. Turning this on or off replaces no node. Default: true."
                       default: true
                       type: boolean
+                    ignoreWorkloads:
+                      description: "Workloads that have no say in a rollout, as namespace/name. A * stands for any text, as in ci/* or */canary-*."
+                      items:
+                        pattern: "^[-a-z0-9*]{1,63}/[-.a-z0-9*]{1,253}$"
+                        type: string
+                      maxItems: 100
+                      type: array
                     joinTimeout:
-                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m, and a pod that worked on older nodes and is not ready by then. Default: 10m."
+                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m, and a pod that worked on older nodes and is not steady by then. Most other waits of a rollout derive from it. Default: 10m."
                       default: "10m"
                       maxLength: 32
                       pattern: "^([0-9]{1,5}[hms])+$"

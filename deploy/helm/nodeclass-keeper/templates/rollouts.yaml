@@ -79,11 +79,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ $metadata }}
 rules:
-  # How pods do on new and old nodes. Only an Event says that a pod's sandbox cannot be created.
+  # How pods do on new and old nodes. Only Events say why a pod fails, and which node was launched for it.
   - apiGroups: [""]
     resources: [pods, nodes, events]
     verbs: [list, watch]
-  # Clearing up after a way back.
+  # Replacing a node for a second try, and clearing up after a rollback.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

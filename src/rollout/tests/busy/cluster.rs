@@ -134,10 +134,6 @@ impl Cluster {
         self.ids
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.workloads.iter().flat_map(|workload| &workload.pods)
-    }
-
     pub fn create_pod(&mut self, index: usize, revision: usize) -> usize {
         let mut pod = Pod::new(self.next_id(), index, revision, self.now);
         let workload = &mut self.workloads[index];

@@ -138,25 +138,24 @@ impl Fault {
 }
 
 impl Cluster {
-    /// Returns the NodePool of a bad node that has met a workload which suffers from it.
-    pub fn exposed_pool(&self) -> Option<usize> {
-        let fault = self.fault.as_ref()?;
-        let mut bad = self.nodes.values().filter(|node| fault.is_on(node));
-        let node = match fault.kind {
-            OneNodePoolNeverJoins | InstancesEndAsTheyBoot => bad.next(),
+    /// Returns the NodePools with a bad node that has met a workload which suffers from it.
+    pub fn exposed_pools(&self) -> BTreeSet<usize> {
+        let Some(fault) = &self.fault else { return BTreeSet::new() };
+        let bad = self.nodes.values().filter(|node| fault.is_on(node));
+        let victims = fault.victims.iter().flat_map(|victim| &self.workloads[*victim].pods);
+        match fault.kind {
+            OneNodePoolNeverJoins | InstancesEndAsTheyBoot => bad.map(|node| node.pool).collect(),
             // These nodes have met a pod once it waits beside them.
             NodesAreTainted | LessRoomThanKarpenterExpects => {
-                let mut pending = self.pods().filter(|pod| pod.node.is_none() && fault.victims.contains(&pod.workload));
-                pending.find_map(|pod| {
-                    bad.clone().find(|node| node.has_joined && self.workloads[pod.workload].pools[0] == node.pool)
-                })
+                let pending = victims.filter(|pod| pod.node.is_none()).map(|pod| self.workloads[pod.workload].pools[0]);
+                pending.filter(|pool| bad.clone().any(|node| node.has_joined && node.pool == *pool)).collect()
             }
-            _ => {
-                let pods = fault.victims.iter().flat_map(|victim| &self.workloads[*victim].pods);
-                pods.filter_map(|pod| self.nodes.get(&pod.node?)).find(|node| fault.is_on(node))
-            }
-        };
-        node.map(|node| node.pool)
+            _ => victims
+                .filter_map(|pod| self.nodes.get(&pod.node?))
+                .filter(|it| fault.is_on(it))
+                .map(|it| it.pool)
+                .collect(),
+        }
     }
 
     /// Does what a fault does some time after a pod has started. `since` is when this last ran.
@@ -170,7 +169,7 @@ impl Cluster {
                 let due: Vec<_> = self.nodes.values().filter(is_due).map(|node| Some(node.id)).collect();
                 self.turn_pods(Some(CRASHES_AT_ONCE), |pod| pod.workload >= DAEMON_SETS && due.contains(&pod.node));
             }
-            DnsMovesAndAppsGoDownEverywhere if self.exposed_pool().is_some() => {
+            DnsMovesAndAppsGoDownEverywhere if !self.exposed_pools().is_empty() => {
                 for index in (DAEMON_SETS..self.workloads.len()).step_by(3) {
                     if self.workloads[index].down_until != NEVER {
                         self.workloads[index].down_until = NEVER;

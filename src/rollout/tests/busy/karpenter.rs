@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, DAEMON_SETS, ROOM};
-use super::kubelet::{Behavior, NEVER, State};
+use super::kubelet::{Behavior, NEVER, Pod, State};
 use crate::health::{self, Holder};
 use crate::karpenter::label::ARCH;
 use crate::karpenter::{HASH, NodeClaim};
@@ -210,18 +210,22 @@ impl Cluster {
             }
             let node = self.nodes.remove(&id).unwrap();
             self.replaced[node.pool] += usize::from(node.is_replaced);
-            Arc::make_mut(&mut self.cache).nodes.remove(&node.name());
+            Arc::make_mut(&mut self.cache).remove_node(&node.name());
         }
     }
 
     fn provision(&mut self, pool: usize) {
         let own = self.workloads.iter().filter(|workload| workload.pools.first() == Some(&pool));
-        let pending =
-            own.flat_map(|it| &it.pods).filter(|pod| pod.state == State::Unscheduled && pod.created < self.now);
+        let is_pending = |pod: &&Pod| pod.state == State::Unscheduled && pod.created < self.now;
+        let pending: Vec<_> = own.flat_map(|it| &it.pods).filter(is_pending).map(|pod| pod.id).collect();
         let is_coming = |node: &&Node| node.pool == pool && !node.has_joined && node.deleted_at.is_none();
-        let coming = self.nodes.values().filter(is_coming).count();
-        for _ in coming..pending.count().div_ceil(ROOM) {
-            self.launch(pool);
+        for pods in pending.chunks(ROOM).skip(self.nodes.values().filter(is_coming).count()) {
+            let message = format!("Pod should schedule on: nodeclaim/node-{}", self.launch(pool));
+            for pod in pods {
+                let pod = json!({"namespace": "apps", "name": format!("pod-{pod}")});
+                let event = json!({"involvedObject": pod, "reason": "Nominated", "message": message});
+                Arc::make_mut(&mut self.cache).note_event(parse(&event));
+            }
         }
     }
 

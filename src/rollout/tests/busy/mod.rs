@@ -4,6 +4,7 @@
 //! `SEED=7 BAD=DiskTooSmall NOISE=1 cargo test --lib busy::one -- --ignored --nocapture`.
 
 mod cluster;
+mod cost;
 mod fault;
 mod karpenter;
 mod kubelet;
@@ -12,11 +13,10 @@ mod operator;
 mod table;
 
 use cluster::Cluster;
+use cost::Cost;
 use fault::{Fault, KINDS, Kind};
 use karpenter::{ARM, POOLS};
 use operator::Operator;
-
-use crate::api::{GroupProgress, GroupStep};
 
 /// The operator looks, and everything else acts, once in so many seconds.
 const TICK: i64 = 15;
@@ -63,27 +63,6 @@ impl Cluster {
         self.run_karpenter(since);
         self.run_workloads();
     }
-
-    fn lost(&self, pool: usize) -> usize {
-        let draining = self.nodes.values().filter(|it| it.pool == pool && it.is_replaced && it.deleted_at.is_some());
-        self.replaced[pool] + draining.count()
-    }
-}
-
-impl Operator {
-    fn progress(&self, pool: usize) -> Option<&GroupProgress> {
-        self.rollout().status.groups.iter().find(|it| it.group.pool.as_deref() == Some(POOLS[pool].0))
-    }
-
-    /// Returns how many old nodes of the NodePool will have gone at the end of the wave that it is in.
-    fn due(&self, pool: usize) -> Option<usize> {
-        let progress = self.progress(pool)?;
-        let wave = self
-            .settings
-            .waves
-            .get(progress.wave - 1 - usize::from(progress.step == GroupStep::Waiting && progress.wave > 1));
-        Some(wave.filter(|_| progress.step != GroupStep::LastWave).map_or(usize::MAX, |wave| progress.quota(wave)))
-    }
 }
 
 impl Case {
@@ -114,23 +93,13 @@ impl Case {
         let mut cluster = self.warm_up();
         let judged = cluster.fault.as_ref().map_or(0, Fault::class);
         let mut operators: Vec<_> = (0..=judged).map(|class| Operator::change(class, &mut cluster)).collect();
-        let (mut paged, mut stalled_since, mut allowed) = (None, None, None);
+        let (mut paged, mut stalled_since, mut cost) = (None, None, Cost::default());
         let end = loop {
             cluster.tick(self.noise);
             operators.iter_mut().for_each(|operator| operator.look(&mut cluster));
             watch(&mut cluster, &operators);
 
-            // A workload that strays onto a new node in mid-bake was not run by that wave.
-            let is_in_wave = |pool: &usize| {
-                operators
-                    .iter()
-                    .filter_map(|it| it.progress(*pool))
-                    .all(|it| !matches!(it.step, GroupStep::Baking | GroupStep::Waiting))
-            };
-            if allowed.is_none() && cluster.exposed_pool().filter(is_in_wave).is_some() {
-                let due = |pool| operators.iter().find_map(|it| it.due(pool)).unwrap_or(0).max(cluster.lost(pool));
-                allowed = Some([0, 1, 2, 3].map(due));
-            }
+            cost.follow(&cluster, &operators);
             let operator = &operators[judged];
             if operator.rollout().abort().is_some() {
                 break End::RolledBack;
@@ -145,8 +114,7 @@ impl Case {
                 break End::Open;
             }
         };
-        let beyond = allowed.iter().flatten().enumerate().map(|(pool, due)| cluster.lost(pool).saturating_sub(*due));
-        Outcome { end, seconds: cluster.now, paged, lost_beyond: beyond.max().unwrap_or(0) }
+        Outcome { end, seconds: cluster.now, paged, lost_beyond: cost.lost_beyond(&cluster) }
     }
 
     fn run(self) -> Outcome {
@@ -167,13 +135,16 @@ fn one() {
     let outcome = case.run_with(|cluster, operators| {
         for (operator, said) in operators.iter().zip(&mut said) {
             let status = &operator.rollout().status;
-            let line = format!("{:?} {:?} {}", status.wave, status.replaced, status.message);
+            let subject = status.evidence.iter().rev().find_map(|evidence| evidence.workload);
+            let count = subject.and_then(|key| status.baseline.as_ref()?.workloads.get(&key));
+            let line =
+                format!("{:?} {:?} {} {count:?} {:?}", status.wave, status.replaced, status.message, status.not_judged);
             if std::mem::replace(said, line.clone()) != line {
                 println!(
                     "{:>5} s, class {}, exposed {:?}: {line}",
                     cluster.now,
                     operator.class,
-                    cluster.exposed_pool()
+                    cluster.exposed_pools()
                 );
             }
         }

@@ -81,7 +81,7 @@ impl Operator {
         let usage = Usage { claims: Some(claims.collect()), pools: self.pools.clone() };
         let (release, pod_view) = (Release::of(None, "v1"), &PodView::Read(cluster.cache.clone()));
         let facts = Facts::of(Some(&self.resolved), &usage, release, self.settings.join_timeout(), at(cluster.now));
-        read(Facts { pod_view, ..facts })
+        read(Facts { pod_view, may_delete_claims: true, ..facts })
     }
 
     pub fn look(&mut self, cluster: &mut Cluster) {
