@@ -13,6 +13,8 @@ mod lapses;
 mod node;
 mod placement;
 mod pod;
+#[cfg(test)]
+mod recordings;
 mod state;
 #[cfg(test)]
 mod tests;
