@@ -5,11 +5,15 @@
 
 mod abort;
 #[cfg(feature = "rig-tests")]
+mod accidents;
+#[cfg(feature = "rig-tests")]
 mod after;
 #[cfg(feature = "rig-tests")]
 mod checks;
 #[cfg(feature = "rig-tests")]
 mod clearing;
+#[cfg(feature = "rig-tests")]
+mod evidence;
 #[cfg(feature = "rig-tests")]
 mod failed_before;
 #[cfg(feature = "rig-tests")]

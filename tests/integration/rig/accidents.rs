@@ -1,0 +1,123 @@
+//! One node, one pod or one application may go wrong for its own reasons. A good change lands all the same.
+
+use std::time::Duration;
+
+use super::abort::command;
+use super::web::*;
+use crate::support::*;
+
+/// Waits for the rollout to succeed with nobody acting, and returns it.
+#[track_caller]
+fn lands(fleet: &Fleet) -> Value {
+    until(|| fleet.drift().len(), |drifted| *drifted == 0);
+    let succeeded = fleet.rollout("web", "Template", "Succeeded");
+    assert_eq!(story(fleet), ["Adoption Succeeded", "Template Succeeded"]);
+    succeeded
+}
+
+fn second_tries(rollout: &Value) -> Vec<&Value> {
+    rollout["status"]["evidence"].as_array().into_iter().flatten().filter(|it| it["secondTry"] == true).collect()
+}
+
+#[test]
+fn one_pod_that_loops_and_one_node_that_dies_cost_that_node_alone() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    let options = merged(canary("1h"), json!({"rollout": {"waves": [{"nodes": 5, "bake": "1h"}]}}));
+    web(fleet, options.clone(), 5);
+    fleet.keep("web", disk("60Gi"), options);
+    let new = fleet.steady_with(5, |instance| instance.volumes_gib == [60]);
+    fleet.wave("web", 1, "Baking");
+
+    fleet.aws(|aws| {
+        aws.afflict(&new[0].id, APP, Ailment::Crashes);
+        aws.fail(&new[1].id, Boot::StaysNotReady);
+    });
+    fleet.event("web", "SecondTry: A new node of NodePool web");
+    until(|| (fleet.left_of(&new), serving(fleet, APP)), |counts| *counts == (4, 4));
+    set_bake(fleet, "1s");
+    let succeeded = lands(fleet);
+    assert_eq!(succeeded["status"]["notJudged"], json!({"ReplicaSet default/web-amd64": "SteadyOnMostNodes"}));
+    assert_eq!((untouched(fleet, &new), second_tries(&succeeded).len()), (4, 1));
+}
+
+#[test]
+fn a_dud_gets_a_second_try_in_the_pre_flight_and_in_the_first_wave() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = super::preflight::operator_with_rights(fleet);
+    let options = merged(canary("1s"), json!({"rollout": {"preflight": {"check": "Node", "soak": "1s"}}}));
+    web(fleet, options.clone(), 2);
+    let works = Boot::JoinsAfter(Duration::ZERO);
+    fleet.aws(|aws| aws.next_faults.extend([Boot::NeverRegisters, works, Boot::StaysNotReady]));
+    fleet.declare("web", disk("60Gi"), options);
+
+    until(|| fleet.dnc("web")["status"]["change"]["preflight"].to_string(), |it| it.contains("It is the second try"));
+    fleet.event("web", "SecondTry: NodeClaim web-");
+    assert_eq!(second_tries(&lands(fleet))[0]["source"], "Launches");
+}
+
+#[test]
+fn a_dud_on_which_pods_crash_is_replaced_within_the_pod_disruption_budget() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    let old = web(fleet, canary("1h"), 3);
+    fleet.pod_budget(APP, json!({"maxUnavailable": 1}));
+    fleet.keep("web", disk("60Gi"), canary("1h"));
+    fleet.wave("web", 1, "Baking");
+    let (budgets, dud) = (fleet.api.record("/apis/policy/v1/poddisruptionbudgets"), fleet.instances().pop().unwrap());
+    fleet.aws(|aws| aws.afflict(&dud.id, "", Ailment::Crashes));
+
+    fleet.event("web", "SecondTry: ReplicaSet default/web-amd64 fails on one new node");
+    until(|| (fleet.left_of(std::slice::from_ref(&dud)), serving(fleet, APP)), |counts| *counts == (0, 3));
+    assert_eq!(untouched(fleet, &old), 2);
+    set_bake(fleet, "1s");
+    assert_eq!(second_tries(&lands(fleet))[0]["verdict"], "Pass");
+    let healthy = budgets.take().into_iter().filter_map(|(_, it)| it["object"]["status"]["currentHealthy"].as_u64());
+    assert_eq!(healthy.min(), Some(2));
+}
+
+#[test]
+fn apps_that_flap_start_slowly_crash_at_their_start_or_are_ignored_stop_nothing() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    let options = merged(canary("1s"), json!({"rollout": {"ignoreWorkloads": ["default/ign*"]}}));
+    web(fleet, options.clone(), 2);
+    let probe = json!({"tcpSocket": {"port": 80}, "periodSeconds": 10, "failureThreshold": 3});
+    let sidecar = json!({"name": "mesh", "image": "none", "restartPolicy": "Always", "startupProbe": probe});
+    fleet.aws(|aws| aws.afflict("", "flaps", Ailment::Flaps(4)));
+    fleet.deployment("slow", 1, "10m", json!({"spec": {"initContainers": [sidecar]}}));
+    ["flaps", "waits", "ignored"].into_iter().for_each(|app| fleet.deployment(app, 1, "10m", none()));
+    until(|| ["slow", "waits", "ignored"].map(|app| serving(fleet, app)), |ready| *ready == [1; 3]);
+    let (edit, ami) = fleet.release_ailing("v20251001", "slow", Some(Ailment::StartsSlowly(Duration::from_secs(20))));
+    fleet.aws(|aws| {
+        aws.afflict(&ami, "waits", Ailment::WaitsByCrashing(Duration::from_secs(6)));
+        aws.afflict(&ami, "ignored", Ailment::Crashes);
+    });
+    let began = jiff::Timestamp::now();
+    until(jiff::Timestamp::now, |now| now.duration_since(began).as_secs() >= 9);
+    let versions = fleet.api.record(&fleet.dncs());
+    fleet.keep("web", edit, options);
+
+    until(|| fleet.current("web").len(), |current| *current == 2);
+    let succeeded = lands(fleet);
+    assert_eq!(succeeded["status"]["notJudged"]["Deployment default/ignored"], "Ignored");
+    assert!(second_tries(&succeeded).is_empty());
+    assert!(versions.through(&fleet.dnc("web")).iter().all(|it| condition(it, "Stalled")["status"] == "False"));
+    assert_has(&command(fleet, &["history", "web"]).out, &["Deployment default/ignored (Ignored)"]);
+}
+
+#[test]
+fn an_app_that_is_down_everywhere_stalls_one_wave_and_promote_lets_the_rest_go() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    web(fleet, canary("1h"), 2);
+    fleet.deployment("shop", 4, "100m", none());
+    until(|| serving(fleet, "shop"), |ready| *ready == 4);
+    fleet.keep("web", disk("60Gi"), canary("1h"));
+    fleet.wave("web", 1, "Baking");
+
+    fleet.aws(|aws| aws.afflict("", "shop", Ailment::Crashes));
+    fleet.reaches("web", "Stalled", "Inconclusive");
+    assert_has(&command(fleet, &["promote", "web", "--yes"]).out, &["default/shop is down on older nodes too"]);
+    assert_eq!(actions(&lands(fleet)), ["Promote"]);
+}
