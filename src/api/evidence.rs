@@ -146,6 +146,10 @@ impl Key {
         Self(Sha256::digest(parts.join("\n")).first_chunk().copied().map_or(0, u32::from_be_bytes))
     }
 
+    pub fn of_arch(arch: Option<&str>) -> Self {
+        Self::of(&[arch.unwrap_or_default()])
+    }
+
     /// Returns the key of both together.
     pub fn and(self, other: Self) -> Self {
         Self(self.0 ^ other.0)

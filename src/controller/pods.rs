@@ -82,7 +82,8 @@ impl Watcher<'_> {
             if self.nodes == Feed::Listed && !std::mem::replace(&mut watches_pods, true) {
                 pods = cluster.watch_pods();
                 let watch = |fields: &str| cluster.watch_into(Resource::EVENT, Some(fields.into()));
-                events = stream::select(watch(PodEvent::WARNINGS), watch(PodEvent::NOMINATIONS)).boxed();
+                events = stream::select_all([PodEvent::WARNINGS, PodEvent::NOMINATIONS, PodEvent::REFUSALS].map(watch))
+                    .boxed();
             }
             show(self.operator, self.coverage());
         }

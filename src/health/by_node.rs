@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 
 use super::state::Sign;
-use super::{Health, PodSummary};
+use super::{Health, Key, PodSummary};
 
 /// A node that evicts pods may do so by the hundred. So many are remembered for each.
 const MOST_ENDED: usize = 64;
@@ -19,6 +19,8 @@ pub struct PodsByNode {
     /// The pods that a kubelet has ended, oldest first. Their owners delete them at once, and the next pod looks fine.
     ended: HashMap<String, Vec<(u64, Health)>>,
     unscheduled: HashMap<u64, Unscheduled>,
+    /// By workload, a pod that could not be created. Only an Event tells that from a scale-down.
+    uncreated: HashMap<Key, Health>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,9 @@ impl PodsByNode {
     pub fn set(&mut self, PodSummary { node, id, health }: PodSummary) -> bool {
         let before = self.unscheduled.remove(&id);
         if node.is_empty() {
+            if let Some(created) = health.as_ref().filter(|_| before.is_none()) {
+                self.uncreated.remove(&created.workload);
+            }
             let has_changed = before.as_ref().map(|it| &it.health) != health.as_ref();
             let nominations = before.map(|it| it.nominations).unwrap_or_default();
             let waiting = health.filter(|health| !health.has_ended());
@@ -96,6 +101,21 @@ impl PodsByNode {
 
     pub(super) fn forget_ended(&mut self, has_gone: impl Fn(&str) -> bool) {
         self.ended.retain(|node, _| !has_gone(node));
+    }
+
+    pub(super) fn note_uncreated(&mut self, mut pod: Health) {
+        self.uncreated.retain(|_, earlier| earlier.last_try_ends() > pod.since);
+        if let Some(earlier) = self.uncreated.get(&pod.workload) {
+            if earlier.last_try_ends() > pod.last_try_ends() {
+                return;
+            }
+            pod.since = earlier.since;
+        }
+        self.uncreated.insert(pod.workload, pod);
+    }
+
+    pub fn uncreated(&self) -> impl Iterator<Item = &Health> {
+        self.uncreated.values()
     }
 
     pub(super) fn nominate(&mut self, id: u64, claim: Box<str>) -> bool {

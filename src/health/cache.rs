@@ -77,6 +77,10 @@ impl PodCache {
 
     /// Returns whether the Event says anything new.
     pub fn note_event(&mut self, event: PodEvent) -> bool {
+        if let Some(pod) = event.uncreated {
+            self.pods.note_uncreated(pod);
+            return true;
+        }
         match event.nominated {
             Some(claim) => self.pods.nominate(event.pod, claim),
             None => self.causes.note(event),

@@ -1,4 +1,5 @@
-//! What only an Event says of a pod: the real cause of its trouble, and where Karpenter expects it to run.
+//! What only an Event says of a pod: the real cause of its trouble, where Karpenter expects it to run, or that it cannot be
+//! created at all.
 //!
 //! A probe's output and a mount's options can hold secrets, so of their messages only names are kept.
 
@@ -8,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::pod;
-use super::state::{Sign, Trouble};
+use super::state::{Health, Key, Role, Sign, Trouble};
 use crate::meta::Meta;
 use crate::text;
 
@@ -24,11 +25,14 @@ pub struct PodEvent {
     cause: Option<(Kind, Box<str>)>,
     /// The NodeClaim that Karpenter expects to take the pod.
     pub(super) nominated: Option<Box<str>>,
+    /// Stands for the pod that a ReplicaSet could not create.
+    pub(super) uncreated: Option<Health>,
 }
 
 impl PodEvent {
     /// These are field selectors.
     pub const WARNINGS: &str = "involvedObject.kind=Pod,type=Warning";
+    pub const REFUSALS: &str = "involvedObject.kind=ReplicaSet,reason=FailedCreate";
     pub const NOMINATIONS: &str = "involvedObject.kind=Pod,reason=Nominated";
 }
 
@@ -95,6 +99,7 @@ struct Wire {
 struct Subject {
     namespace: String,
     name: String,
+    uid: String,
     /// Such as `spec.containers{main}`.
     field_path: String,
 }
@@ -102,12 +107,35 @@ struct Subject {
 impl From<Wire> for PodEvent {
     fn from(event: Wire) -> Self {
         let Subject { namespace, name, .. } = &event.involved_object;
+        let time = event.last_timestamp.unwrap_or(event.metadata.creation_timestamp);
         let claim = event.message.split([' ', ',']).find_map(|word| word.strip_prefix("nodeclaim/"));
         Self {
             pod: pod::id(&format!("{namespace}/{name}")),
-            time: event.last_timestamp.unwrap_or(event.metadata.creation_timestamp),
+            time,
+            uncreated: (event.reason == "FailedCreate").then(|| event.involved_object.uncreated_pod(time)),
             cause: event.cause().map(|(kind, cause)| (kind, text::clip(&text::one_line(&cause), 240).into())),
             nominated: claim.filter(|_| event.reason == "Nominated").map(Into::into),
+        }
+    }
+}
+
+impl Subject {
+    /// An admission webhook's refusal can quote the pod, so the reason does not repeat it.
+    fn uncreated_pod(&self, time: Timestamp) -> Health {
+        let name = text::clip(&format!("{}/{}", self.namespace, self.name), 160);
+        let trouble = Trouble {
+            workload: Some(format!("ReplicaSet {name}").into()),
+            name: format!("{name}-*").into(),
+            reason: "FailedCreate (the API server refuses it, and the ReplicaSet's Events say why)".into(),
+            sign: Sign::Uncreated(time),
+            ..Trouble::default()
+        };
+        Health {
+            workload: Key::of(&[&self.uid, ""]),
+            role: Role::Replica,
+            since: time,
+            seconds_to_ready: 0,
+            trouble: Some(trouble.into()),
         }
     }
 }
@@ -117,10 +145,13 @@ impl Wire {
         let (reason, message) = (&self.reason, self.message.trim_start_matches("(combined from similar events): "));
         Some(match reason.as_str() {
             // No container has been made yet, so it quotes nothing of one. What comes first has an id of 64 digits.
-            "FailedCreatePodSandBox" => (
-                Kind::Creation,
-                format!("{reason}: {}", message.split_once("\": ").map_or(message, |(_, cause)| cause)),
-            ),
+            "FailedCreatePodSandBox" => {
+                let cause = message.split_once("\": ").map_or(message, |(_, cause)| cause);
+                // The address of a proxy or a mirror can hold a password.
+                let words: Vec<_> =
+                    cause.split(' ').map(|word| if word.contains("://") { "<URL>" } else { word }).collect();
+                (Kind::Creation, format!("{reason}: {}", words.join(" ")))
+            }
             "FailedMount" | "FailedAttachVolume" => {
                 let is_missing =
                     |kind: &&str| message.contains(&format!(": {kind} \"")) && message.ends_with("not found");

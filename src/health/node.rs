@@ -112,7 +112,7 @@ impl From<Wire> for Node {
         };
         Self {
             created: metadata.creation_timestamp,
-            arch: Key::of(&[metadata.labels.get(ARCH).map_or("", String::as_str)]),
+            arch: Key::of_arch(metadata.labels.get(ARCH).map(String::as_str)),
             kubelet: health(&["kubelet"], ready, !ready.is_true()),
             faults: status.conditions.iter().filter(is_bad).map(|it| health(&["agent", &it.type_], it, true)).collect(),
             hold: Hold::of(&metadata),

@@ -79,7 +79,7 @@ impl Pod {
         self.metadata.deletion_timestamp.is_none() && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
-    pub(super) fn is_ready(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.status.conditions.is_true("Ready")
     }
 

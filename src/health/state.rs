@@ -16,6 +16,8 @@ const MOMENT: SignedDuration = SignedDuration::from_secs(2);
 /// On a new node, many programs crash while they wait for DNS or credentials. With the kubelet's back-off, the sixth crash
 /// comes about three minutes after the first.
 const CRASHES: u32 = 6;
+/// A controller's longest back-off is 1,000 s.
+const CREATION_RETRY: SignedDuration = SignedDuration::from_mins(20);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {
@@ -71,6 +73,8 @@ pub struct Trouble {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Sign {
     Unscheduled,
+    /// Its ReplicaSet could not create it, and last tried at this time.
+    Uncreated(Timestamp),
     /// It has never been ready, and nothing has gone wrong.
     Starting,
     #[default]
@@ -141,6 +145,8 @@ impl Health {
         };
         match trouble.sign {
             Sign::Unscheduled => clock.awaiting_node(self.since),
+            Sign::Uncreated(_) if clock.now < deadline.min(self.last_try_ends()) => (Starting, Some(deadline)),
+            Sign::Uncreated(_) => clock.changing(Failing, self.last_try_ends(), Steady),
             Sign::Starting => clock.changing(Starting, deadline, Failing),
             Sign::Unready => clock.changing(Unsteady, deadline, Failing),
             Sign::Recovering => {
@@ -159,9 +165,19 @@ impl Health {
         self.state(clock).0 == HealthState::Steady && !self.has_ended()
     }
 
-    /// Whether it is only the memory of a pod that the kubelet has ended.
+    /// Returns when the ReplicaSet of a pod that could not be created will have tried again, if it still wants the pod.
+    pub(super) fn last_try_ends(&self) -> Timestamp {
+        match self.trouble.as_ref().map(|trouble| trouble.sign) {
+            Some(Sign::Uncreated(time)) => later(time, CREATION_RETRY),
+            _ => Timestamp::MAX,
+        }
+    }
+
+    /// Whether it is only the memory of a pod that the kubelet has ended, or that could not be created.
     pub fn has_ended(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| matches!(trouble.sign, Sign::Evicted(_) | Sign::Ended(_)))
+        self.trouble
+            .as_ref()
+            .is_some_and(|trouble| matches!(trouble.sign, Sign::Evicted(_) | Sign::Ended(_) | Sign::Uncreated(_)))
     }
 
     /// Whether a steady pod has had lapses in the last hour, by default, that it has yet to outlast. An app that flaps

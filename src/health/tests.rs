@@ -168,6 +168,17 @@ fn other_peoples_text_stays_text_and_no_message_of_a_container_is_kept() {
 }
 
 #[test]
+fn the_error_of_a_sandbox_is_quoted_without_its_addresses() {
+    let mut pod_cache = pod_cache(&pod(false, waiting("ContainerCreating", 0)));
+    let message = r#"failed to get sandbox image "pause": proxy http://ada:secret@proxy:3128 refused"#;
+    let subject = json!({"namespace": "a", "name": "b"});
+    pod_cache
+        .note_event(parse(&json!({"involvedObject": subject, "reason": "FailedCreatePodSandBox", "message": message})));
+    let reason = pod_cache.explain(pod_cache.pods_on("n").next().unwrap().trouble.as_ref().unwrap()).reason;
+    assert!(reason.ends_with("FailedCreatePodSandBox: proxy <URL> refused"), "{reason}");
+}
+
+#[test]
 fn each_agents_conditions_are_read_its_own_way() {
     for (type_, status, is_bad) in [
         ("KernelReady", "False", true),

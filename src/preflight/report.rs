@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Scheduling;
-use crate::health::{Clock, Health, Pod};
+use crate::health::{Clock, Health, HealthState, Pod};
 use crate::karpenter::device;
 use crate::text;
 
@@ -36,7 +36,7 @@ pub struct ReadyState {
     pub is_ready: bool,
     /// When that last changed, or the pod restarted. It shows a lapse that fell between two readings.
     pub since: Timestamp,
-    /// A node has none.
+    /// A pod has its health as a wave would judge it. A node has only its condition.
     pub health: Option<Health>,
 }
 
@@ -46,7 +46,12 @@ impl ReadyState {
     pub fn of_daemon(pod: &Pod) -> Option<Self> {
         let (daemon_set, health) = (Some(pod.daemon_set()?), pod.health()?);
         let what = format!("pod {}", pod.key());
-        Some(Self { what, daemon_set, is_ready: true, since: health.since, health: Some(health) })
+        Some(Self { what, daemon_set, is_ready: pod.is_ready(), since: health.since, health: Some(health) })
+    }
+
+    /// Whether it is a pod that has yet to use up its own time to start.
+    pub(super) fn has_time(&self, clock: Clock) -> bool {
+        self.health.as_ref().is_some_and(|health| health.state(clock).0 < HealthState::Failing)
     }
 
     /// A pod must be steady, just as in a wave.

@@ -69,12 +69,17 @@ impl Preflight {
     fn join(&mut self, node: ScratchNode, since: Timestamp, report: &Inspected, seen: &Snapshot) -> Phase {
         let members = self.members(&node, report);
         let uninitialized = self.claim(seen).filter(|claim| claim.stage != Stage::Initialized);
+        let has_time = members.iter().all(|it| it.is_steady(clock(seen)) || it.has_time(clock(seen)));
         let why = match (uninitialized, names(&members, |it| !it.is_steady(clock(seen)))) {
             (None, None) => {
                 let ready_at = members.iter().map(|it| it.since).max().unwrap_or_default();
                 return Phase::Soaking { node, ready_at, began: seen.now };
             }
             _ if seen.now < later(since, seen.desired.spec.rollout.join_timeout()) => {
+                return Phase::Joining { node, since };
+            }
+            // One reading cannot tell that a pod keeps flapping or being replaced, so its own time has a limit too.
+            (None, Some(_)) if has_time && seen.now < later(since, clock(seen).times(3)) => {
                 return Phase::Joining { node, since };
             }
             (None, Some(unready)) => format!("failed: {unready} did not get ready in time."),

@@ -45,7 +45,9 @@ impl Step<'_> {
             return;
         }
         if !clearing::is_needed(fleet) {
-            self.state.clearing.take_if(|lane| !lane.is_busy);
+            // A refusal is remembered for the rest of the rollout, or each second try would ask again.
+            let is_under_way = seen.history.under_way().is_some();
+            self.state.clearing.take_if(|lane| !(lane.is_busy || (is_under_way && lane.is_deletion_refused())));
             return;
         }
         let (is_stored, state) = (self.is_latest_rollout_stored(), &mut self.state);

@@ -44,6 +44,7 @@ pub use self::rules::{Context, advance};
 pub use self::wait::Wait;
 use crate::health::{Clock, PodView};
 use crate::karpenter::{Class, Release, Usage};
+use crate::text;
 
 /// What can be seen of a class and its nodes.
 #[derive(Clone, Copy)]
@@ -96,6 +97,12 @@ impl<'a> Facts<'a> {
     /// Returns when the class's spec last changed. A write that only removes a field leaves no time in managedFields.
     pub fn class_changed_at(&self) -> Option<Timestamp> {
         self.class.and_then(Class::last_write).map(|write| write.time).max(self.generation_moved_at)
+    }
+
+    /// Whether a workload such as "Deployment shop/cart" has no say.
+    pub fn ignores(&self, workload: &str) -> bool {
+        let name = workload.split_once(' ').map_or(workload, |(_, name)| name);
+        self.ignored.iter().any(|pattern| text::matches(pattern, name))
     }
 
     /// Returns the clock by which pods and nodes are judged.

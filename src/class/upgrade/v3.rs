@@ -140,7 +140,7 @@ impl Precedent {
     fn baseline(&self) -> Baseline {
         let flawed = self.flaws.iter().filter(|(_, flaw)| flaw.failed > 0).flat_map(|(key, flaw)| {
             let count = PodCount { pods: flaw.failed, unsteady: flaw.failed, ..PodCount::default() };
-            ["amd64", "arm64"].map(|arch| (key.and(Key::of(&[arch])), count))
+            ["amd64", "arm64"].map(|arch| (key.and(Key::of_arch(Some(arch))), count))
         });
         let steady_seconds = self.worked.iter().map(|key| (*key, u32::MAX)).collect();
         Baseline { steady_seconds, workloads: flawed.collect(), ..Baseline::default() }

@@ -246,6 +246,18 @@ fn one_node_that_fails_is_an_accident_and_its_successor_decides() {
 }
 
 #[test]
+fn a_daemon_set_has_the_time_that_its_startup_probe_allows() {
+    let pod = serde_json::from_value(json!({
+        "metadata": {"creationTimestamp": at(0), "ownerReferences": [{"kind": "DaemonSet", "name": "a"}]},
+        "spec": {"nodeName": "scratch", "containers": [{"startupProbe": {"periodSeconds": 10, "failureThreshold": 70}}]},
+    }));
+    let members = Vec::from_iter(ReadyState::of_daemon(&pod.unwrap()));
+    let report = alone(NodeReport { members, ..NodeReport::default() });
+    let mut trial = Trial::launched(&["amd64"], &initialized()).after_a_dud();
+    assert_eq!([1299, 1300].map(|second| (trial.report(second, &report), trial.look(second)).1), [Running, Failed]);
+}
+
+#[test]
 fn a_node_claim_that_is_never_seen_is_inconclusive() {
     let mut trial = Trial::launched(&["amd64"], &[]);
     trial.seen.scratch.claims.clear();

@@ -174,7 +174,7 @@ pub fn never_initialized<'a>(fleet: Fleet<'a>) -> Vec<&'a NodeClaim> {
 
 /// Returns the new nodes that are to be replaced for a second try.
 pub fn accidents<'a>(fleet: Fleet<'a>) -> Vec<&'a NodeClaim> {
-    let rollout = fleet.history.under_way().filter(|rollout| !rollout.is_halted() && !fleet.is_frozen());
+    let rollout = fleet.history.under_way().filter(|rollout| !rollout.is_halted());
     let names: Vec<_> = rollout.into_iter().flat_map(Rollout::second_tries).flat_map(|it| &it.nodes).collect();
     fleet.facts.usage.pooled().filter(|claim| names.contains(&&claim.name)).collect()
 }

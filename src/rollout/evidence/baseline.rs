@@ -1,7 +1,7 @@
 //! How things are on the stable spec. The baseline outlasts the stable nodes: with a large budget they have all gone before
 //! the first pod has failed.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::census::{Case, Census, Pods, count};
 use super::{Assessment, Readiness, class};
@@ -37,10 +37,10 @@ pub fn baseline_before(fleet: Fleet, assessment: &Assessment, is_rollback: bool)
 }
 
 impl Baseline {
-    /// Returns the baseline for the next rollout.
+    /// Returns the baseline for the next rollout, which finds out for itself what is down.
     pub fn handed_on(&self) -> Self {
         let mut next = Self { failing_at_upgrade: false, ..self.clone() };
-        next.workloads.values_mut().for_each(|count| count.untried = false);
+        next.workloads.values_mut().for_each(|count| (count.untried, count.down_since) = (false, None));
         next
     }
 
@@ -80,8 +80,9 @@ impl Baseline {
             {
                 next.start_seconds = next.start_seconds.max(took.as_secs().try_into().unwrap_or(0));
             }
-            // Most workloads of other classes need no entry.
-            if known.is_some() || next != (PodCount { pods: next.pods, elsewhere: true, ..PodCount::default() }) {
+            // A workload of another class needs an entry only if there is more to say than that it works.
+            let is_unremarkable = next == PodCount { pods: next.pods, elsewhere: true, ..PodCount::default() };
+            if known.is_some() || !is_unremarkable {
                 self.workloads.insert(key, next);
             }
         }
@@ -112,39 +113,56 @@ impl PodCount {
 
     /// Returns the count of a workload that has worked, after one more look.
     fn followed(mut self, pods: &Pods, clock: Clock) -> Self {
-        let (troubled, down) = (count(pods.troubled.iter()), count(pods.down_on_stable()));
-        let newly_down = down.saturating_sub(self.unsteady);
-        let is_widespread = newly_down > 1 && 10 * newly_down > pods.steady + troubled;
-        // After an outage, the kubelet may wait five minutes before it tries a crashed container again.
-        let has_recovered =
-            pods.on_stable.last_recovery.is_some_and(|time| clock.now.duration_since(time) >= clock.join_timeout);
-        // With no stable pod left to compare, an application's own outage shows as pods that had worked on new nodes.
-        let settled = pods
-            .troubled
-            .iter()
-            .filter(|case| case.had_settled && pods.on_stable.steady == 0 && troubled > pods.steady);
-        if is_widespread || (newly_down > 0 && down > pods.steady) {
-            self.down_since = self.down_since.or(pods.down_on_stable().map(|case| case.since).max());
-        } else if troubled > self.unsteady
-            && let Some(since) = settled.map(|case| case.since).max()
-        {
-            self.down_since.get_or_insert(since);
-        } else if troubled <= self.unsteady || (has_recovered && newly_down == 0) {
-            self.down_since = None;
-        }
+        self.down_since = self.outage(pods, clock);
+        self.untried = self.is_untried(pods, clock);
         // One pod that fails on a stable node has a fault of its own, which may move with it.
         if self.down_since.is_none() {
             let failing = count(pods.down_on_stable().filter(|case| case.state == HealthState::Failing));
             self.unsteady = self.unsteady.max(failing);
         }
-        // A pod may leave a new node before its verdict, as by consolidation. A start of two minutes, by default, is no trouble.
-        let is_in_trouble = |case: &Case| {
-            case.state >= HealthState::Unsteady || clock.now.duration_since(case.since) >= clock.join_timeout / 5
-        };
-        self.untried |= pods.troubled.iter().any(|case| case.new_node().is_some() && is_in_trouble(case));
-        self.untried &= pods.steady_on_new.is_empty() && pods.role == Role::Replica;
-        self.pods = self.pods.max(pods.steady - pods.flaky + self.unsteady.min(troubled + pods.flaky));
-        self.unsteady = self.unsteady.min(self.pods.saturating_sub(pods.settled));
+        // A scale-up counts once it is steady, or once it has failed on a new node and its successor must be waited for.
+        let excused = self.unsteady.min(count(pods.troubled.iter()) + pods.flaky);
+        let failing =
+            count(pods.troubled.iter().filter(|case| case.state == HealthState::Failing && case.new_node().is_some()));
+        self.pods = self.pods.max(pods.steady - pods.flaky + excused.max(failing));
+        self.unsteady = self.excuses_left(pods);
         self
+    }
+
+    /// Returns since when the workload has been down in a way that says nothing of the change, if it is.
+    fn outage(&self, pods: &Pods, clock: Clock) -> Option<Timestamp> {
+        let (troubled, down) = (count(pods.troubled.iter()), count(pods.down_on_stable()));
+        let newly_down = down.saturating_sub(self.unsteady);
+        let is_widespread = newly_down > 1 && 10 * newly_down > pods.steady + troubled;
+        if is_widespread || (newly_down > 0 && down > pods.steady) {
+            return self.down_since.or(pods.down_on_stable().map(|case| case.since).max());
+        }
+        // After an outage, the kubelet may wait five minutes before it tries a crashed container again.
+        let is_long_back = |time: Timestamp| clock.now.duration_since(time) >= clock.join_timeout;
+        if troubled <= self.unsteady || (newly_down == 0 && pods.on_stable.last_recovery.is_some_and(is_long_back)) {
+            return None;
+        }
+        // With no stable pod left to compare, an application's own outage shows as pods that had worked on new nodes.
+        let is_down_everywhere = pods.on_stable.steady == 0 && troubled > pods.steady;
+        let had_worked = pods.troubled.iter().filter(|case| case.had_settled && case.new_node().is_some());
+        self.down_since.or(had_worked.map(|case| case.since).max().filter(|_| is_down_everywhere))
+    }
+
+    /// A pod may leave a new node before its verdict, as by consolidation. A start of two minutes, by default, is no trouble.
+    fn is_untried(&self, pods: &Pods, clock: Clock) -> bool {
+        let is_slow = |case: &Case| clock.now.duration_since(case.since) >= clock.join_timeout / 5;
+        let mut on_new = pods.troubled.iter().filter(|case| case.new_node().is_some());
+        let is_in_trouble = on_new.any(|case| case.state >= HealthState::Unsteady || is_slow(case));
+        (self.untried || is_in_trouble) && pods.steady_on_new.is_empty() && pods.role == Role::Replica
+    }
+
+    /// An excuse ends once a settled pod has taken its pod's place, or a scale-down has left only settled ones. A pod that is
+    /// merely gone may be about to be created again.
+    fn excuses_left(&self, pods: &Pods) -> u32 {
+        let is_scaled_down = pods.steady.saturating_add(self.unsteady) < self.pods;
+        if is_scaled_down && pods.troubled.is_empty() && pods.settled == pods.steady {
+            return 0;
+        }
+        self.unsteady.min(self.pods.saturating_sub(pods.settled))
     }
 }

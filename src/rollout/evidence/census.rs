@@ -95,10 +95,6 @@ struct Site<'a> {
     stranded_since: Option<Timestamp>,
 }
 
-pub(super) fn arch_key(arch: Option<&str>) -> Key {
-    Key::of(&[arch.unwrap_or_default()])
-}
-
 struct Counter<'a, 'b> {
     census: Census<'a>,
     baseline: &'b Baseline,
@@ -117,14 +113,14 @@ impl<'a> Census<'a> {
         baseline: &Baseline,
         alarm: &mut Alarm,
     ) -> Self {
-        let arches = ["amd64", "arm64", ""].map(|arch| arch_key(Some(arch))).into();
+        let arches = ["amd64", "arm64", ""].map(|arch| Key::of_arch(Some(arch))).into();
         let census = Self { workloads: HashMap::new(), new_nodes: Vec::new(), arches };
         let mut counter = Counter { census, baseline, clock: fleet.facts.clock(), alarm };
         let own: Vec<_> = fleet.facts.usage.claims().filter_map(|claim| Some((claim, cache.node(claim)?))).collect();
         let faults: BTreeSet<_> = own.iter().flat_map(|(_, node)| &node.faults).map(|fault| fault.workload).collect();
         let mut arches = HashMap::new();
         for (claim, node) in &own {
-            let arch = *arches.entry(claim.label(ARCH)).or_insert_with_key(|arch| arch_key(*arch));
+            let arch = *arches.entry(claim.label(ARCH)).or_insert_with_key(|arch| Key::of_arch(*arch));
             let place = match is_new(claim) {
                 true if claim.stage != Stage::Initialized || claim.deleted_at.is_some() => Place::Elsewhere,
                 true => {
@@ -157,6 +153,7 @@ impl<'a> Census<'a> {
             for pod in cache.pods.unscheduled().filter(|pod| pod.health.role == Role::Replica) {
                 counter.add(&pod.health, nowhere, &pod.nominations);
             }
+            cache.pods.uncreated().for_each(|pod| counter.add(pod, nowhere, &[]));
         }
         counter.census
     }

@@ -21,7 +21,7 @@ use crate::text;
 use crate::time::{Alarm, later, whole_millis};
 
 /// The least and the most time that the scheduler gets to use a new node. Its longest back-off is ten seconds.
-const PLACEMENT: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(3), SignedDuration::from_secs(15));
+const SCHEDULING: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(3), SignedDuration::from_secs(15));
 
 pub(super) struct Comparison<'a> {
     pub key: Key,
@@ -63,12 +63,13 @@ impl<'a> Comparison<'a> {
             found.not_judged = Some(NotJudged::NotSteadyBefore);
         }
 
-        let (failing, explained) = self.failing_nodes(&missing, alarm);
-        let (mut settled, groups) = (explained, failing.keys().filter_map(|it| self.node(*it)).map(|node| &node.group));
+        // A failing pod that a node's verdict accounts for is not also missing.
+        let (failing, mut accounted) = self.failing_nodes(&missing, alarm);
+        let groups = failing.keys().filter_map(|it| self.node(*it)).map(|node| &node.group);
         for group in groups.collect::<BTreeSet<_>>() {
             let meaning = self.meaning(group, &failing);
             if meaning != Meaning::Undecided {
-                settled.extend(
+                accounted.extend(
                     self.of_group(group, &failing)
                         .flat_map(|(_, cases)| cases.iter().filter(|it| it.new_node().is_some())),
                 );
@@ -81,7 +82,7 @@ impl<'a> Comparison<'a> {
             }
         }
         self.keep_needed(&mut missing);
-        missing.retain(|case| !settled.iter().any(|it| std::ptr::eq(*it, *case)));
+        missing.retain(|case| !accounted.iter().any(|it| std::ptr::eq(*it, *case)));
         found.awaited = self.awaited(&missing);
         found
     }
@@ -104,8 +105,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn has_no_say(&self) -> Option<NotJudged> {
-        let name = self.name().and_then(|name| name.split_once(' ')).map(|(_, name)| name);
-        if name.is_some_and(|name| self.fleet.facts.ignored.iter().any(|pattern| text::matches(pattern, name))) {
+        if self.name().is_some_and(|name| self.fleet.facts.ignores(name)) {
             Some(NotJudged::Ignored)
         } else if self.is_known_to_have_worked || self.baseline.has_worked(self.key, self.pods, self.census) {
             None
@@ -135,7 +135,7 @@ impl<'a> Comparison<'a> {
         cases.split_off(cases.len().min(self.count().unsteady as usize))
     }
 
-    /// Also returns the failing pods on nodes where more of its pods are steady.
+    /// Returns the nodes on which it fails, and then the failing pods on nodes where more of its pods are steady.
     fn failing_nodes(&self, missing: &[&'a Case<'a>], alarm: &mut Alarm) -> (Failing<'a>, Vec<&'a Case<'a>>) {
         let mut failing = Failing::new();
         if self.count().down_since.is_some() && self.pods.down_on_stable().next().is_some() {
@@ -162,7 +162,7 @@ impl<'a> Comparison<'a> {
         if case.nominations.is_empty() || self.count().elsewhere {
             return Vec::new();
         }
-        let placement = (self.fleet.facts.join_timeout / 4).clamp(PLACEMENT.0, PLACEMENT.1);
+        let placement = (self.fleet.facts.join_timeout / 4).clamp(SCHEDULING.0, SCHEDULING.1);
         let is_for_it = |node: &NewNode| {
             let is_successor = node.claim.created >= case.since
                 && self.earlier_tries().any(|it| it.group.as_ref() == Some(&node.group));
@@ -210,8 +210,14 @@ impl<'a> Comparison<'a> {
             .collect();
         let steady: BTreeSet<_> =
             self.pods.steady_on_new.iter().filter(|index| !troubled.contains(index)).filter_map(name).collect();
-        let earlier =
-            self.earlier_tries().filter(|it| group.is_none() || it.group.as_ref() == group).flat_map(|it| &it.nodes);
+        // A node that has failed an earlier rollout brings along the nodes that agreed with it.
+        let is_inherited = |it: &&Evidence| {
+            it.workload == Some(self.key)
+                && failing.keys().filter_map(name).any(|node| it.nodes.iter().any(|it| it == node))
+        };
+        let inherited = self.fleet.history.started().iter().flat_map(|rollout| rollout.failures()).filter(is_inherited);
+        let earlier = self.earlier_tries().filter(|it| group.is_none() || it.group.as_ref() == group);
+        let earlier = earlier.chain(inherited).flat_map(|it| &it.nodes);
         let failed =
             failing.keys().filter_map(name).chain(earlier.map(String::as_str).filter(|it| !steady.contains(it)));
         (failed.collect(), steady)
@@ -309,13 +315,16 @@ impl<'a> Comparison<'a> {
         let short = count.pods.saturating_sub(count.unsteady).saturating_sub(self.pods.steady) as usize;
         let mut room = short.saturating_sub(missing.iter().filter(|case| is_accounted(case)).count());
         missing.sort_by_key(|case| (Reverse(case.since), &case.trouble.name));
-        missing.retain(|case| match role {
-            _ if is_accounted(case) => is_tried(case),
-            Role::Replica if room > 0 && !count.elsewhere => {
-                room -= 1;
-                true
+        missing.retain(|case| {
+            if is_accounted(case) {
+                return is_tried(case);
             }
-            _ => role == Role::PerNode && count.down_since.is_some() && case.is_down_on_stable(),
+            if role == Role::PerNode {
+                return count.down_since.is_some() && case.is_down_on_stable();
+            }
+            let is_needed = room > 0 && !count.elsewhere;
+            room = room.saturating_sub(1);
+            is_needed
         });
     }
 

@@ -15,7 +15,9 @@ impl Rollout {
         let is_kept = |it: &&Evidence| it.second_try || it.is_stuck();
         let waits = assessment.evidence.iter().filter(is_kept).filter(|_| is_under_way);
         let current: Vec<_> = assessment.current_failures().chain(waits).collect();
-        let is_same = |a: &Evidence, b: &Evidence| a.is_like(b) && a.second_try == b.second_try;
+        let is_same = |a: &Evidence, b: &Evidence| {
+            a.is_like(b) && a.second_try == b.second_try && (!a.second_try || a.nodes == b.nodes)
+        };
 
         let evidence = &mut self.status.evidence;
         evidence.retain_mut(|stored| match stored.verdict {

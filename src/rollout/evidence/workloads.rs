@@ -13,7 +13,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::LISTED;
-use super::census::{self, Census, Pods};
+use super::census::{Census, Pods};
 use super::comparison::Comparison;
 use crate::api::{Baseline, Evidence, NotJudged, Source};
 use crate::health::{HealthState, Key, PodCache, PodView};
@@ -39,7 +39,7 @@ pub(super) fn judge(fleet: Fleet, alarm: &mut Alarm) -> Workloads {
     let facts = fleet.facts;
     let rollout = fleet.history.latest().filter(|rollout| is_judged(rollout, alarm));
     let stored = rollout.into_iter().flat_map(|it| it.failures().chain(it.second_tries()));
-    let remembered = stored.filter(|it| it.workload.is_some());
+    let remembered = stored.filter(|it| it.workload.is_some() && !facts.ignores(&it.subject));
     let baseline = rollout.map(|rollout| rollout.status.baseline.clone().unwrap_or_default());
     let mut found = Workloads { evidence: remembered.cloned().collect(), baseline, ..Workloads::default() };
     match facts.pod_view {
@@ -94,9 +94,9 @@ impl Workloads {
         found.sort_by(|a, b| a.message.cmp(&b.message));
         let (failures, mut second_tries): (Vec<_>, Vec<_>) = found.into_iter().partition(Evidence::is_failure);
 
-        // A second try lasts until the pods of the node are back.
+        // A second try lasts until the pods of the node are back, or have recovered on it.
         for open in self.evidence.extract_if(.., |it| !it.is_failure()) {
-            let is_open = awaited.iter().any(|it| it.workload == open.workload);
+            let is_open = awaited.iter().any(|it| it.workload == open.workload) && !has_recovered(&open, census);
             if is_open && !second_tries.iter().chain(&failures).any(|it| it.is_like(&open)) {
                 second_tries.push(Evidence { overdue_at: None, ..open });
             }
@@ -118,6 +118,13 @@ impl Workloads {
             self.baseline = Some(baseline.into());
         }
     }
+}
+
+/// Whether the node of a second try is still there, and the workload is in no trouble on it.
+fn has_recovered(second_try: &Evidence, census: &Census) -> bool {
+    let node = census.new_nodes.iter().position(|node| second_try.nodes.contains(&node.claim.name));
+    let pods = second_try.workload.and_then(|key| census.workloads.get(&key));
+    node.is_some() && !pods.is_some_and(|pods| pods.troubled.iter().any(|case| case.new_node() == node))
 }
 
 /// Whether a command has read that a Deployment became unavailable as its new nodes came.
@@ -161,7 +168,7 @@ impl Fleet<'_> {
     pub fn has_failing_workload(&self, claim: &NodeClaim) -> bool {
         let baseline = self.history.latest().and_then(|rollout| rollout.status.baseline.as_deref());
         let (Some(baseline), Some(cache)) = (baseline, self.facts.pod_view.cache()) else { return false };
-        let (arch, clock) = (census::arch_key(claim.label(ARCH)), self.facts.clock());
+        let (arch, clock) = (Key::of_arch(claim.label(ARCH)), self.facts.clock());
         let Some(node) = cache.node(claim) else { return false };
         let pods =
             cache.pods_on(&node.name).filter(|pod| node.is_ready() && baseline.lasted(pod.workload, arch).is_some());

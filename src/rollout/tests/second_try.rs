@@ -32,6 +32,9 @@ fn the_node_of_a_lone_failure_is_replaced_and_its_successor_decides() {
         ("DJJJ:wwwC", false, ""),
         ("DJJJ:wwwX", false, "3"),
         ("DJ:wX D-J:w-X", true, ""),
+        ("DJJJJ:wwwwX DJJJ-J:wwww-X DJJJ--J:wwww--X", true, ""),
+        // The pod recovers before its node has gone.
+        ("DJJ:wsC DJJ:wsw", false, ""),
         ("DJ:wC D-JJJJ:w-wwwC", false, ""),
         // A pod stays Pending beside the empty node that was launched for it.
         ("DD:ww D-J:w--////N", false, "2"),
@@ -84,6 +87,14 @@ fn a_node_that_cannot_be_replaced_stalls_the_rollout_until_it_is_promoted() {
     trial.latest().record_action(Verb::Promote, "ada", None, now);
     assert!(trial.play("DJ:wC").assessment.stuck().is_none());
     assert_eq!(after(&mut trial, "DJ:wC"), (false, String::new()));
+}
+
+#[test]
+fn a_node_that_has_failed_one_rollout_gets_no_second_try_in_the_next() {
+    let mut trial = with_rights();
+    assert!(after(&mut trial, "DJ:wC D-J:w-C").0);
+    trial.change(HOUR, "spec.subnetSelectorTerms", "D-J");
+    assert_eq!(after(&mut trial, "D-J:w-C"), (true, String::new()));
 }
 
 #[test]

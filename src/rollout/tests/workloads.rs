@@ -180,6 +180,42 @@ fn what_is_not_judged_is_listed_with_the_reason() {
 }
 
 #[test]
+fn a_pod_that_cannot_be_created_is_missing_and_one_that_is_scaled_away_is_not() {
+    for (refused_at, stuck) in [(None, false), (Some(HOUR - 1200), false), (Some(HOUR - 600), true)] {
+        let mut trial = watched();
+        trial.play("DD:ww");
+        let PodView::Read(cache) = &mut trial.at(HOUR).running("w-o").pod_view else { unreachable!() };
+        let set = serde_json::json!({"uid": "w", "namespace": "shop", "name": "web-6d4"});
+        let event =
+            |time| serde_json::json!({"involvedObject": set, "reason": "FailedCreate", "lastTimestamp": at(time)});
+        refused_at.into_iter().for_each(|time| _ = std::sync::Arc::make_mut(cache).note_event(parse(&event(time))));
+        assert_eq!(trial.look("D-J").assessment.stuck().is_some(), stuck, "{refused_at:?}");
+    }
+}
+
+#[test]
+fn ignoring_a_workload_ends_its_failure() {
+    let mut trial = watched();
+    assert!(fails(&trial.play("DJ:wC")));
+    trial.settings.ignore_workloads = vec!["shop/web".into()];
+    assert!(!fails(&trial.play("DJ:wC")));
+}
+
+#[test]
+fn an_outage_during_one_change_does_not_excuse_the_next() {
+    let mut trial = watched();
+    assert!(!fails(&trial.play("DJ:ww DJ:CC -J:-C")));
+    trial.change(150, "spec.role", "-J");
+    assert!(fails(&trial.play("--J:--C")));
+}
+
+#[test]
+fn a_scale_down_that_leaves_only_steady_pods_ends_an_excuse() {
+    let mut trial = Trial::new();
+    assert!(fails(&trial.play("DDDDD:wwwwC DD:ww D-J:w-C")));
+}
+
+#[test]
 fn a_condition_that_latches_on_old_nodes_has_no_say() {
     assert!(!fails(&watched().play("DDD:wwK DDDJ:wwKK")));
 }

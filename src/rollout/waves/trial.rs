@@ -87,7 +87,8 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
         successors.iter().flat_map(|claim| replicas(claim)).map(|pod| pod.state(facts.clock()).0).collect();
     if states.iter().any(|state| matches!(state, HealthState::Starting | HealthState::Unsteady)) {
         let message = format!("The pods on the new nodes of {} have yet to be steady.", group.describe());
-        return Some(Evidence { since: Some(moment), ..unknown(message) });
+        let overdue_at = Some(later(moment, facts.clock().times(2)));
+        return Some(Evidence { since: Some(moment), overdue_at, ..unknown(message) });
     }
     if !states.is_empty() && assessment.uncompared().next().is_some() {
         let workloads = text::list(assessment.uncompared());

@@ -121,3 +121,18 @@ fn an_app_that_is_down_everywhere_stalls_one_wave_and_promote_lets_the_rest_go()
     assert_has(&command(fleet, &["promote", "web", "--yes"]).out, &["default/shop is down on older nodes too"]);
     assert_eq!(actions(&lands(fleet)), ["Promote"]);
 }
+
+#[test]
+fn without_the_right_to_delete_node_claims_one_node_decides() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let url = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeclass-keeper-rollouts";
+    let mut rules = fleet.api.get(url)["rules"].take();
+    rules.as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!(["delete"]));
+    fleet.api.merge("admin", url, &json!({"rules": rules})).unwrap();
+    let _operator = fleet.operator();
+    let old = web(fleet, canary("1h"), 3);
+    fleet.keep("web", bad_script(fleet), canary("1h"));
+
+    assert_has(message(&fleet.rollout("web", "Template", "RolledBack")), &["on 1 of 1 node"]);
+    assert_eq!(untouched(fleet, &old), 2);
+}

@@ -64,6 +64,7 @@ fn a_pod_that_must_not_be_disrupted_is_respected_and_named() {
     let (edit, ami) = fleet.release_ailing("v20251001", "shop", Some(Ailment::Crashes));
     let edit = merged(edit, disk("60Gi"));
     fleet.keep("web", edit.clone(), none());
+    fleet.reaches("web", "WorkloadsHealthy", "WorkloadsFailing");
     let node = lands_on(fleet, &ami, "shop")["spec"]["nodeName"].take();
     let protected = json!({
         "metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
@@ -73,7 +74,6 @@ fn a_pod_that_must_not_be_disrupted_is_respected_and_named() {
     let backup = lands_on(fleet, &ami, "backup");
     let named =
         format!("karpenter.sh/do-not-disrupt is on pod default/{}", backup["metadata"]["name"].as_str().unwrap());
-    fleet.reaches("web", "WorkloadsHealthy", "WorkloadsFailing");
 
     fleet.keep("web", none(), none());
     assert_has(&fleet.warns("web", &["ClearUpBlocked"]), &[&named]);

@@ -122,3 +122,18 @@ fn pods_that_move_to_another_class_and_crash_there_stop_both() {
     assert_eq!((untouched(fleet, &old), serving(fleet, "shop")), (3, 3));
     assert_eq!(command(fleet, &["doctor"]).code, 1);
 }
+
+#[test]
+fn pods_that_can_no_longer_be_created_are_missing() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    let old = web(fleet, canary("1s"), 3);
+    // From now on the API server refuses the pods, as it does once their admission webhook cannot be reached.
+    let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    fleet.api.merge("admin", "/api/v1/namespaces/default", &labels).unwrap();
+    fleet.keep("web", disk("60Gi"), canary("1s"));
+
+    let stalled = fleet.reaches("web", "Stalled", "Inconclusive");
+    assert_has(condition(&stalled, "Stalled")["message"].as_str().unwrap(), &[APP, "FailedCreate"]);
+    assert_eq!((untouched(fleet, &old), serving(fleet, APP)), (2, 2));
+}

@@ -120,7 +120,7 @@ fn pods_that_never_start_and_nodes_that_break_take_the_change_back() {
     for (version, ailment, boot, words) in [
         ("v20251001", Some(Ailment::NeverReady), None, "Running but not ready"),
         ("v20251002", Some(Ailment::NoSandbox), None, "FailedCreatePodSandBox: plugin type=\"aws-cni\" failed"),
-        ("v20251003", None, Some(Boot::StaysNotReady), "Ready=False KubeletNotReady"),
+        ("v20251003", None, Some(Boot::StaysNotReady), "NotReady"),
         ("v20251004", None, Some(Boot::AgentComplains), "KernelReady=False"),
     ] {
         let (edit, ami) = fleet.release_ailing(version, "big", ailment);

@@ -86,7 +86,7 @@ fn all() {
     );
 }
 
-/// A cluster of 20 nodes is quick enough without optimization.
+/// A cluster of 20 nodes is quick enough without optimization. A wave may take three more nodes to try a workload again.
 #[test]
 fn a_short_run_has_no_wrong_verdict() {
     let kinds = KINDS.into_iter().map(Some).chain([None; 3]);
@@ -95,7 +95,7 @@ fn a_short_run_has_no_wrong_verdict() {
         let is_right = match case.bad {
             Some(_) => {
                 (outcome.end == End::RolledBack || (outcome.end == End::Open && outcome.paged.is_some()))
-                    && outcome.lost_beyond <= 1
+                    && outcome.lost_beyond <= 3
             }
             None => outcome.end == End::Succeeded && outcome.paged.is_none(),
         };
