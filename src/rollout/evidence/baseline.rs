@@ -69,10 +69,14 @@ impl Baseline {
         all().filter(|(_, pods)| pods.follows.is_none()).for_each(|(key, pods)| self.note_steadiness(key, pods, clock));
         for ((key, pods), had_worked) in all().zip(had_worked) {
             let known = self.workloads.get(&key).copied();
-            let mut next = match had_worked && self.has_worked(key, pods, census) {
-                true => known.unwrap_or(PodCount { elsewhere: true, ..PodCount::default() }).followed(pods, clock),
-                false if pods.on_stable.longest.is_empty() => continue,
-                false => PodCount { recent: !is_first_look, ..PodCount::of(pods) },
+            let first = PodCount { recent: !is_first_look, ..PodCount::of(pods) };
+            let mut next = match (had_worked, self.has_worked(key, pods, census)) {
+                (true, true) => {
+                    known.unwrap_or(PodCount { elsewhere: true, ..PodCount::default() }).followed(pods, clock)
+                }
+                (false, true) => first.followed(pods, clock),
+                (_, false) if pods.on_stable.longest.is_empty() => continue,
+                (_, false) => first,
             };
             next.elsewhere &= !pods.is_here;
             if let Some(took) =

@@ -54,6 +54,8 @@ fn the_node_of_a_lone_failure_is_replaced_and_its_successor_decides() {
 #[test]
 fn a_second_try_is_stored_and_outlasts_a_restart_of_the_operator() {
     let mut trial = with_rights();
+    assert!(trial.play("DJ:wC D:w////s").assessment.stuck().is_some());
+    let mut trial = with_rights();
     trial.play("DJ:wC");
     (trial.record, trial.pod_view) = Default::default();
     assert!(trial.look("DJ").assessment.stuck().unwrap().message.contains("p-amd64-1 is replaced for a second try"));
