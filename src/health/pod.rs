@@ -189,7 +189,9 @@ impl Pod {
         if self.node().is_empty() {
             // The scheduler's message only counts nodes, by what keeps the pod off them.
             let why = self.status.conditions.get("PodScheduled").map_or("", |it| &it.message);
-            let why = why.split(" preemption:").next().unwrap_or_default();
+            let why = [" preemption:", " no new claims"]
+                .into_iter()
+                .fold(why, |why, rest| why.split(rest).next().unwrap_or(why));
             return Some((
                 Sign::Unscheduled,
                 format!("Pending with no node. {why}").trim_end_matches([' ', '.']).into(),

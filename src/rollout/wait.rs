@@ -68,6 +68,9 @@ impl Wait {
         if wait.is_overdue(facts.now) && wait.state != WaveState::Pending {
             wait.message +=
                 &format!(" That should have ended by now. To go on all the same, run `{NAME} promote {name}`.");
+            if fleet.history.may_blame_candidate() {
+                wait.message += &format!(" To roll the change back, run `{NAME} abort {name}`.");
+            }
         }
         Some(wait)
     }

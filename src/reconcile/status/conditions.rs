@@ -56,7 +56,7 @@ pub(super) fn all(
     let (assessment, problem) = (&seen.assessment, problem(findings));
     let synced = synced(problem.as_ref(), seen);
     let (ready, needs_person) = match (ready(findings, problem.as_ref(), &synced, assessment, seen), leftovers) {
-        ((ready, _), Some(left)) if ready.truth == Truth::True => {
+        ((ready, _), Some(left)) if ready.truth == Truth::True && !left.is_second_try => {
             (Statement::no("ClearingUp", &left.message), left.needs_person)
         }
         (ready, _) => ready,

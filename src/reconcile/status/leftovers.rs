@@ -10,11 +10,18 @@ use crate::rollout::{clearing, holds};
 pub(super) struct Leftovers {
     pub message: String,
     pub needs_person: bool,
+    /// It is the node of a second try, for which the rollout stalls in its own time. The class is ready meanwhile.
+    pub is_second_try: bool,
 }
 
 /// None if there are none, or nothing is wrong with them. It has no count, so that it makes no Event at each node.
 pub(super) fn of(findings: &Findings, seen: &Snapshot) -> Option<Leftovers> {
     let (fleet, status) = (seen.fleet(), format!("`{NAME} status {}`", seen.desired.name()));
+    if fleet.leftovers().is_empty() {
+        let obstacles = findings.clear_up_blocked.as_ref().filter(|_| !clearing::accidents(fleet).is_empty())?;
+        let message = format!("The node of a second try cannot go: {obstacles}.");
+        return Some(Leftovers { message, needs_person: true, is_second_try: true });
+    }
     let has_uninitialized = !clearing::never_initialized(fleet).is_empty();
     let has_bad =
         fleet.leftovers().iter().any(|claim| fleet.is_bad_leftover(claim) && holds::is_rolled_back(claim, fleet));
@@ -31,7 +38,11 @@ pub(super) fn of(findings: &Findings, seen: &Snapshot) -> Option<Leftovers> {
         ),
         (None, _) => (false, format!("They are being removed, which {status} shows.")),
     };
-    Some(Leftovers { message: format!("Nodes of the change that was undone are left. {prospect}"), needs_person })
+    Some(Leftovers {
+        message: format!("Nodes of the change that was undone are left. {prospect}"),
+        needs_person,
+        is_second_try: false,
+    })
 }
 
 impl Leftovers {

@@ -32,7 +32,7 @@ pub(super) struct Comparison<'a> {
     pub fleet: Fleet<'a>,
     /// The latest rollout, while its pods are being judged.
     pub rollout: Option<&'a Rollout>,
-    /// A command has found by other means that it worked on nodes that have gone.
+    /// It has a say although the baseline has not seen this revision work.
     pub is_known_to_have_worked: bool,
 }
 
@@ -229,6 +229,9 @@ impl<'a> Comparison<'a> {
             NodeCount { failed: failed.len(), steady: steady.len() }
         });
         let can_replace = self.fleet.can_replace_nodes();
+        // An outage that begins after the rollout has ended is reported, since nothing is rolled back for it.
+        let ended_at = self.rollout.map(|rollout| rollout.status.ended_at.unwrap_or(Timestamp::MAX));
+        let is_outage = self.count().down_since.is_some_and(|since| Some(since) <= ended_at);
         let promoted_at = self.rollout.and_then(Rollout::promoted_at);
         let is_waived = |node: &NewNode| {
             self.earlier_tries().any(|it| it.since <= promoted_at && it.nodes.contains(&node.claim.name))
@@ -239,9 +242,7 @@ impl<'a> Comparison<'a> {
         };
         match second_try::meaning(in_group, in_class, can_replace) {
             _ if self.of_group(group, failing).all(|(node, _)| is_waived(node)) => Meaning::Passes,
-            Meaning::Fails if self.count().down_since.is_some() && self.fleet.history.under_way().is_some() => {
-                Meaning::Undecided
-            }
+            Meaning::Fails if is_outage => Meaning::Undecided,
             Meaning::Passes if can_replace && self.of_group(group, failing).any(is_dead) => Meaning::SecondTry,
             meaning => meaning,
         }
@@ -329,8 +330,11 @@ impl<'a> Comparison<'a> {
     }
 
     fn awaited(&self, missing: &[&'a Case<'a>]) -> Vec<Evidence> {
-        // What was broken before the rollout began, or when someone promoted it, is not waited for.
-        let accepted = self.rollout.map(|rollout| rollout.promoted_at().unwrap_or(rollout.started_at()));
+        // What was broken when someone promoted the rollout is not waited for. What an earlier rollout has left broken does not
+        // hold up a rollback, or the first node of a change that may mend it.
+        let may_mend = |rollout: &&Rollout| rollout.is_rollback() || (rollout.replaced() == 0 && rollout.total() > 0);
+        let accepted =
+            self.rollout.and_then(Rollout::promoted_at).or(self.rollout.filter(may_mend).map(Rollout::started_at));
         let is_accepted = |since: Timestamp| accepted.is_some_and(|time| since.as_second() < time.as_second());
         let outage = self.count().down_since;
         let missing = missing.iter().filter(|case| !is_accepted(outage.unwrap_or(case.since)));

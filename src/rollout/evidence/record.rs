@@ -23,10 +23,10 @@ impl Rollout {
         evidence.retain_mut(|stored| match stored.verdict {
             _ if current.iter().any(|it| is_same(it, stored)) => true,
             Verdict::Fail => keeps_failures || stored.source == Source::Preflight,
-            Verdict::Unknown if stored.second_try => {
-                let has_failed = current.iter().any(|it| it.is_like(stored) && it.is_failure());
+            // A failure lists the nodes of its second tries.
+            _ if stored.second_try => {
                 (stored.verdict, stored.overdue_at) = (Verdict::Pass, None);
-                !has_failed
+                !current.iter().any(|it| it.is_like(stored) && it.is_failure())
             }
             Verdict::Unknown | Verdict::Pass => !stored.is_stuck(),
         });

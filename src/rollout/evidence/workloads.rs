@@ -16,7 +16,7 @@ use super::LISTED;
 use super::census::{Census, Pods};
 use super::comparison::Comparison;
 use crate::api::{Baseline, Evidence, NotJudged, Source};
-use crate::health::{HealthState, Key, PodCache, PodView};
+use crate::health::{HealthState, Key, PodCache, PodView, Role};
 use crate::karpenter::NodeClaim;
 use crate::karpenter::label::ARCH;
 use crate::rollout::{Fleet, Rollout};
@@ -79,7 +79,8 @@ impl Workloads {
 
         let (mut found, mut awaited) = (Vec::new(), Vec::new());
         for (&key, pods) in census.workloads.iter().filter(|(_, pods)| !pods.troubled.is_empty()) {
-            let is_known_to_have_worked = went_down(pods, census, cache);
+            let is_known_to_have_worked =
+                went_down(pods, census, cache) || follows_suspect(key, pods, rollout, &baseline);
             let comparison =
                 Comparison { key, pods, census, baseline: &baseline, cache, fleet, rollout, is_known_to_have_worked };
             let findings = comparison.findings(alarm);
@@ -94,6 +95,11 @@ impl Workloads {
         found.sort_by(|a, b| a.message.cmp(&b.message));
         let (failures, mut second_tries): (Vec<_>, Vec<_>) = found.into_iter().partition(Evidence::is_failure);
 
+        for key in second_tries.iter().filter_map(|it| it.workload) {
+            let is_untried =
+                census.workloads.get(&key).is_some_and(|it| it.role == Role::Replica && it.steady_on_new.is_empty());
+            baseline.workloads.entry(key).and_modify(|count| count.untried |= is_untried);
+        }
         // A second try lasts until the pods of the node are back, or have recovered on it.
         for open in self.evidence.extract_if(.., |it| !it.is_failure()) {
             let is_open = awaited.iter().any(|it| it.workload == open.workload) && !has_recovered(&open, census);
@@ -118,6 +124,19 @@ impl Workloads {
             self.baseline = Some(baseline.into());
         }
     }
+}
+
+/// Whether an earlier revision of the workload has failed on a new node, and has never been steady on one. A release that
+/// comes in between does not acquit the change, unless it fails on stable nodes too.
+fn follows_suspect(key: Key, pods: &Pods, rollout: Option<&Rollout>, baseline: &Baseline) -> bool {
+    let name = pods.troubled.first().and_then(|case| case.trouble.workload.as_deref());
+    let is_untried = |key: Key| baseline.workloads.get(&key).is_some_and(|count| count.untried);
+    let mut evidence = rollout.into_iter().flat_map(|rollout| &rollout.status.evidence);
+    evidence.any(|it| {
+        it.second_try
+            && Some(&*it.subject) == name
+            && it.workload.is_some_and(|other| other != key && is_untried(other))
+    }) && pods.down_on_stable().next().is_none()
 }
 
 /// Whether the node of a second try is still there, and the workload is in no trouble on it.

@@ -33,6 +33,8 @@ fn the_node_of_a_lone_failure_is_replaced_and_its_successor_decides() {
         ("DJJJ:wwwX", false, "3"),
         ("DJ:wX D-J:w-X", true, ""),
         ("DJJJJ:wwwwX DJJJ-J:wwww-X DJJJ--J:wwww--X", true, ""),
+        // A release of the application does not acquit the change.
+        ("DJ:wC D:w D-JJ:w-RR", true, ""),
         // The pod recovers before its node has gone.
         ("DJJ:wsC DJJ:wsw", false, ""),
         ("DJ:wC D-JJJJ:w-wwwC", false, ""),

@@ -229,6 +229,9 @@ fn a_group_that_runs_only_jobs_bakes_by_the_clock_and_by_those_jobs() {
     };
     baking().play(&[(599, "DDD-:jjj-", "1 Baking"), (1, "DDD-:jjj-", "2 Replacing 2")]);
     baking().play(&[(600, "DDD-JJJ:jjj-JJJ", "1 AwaitingPods")]);
+    let mut failing = paced();
+    failing.start("DDDD:jjjj");
+    failing.play(&[(10, "DDD-J:jjj-J", "1 AwaitingPods"), (HOUR, "DDD-J:jjj-J", "1 AwaitingPods")]);
 }
 
 #[test]

@@ -210,6 +210,15 @@ fn an_outage_during_one_change_does_not_excuse_the_next() {
 }
 
 #[test]
+fn an_outage_that_one_change_has_left_lets_the_next_replace_one_node_and_no_more() {
+    let mut trial = watched();
+    trial.play("DDD:www DDD:NNN");
+    trial.change(SOON + 10, "spec.role", "DDD");
+    let is_stuck = |trial: &mut Trial, scenes| trial.play(scenes).assessment.stuck().is_some();
+    assert_eq!(["DDD:NNN", "DD-:NN-"].map(|scenes| is_stuck(&mut trial, scenes)), [false, true]);
+}
+
+#[test]
 fn a_scale_down_that_leaves_only_steady_pods_ends_an_excuse() {
     let mut trial = Trial::new();
     assert!(fails(&trial.play("DDDDD:wwwwC DD:ww D-J:w-C")));

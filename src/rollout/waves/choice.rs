@@ -35,9 +35,9 @@ pub(super) fn choose(
     for _ in 0..SHORTLIST {
         let merit = |(old, workloads, is_retry): &(&Old, Vec<Key>, bool)| {
             let can_go = (!is_blocked(old, context), !progress.passed_over.contains(&old.claim.name));
-            let is_known_to_be_bad = turn.fleet.leftover_of(old.claim).is_some();
+            let is_suspect = !turn.fleet.is_stable(old.claim) || turn.fleet.leftover_of(old.claim).is_some();
             let untried = workloads.iter().filter(|key| !tried.contains(key)).count();
-            (can_go, is_known_to_be_bad, *is_retry, untried, workloads.len(), Reverse(old.claim.created))
+            (can_go, is_suspect, *is_retry, untried, workloads.len(), Reverse(old.claim.created))
         };
         let Some((best, _)) = rest.iter().enumerate().max_by_key(|(_, it)| merit(it)) else { break };
         let (old, workloads, _) = rest.remove(best);

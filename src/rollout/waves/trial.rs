@@ -106,10 +106,11 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
         successors.iter().flat_map(|claim| pods_on(claim, facts)).filter(|pod| pod.role == Role::Job(state)).count()
     };
     let (running, completed, failed) = (jobs(JobState::Running), jobs(JobState::Completed), jobs(JobState::Failed));
-    if failed >= FAILED_JOBS && completed == 0 {
+    let waiting = jobs(JobState::Waiting);
+    if completed == 0 && (failed >= FAILED_JOBS || (running == 0 && failed + waiting > 0)) {
+        let place = group.describe();
         return Some(unknown(format!(
-            "{failed} pods of Jobs have failed on the new nodes of {}, and none has completed.",
-            group.describe()
+            "No Job has completed on the new nodes of {place}. Of their pods, {failed} failed and {waiting} cannot start yet."
         )));
     }
     let is_tried = running + completed > 0 || progress.step == GroupStep::Baking;

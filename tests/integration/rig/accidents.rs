@@ -136,3 +136,27 @@ fn without_the_right_to_delete_node_claims_one_node_decides() {
     assert_has(message(&fleet.rollout("web", "Template", "RolledBack")), &["on 1 of 1 node"]);
     assert_eq!(untouched(fleet, &old), 2);
 }
+
+#[test]
+fn a_second_try_that_a_pod_blocks_names_it_and_stalls_in_the_end() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let _operator = fleet.operator();
+    web(fleet, canary("1h"), 2);
+    fleet.keep("web", disk("60Gi"), canary("1h"));
+    fleet.wave("web", 1, "Baking");
+    let dud = fleet.instances().pop().unwrap();
+    let pinned = json!({"nodeSelector": {"kubernetes.io/hostname": dud.id}});
+    fleet.deployment(
+        "backup",
+        1,
+        "10m",
+        json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}, "spec": pinned}),
+    );
+    until(|| serving(fleet, "backup"), |ready| *ready == 1);
+    fleet.aws(|aws| aws.afflict(&dud.id, APP, Ailment::Crashes));
+
+    assert_has(&fleet.warns("web", &["ClearUpBlocked"]), &["do-not-disrupt is on pod default/backup-"]);
+    let stalled = fleet.reaches("web", "Stalled", "Inconclusive");
+    assert_eq!(condition(&stalled, "Ready")["reason"], "InSync");
+    assert_eq!((fleet.left_of(&[dud]), command(fleet, &["doctor"]).code), (1, 1));
+}

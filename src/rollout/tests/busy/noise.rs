@@ -18,12 +18,14 @@ const OUTAGES: f64 = 1.0 / (7.0 * 24.0);
 /// A pod restarts once in 20 days, and a burst has three restarts on average.
 const BURSTS_OF_A_POD: f64 = 1.0 / (20.0 * 24.0 * 3.0);
 
+type Event = fn(&mut Cluster);
+
 impl Cluster {
     /// Lets `seconds` of noise happen, at `level` times the assumed rates.
     pub fn make_noise(&mut self, level: f64, seconds: i64) {
         let hours = level * seconds as f64 / 3600.0;
         let scale = hours * self.nodes.len() as f64 / 100.0;
-        let events: [(f64, fn(&mut Self)); 6] = [
+        let events: [(f64, Event); 6] = [
             (RELEASES, Self::release),
             (JOBS, Self::run_job),
             (SCALINGS, Self::scale),
