@@ -111,11 +111,11 @@ fn a_bad_ami() {
     fleet.declare("web", edit, options);
     fleet.event("web", "Updated");
     println!("   pre-flight: {}", fleet.dnc("web")["status"]["change"]["preflight"]["state"].as_str().unwrap());
-    for reason in ["HoldingNodes", "WaveReplacing", "Aborted"] {
+    for reason in ["HoldingNodes", "WaveReplacing", "SecondTry", "Aborted"] {
         println!("   {}", fleet.event("web", reason));
     }
 
-    println!("\n6. With no person involved, the class is back, the bad node has gone, and every pod is ready.");
+    println!("\n6. With no person involved, the class is back, the bad nodes have gone, and every pod is ready.");
     fleet.restored(&before);
     fleet.steady_with(10, |instance| instance.image != ami);
     println!("   {} of the 10 old nodes were never touched", fleet.left_of(&old));

@@ -53,6 +53,7 @@ pub const KINDS: [Kind; 19] = [
     AppsCrashElevenMinutesAfterBoot,
 ];
 
+#[derive(Debug)]
 pub struct Fault {
     pub kind: Kind,
     /// The workloads that suffer on a bad node.

@@ -133,6 +133,7 @@ fn one() {
     let case = Case { seed: setting("SEED", 0), nodes: setting("NODES", 100), noise: setting("NOISE", 1.0), bad };
     let mut said = [String::new(), String::new()];
     let outcome = case.run_with(|cluster, operators| {
+        cluster.fault.iter().filter(|_| cluster.now == TICK).for_each(|fault| println!("{fault:?}"));
         for (operator, said) in operators.iter().zip(&mut said) {
             let status = &operator.rollout().status;
             let subject = status.evidence.iter().rev().find_map(|evidence| evidence.workload);

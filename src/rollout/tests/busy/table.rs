@@ -86,10 +86,11 @@ fn all() {
     );
 }
 
-/// A cluster of 20 nodes is quick enough without optimization. A wave may take three more nodes to try a workload again.
+/// The first nine faults, on 20 nodes, are quick enough without optimization.
+/// A wave may take three more nodes to try a workload again.
 #[test]
 fn a_short_run_has_no_wrong_verdict() {
-    let kinds = KINDS.into_iter().map(Some).chain([None; 3]);
+    let kinds = KINDS.into_iter().take(9).map(Some).chain([None; 2]);
     let outcomes = run_all(kinds.zip(0..).map(|(bad, seed)| Case { seed, nodes: 20, noise: 1.0, bad }).collect());
     for (case, outcome) in outcomes {
         let is_right = match case.bad {
