@@ -39,7 +39,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 #[test]
 #[ignore = "`cargo bench -- verdict` runs it, with optimization"]
 fn all() {
-    let (count, first, noise) = (setting("ROLLOUTS", 1000), setting("SEED", 1_000_000), setting("NOISE", 1.0));
+    let (count, first, noise) = (setting("ROLLOUTS", 1000), setting("SEED", 2_000_000), setting("NOISE", 1.0));
     let cases = || (first..).take(count).map(|seed| Case { seed, nodes: 100, noise, bad: None });
     println!("\n{count} good and {count} bad rollouts from seed {first}, at {noise} times the assumed noise");
 
