@@ -46,17 +46,19 @@ impl PodsByNode {
         }
         let pods = self.running.entry(node.clone()).or_default();
         let before = pods.iter().position(|(other, _)| *other == id).map(|index| pods.swap_remove(index).1);
-        let health = match (health, &before) {
+        let mut health = match (health, &before) {
             (Some(health), Some(before)) if health.workload == before.workload => Some(health.following(before)),
             (health, _) => health,
         };
         let has_changed = before != health;
-        let (ended, running): (Vec<_>, Vec<_>) = health.into_iter().partition(Health::has_ended);
-        pods.extend(running.into_iter().map(|health| (id, health)));
+        let ended = health.take_if(|health| health.has_ended());
+        pods.extend(health.map(|health| (id, health)));
         if pods.is_empty() {
             self.running.remove(&node);
         }
-        ended.into_iter().for_each(|health| self.remember_end(&node, id, health));
+        if let Some(health) = ended {
+            self.remember_end(&node, id, health);
+        }
         has_changed
     }
 

@@ -32,7 +32,6 @@ pub struct ReadyState {
     pub what: String,
     /// Such as `kube-system/aws-node`.
     pub daemon_set: Option<String>,
-
     pub is_ready: bool,
     /// When that last changed, or the pod restarted. It shows a lapse that fell between two readings.
     pub since: Timestamp,

@@ -7,7 +7,7 @@ use super::report::{Inspected, ReadyState, names};
 use super::scratch::ScratchRequest;
 use super::{Isolation, Phase, Preflight, ScratchNode};
 use crate::class::Snapshot;
-use crate::health::Clock;
+
 use crate::karpenter::Stage;
 use crate::text;
 use crate::time::later;
@@ -18,10 +18,6 @@ const UNTAINTED: &str = "lacks its taint, as with the label karpenter.sh/do-not-
                          it. Set the chart value rollouts.enabled=true, or apply deploy/rollouts, to have it cordoned.";
 /// It is stored in status.
 const MOST_UNTRIED: usize = 32;
-
-fn clock(seen: &Snapshot) -> Clock {
-    Clock::new(seen.now, seen.desired.spec.rollout.join_timeout())
-}
 
 impl Preflight {
     /// The Node to read, once it has registered.
@@ -44,7 +40,7 @@ impl Preflight {
             _ => {}
         }
         if let Phase::Joining { node, .. } | Phase::Soaking { node, .. } = &mut self.phase {
-            node.excused.extend(report.already_failing(clock(seen)));
+            node.excused.extend(report.already_failing(seen.facts().clock()));
         }
         self.phase = match self.phase.clone() {
             // Its DaemonSets have had no time while they were kept off, for which the operator may have been down.
@@ -67,10 +63,10 @@ impl Preflight {
     }
 
     fn join(&mut self, node: ScratchNode, since: Timestamp, report: &Inspected, seen: &Snapshot) -> Phase {
-        let members = self.members(&node, report);
+        let (members, clock) = (self.members(&node, report), seen.facts().clock());
         let uninitialized = self.claim(seen).filter(|claim| claim.stage != Stage::Initialized);
-        let has_time = members.iter().all(|it| it.is_steady(clock(seen)) || it.has_time(clock(seen)));
-        let why = match (uninitialized, names(&members, |it| !it.is_steady(clock(seen)))) {
+        let has_time = members.iter().all(|it| it.is_steady(clock) || it.has_time(clock));
+        let why = match (uninitialized, names(&members, |it| !it.is_steady(clock))) {
             (None, None) => {
                 let ready_at = members.iter().map(|it| it.since).max().unwrap_or_default();
                 return Phase::Soaking { node, ready_at, began: seen.now };
@@ -79,7 +75,7 @@ impl Preflight {
                 return Phase::Joining { node, since };
             }
             // One reading cannot tell that a pod keeps flapping or being replaced, so its own time has a limit too.
-            (None, Some(_)) if has_time && seen.now < later(since, clock(seen).times(3)) => {
+            (None, Some(_)) if has_time && seen.now < later(since, clock.times(3)) => {
                 return Phase::Joining { node, since };
             }
             (None, Some(unready)) => format!("failed: {unready} did not get ready in time."),
@@ -95,7 +91,8 @@ impl Preflight {
 
     fn soak(&mut self, mut node: ScratchNode, times: [Timestamp; 2], report: &Inspected, seen: &Snapshot) -> Phase {
         let ([ready_at, began], mut changed) = (times, self.members(&node, report));
-        changed.retain(|it| !it.is_steady(clock(seen)) || it.since > ready_at);
+        let clock = seen.facts().clock();
+        changed.retain(|it| !it.is_steady(clock) || it.since > ready_at);
         // On a new node many pods crash a few times, so the soak waits for those. The node itself must not lapse.
         if let Some(lapsed) = names(&changed, |it| it.daemon_set.is_none()) {
             return self.failure(&format!("failed: {lapsed} did not stay ready."), seen);

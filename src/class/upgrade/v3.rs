@@ -116,7 +116,8 @@ pub struct AmiRelease {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Watch {
-    pub precedent: Precedent,
+    #[serde(rename = "precedent")]
+    pub baseline: WorkloadBaseline,
     /// Where this has any NodePool, the change was over and something else had drifted nodes.
     pub other_drift: BTreeMap<String, Timestamp>,
 }
@@ -124,7 +125,7 @@ pub struct Watch {
 /// Both are by workload and architecture.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Precedent {
+pub struct WorkloadBaseline {
     worked: BTreeSet<Key>,
     flaws: BTreeMap<Key, Flaw>,
 }
@@ -135,9 +136,9 @@ struct Flaw {
     failed: u32,
 }
 
-impl Precedent {
+impl WorkloadBaseline {
     /// A key does not show its architecture, so failing pods get an entry for each. The wrong one fits no workload.
-    fn baseline(&self) -> Baseline {
+    fn converted(&self) -> Baseline {
         let flawed = self.flaws.iter().filter(|(_, flaw)| flaw.failed > 0).flat_map(|(key, flaw)| {
             let count = PodCount { pods: flaw.failed, unsteady: flaw.failed, ..PodCount::default() };
             ["amd64", "arm64"].map(|arch| (key.and(Key::of_arch(Some(arch))), count))
@@ -282,7 +283,7 @@ impl LastGood {
 
 impl Rollout {
     pub fn baseline(&self) -> Baseline {
-        let workloads = self.watch.as_ref().map(|watch| watch.precedent.baseline()).unwrap_or_default();
+        let workloads = self.watch.as_ref().map(|watch| watch.baseline.converted()).unwrap_or_default();
         let Some(LastGood { was_ready, pools, failing, .. }) = self.last_good.clone() else { return workloads };
         Baseline { class_not_ready: !was_ready, launchable_pools: pools, failing_groups: failing, ..workloads }
     }

@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::census::{Case, Census, Pods, count};
+use super::pod_index::{Case, PodIndex, Pods, count};
 use super::{Assessment, Readiness, class};
 use crate::api::{Baseline, PodCount, Source};
 use crate::health::{Clock, HealthState, Key, Role};
@@ -30,8 +30,8 @@ pub fn baseline_before(fleet: Fleet, assessment: &Assessment, is_rollback: bool)
         baseline.failing_groups = not_joining.flat_map(|it| &it.group).map(|group| group.of_any_ami()).collect();
     }
     if let Some(cache) = facts.pod_view.cache() {
-        let census = Census::take(fleet, cache, |_| false, Some(facts.now), &baseline, &mut Alarm::new(facts.now));
-        baseline.note(&census, facts.clock());
+        let pod_index = PodIndex::take(fleet, cache, |_| false, Some(facts.now), &baseline, &mut Alarm::new(facts.now));
+        baseline.note(&pod_index, facts.clock());
     }
     baseline
 }
@@ -50,27 +50,27 @@ impl Baseline {
     }
 
     /// Whether the workload has a say. A node agent's condition has none if over a tenth of the stable nodes have it.
-    pub(super) fn has_worked(&self, key: Key, pods: &Pods, census: &Census) -> bool {
+    pub(super) fn has_worked(&self, key: Key, pods: &Pods, pod_index: &PodIndex) -> bool {
         let is_common = |count: &PodCount| pods.follows.is_some() && count.unsteady.saturating_mul(10) > count.pods;
-        census.arches.iter().any(|arch| self.lasted(pods.follows.unwrap_or(key), *arch).is_some())
+        pod_index.arches.iter().any(|arch| self.lasted(pods.follows.unwrap_or(key), *arch).is_some())
             && !self.workloads.get(&key).is_some_and(is_common)
     }
 
     /// Notes how the workloads do on the stable nodes that are left.
-    pub(super) fn note(&mut self, census: &Census, clock: Clock) {
+    pub(super) fn note(&mut self, pod_index: &PodIndex, clock: Clock) {
         if self.workloads.len().max(self.steady_seconds.len()) > MOST {
-            let has_pods = |key: &Key| census.workloads.contains_key(key);
+            let has_pods = |key: &Key| pod_index.workloads.contains_key(key);
             self.workloads.retain(|key, _| has_pods(key));
-            self.steady_seconds.retain(|key, _| census.arches.iter().any(|arch| has_pods(&key.and(*arch))));
+            self.steady_seconds.retain(|key, _| pod_index.arches.iter().any(|arch| has_pods(&key.and(*arch))));
         }
-        let all = || census.workloads.iter().map(|(key, pods)| (*key, pods));
+        let all = || pod_index.workloads.iter().map(|(key, pods)| (*key, pods));
         let is_first_look = self.steady_seconds.is_empty();
-        let had_worked: Vec<_> = all().map(|(key, pods)| self.has_worked(key, pods, census)).collect();
+        let had_worked: Vec<_> = all().map(|(key, pods)| self.has_worked(key, pods, pod_index)).collect();
         all().filter(|(_, pods)| pods.follows.is_none()).for_each(|(key, pods)| self.note_steadiness(key, pods, clock));
         for ((key, pods), had_worked) in all().zip(had_worked) {
             let known = self.workloads.get(&key).copied();
             let first = PodCount { recent: !is_first_look, ..PodCount::of(pods) };
-            let mut next = match (had_worked, self.has_worked(key, pods, census)) {
+            let mut next = match (had_worked, self.has_worked(key, pods, pod_index)) {
                 (true, true) => {
                     known.unwrap_or(PodCount { elsewhere: true, ..PodCount::default() }).followed(pods, clock)
                 }
@@ -126,8 +126,7 @@ impl PodCount {
         }
         // A scale-up counts once it is steady, or once it has failed on a new node and its successor must be waited for.
         let excused = self.unsteady.min(count(pods.troubled.iter()) + pods.flaky);
-        let failing =
-            count(pods.troubled.iter().filter(|case| case.state == HealthState::Failing && case.new_node().is_some()));
+        let failing = count(pods.failing_on_new());
         self.pods = self.pods.max(pods.steady - pods.flaky + excused.max(failing));
         self.unsteady = self.excuses_left(pods);
         self

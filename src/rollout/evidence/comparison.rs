@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::LISTED;
-use super::census::{Case, Census, NewNode, Place, Pods};
+use super::pod_index::{Case, NewNode, Place, PodIndex, Pods};
 use super::second_try::{self, Meaning, NodeCount};
 use crate::api::{Baseline, Evidence, Group, NotJudged, PodCount, Source, Verdict};
 use crate::health::{HealthState, Key, PodCache, Role};
@@ -26,7 +26,7 @@ const SCHEDULING: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(
 pub(super) struct Comparison<'a> {
     pub key: Key,
     pub pods: &'a Pods<'a>,
-    pub census: &'a Census<'a>,
+    pub pod_index: &'a PodIndex<'a>,
     pub baseline: &'a Baseline,
     pub cache: &'a PodCache,
     pub fleet: Fleet<'a>,
@@ -51,15 +51,14 @@ type Failing<'a> = BTreeMap<usize, Vec<&'a Case<'a>>>;
 impl<'a> Comparison<'a> {
     pub fn findings(&self, alarm: &mut Alarm) -> Findings {
         let mut found = Findings::default();
-        let fails_on_new =
-            self.pods.troubled.iter().any(|it| it.state == HealthState::Failing && it.new_node().is_some());
+        let fails_on_new = self.pods.failing_on_new().next().is_some();
         if let Some(reason) = self.has_no_say() {
             found.not_judged = fails_on_new.then_some(reason);
             return found;
         }
         let mut missing = self.unexcused();
-        let is_excused = |case: &Case| case.new_node().is_some() && !missing.iter().any(|it| std::ptr::eq(*it, case));
-        if self.pods.troubled.iter().any(|case| case.state == HealthState::Failing && is_excused(case)) {
+        let is_excused = |case: &Case| !missing.iter().any(|it| std::ptr::eq(*it, case));
+        if self.pods.failing_on_new().any(is_excused) {
             found.not_judged = Some(NotJudged::NotSteadyBefore);
         }
 
@@ -92,22 +91,17 @@ impl<'a> Comparison<'a> {
     }
 
     fn node(&self, index: usize) -> Option<&'a NewNode<'a>> {
-        self.census.new_nodes.get(index)
-    }
-
-    /// Returns what people call it, such as "Deployment shop/cart". A node's condition has no such name.
-    pub fn name(&self) -> Option<&'a str> {
-        self.pods.troubled.first()?.trouble.workload.as_deref()
+        self.pod_index.new_nodes.get(index)
     }
 
     fn subject(&self) -> &'a str {
-        self.name().unwrap_or("A node")
+        self.pods.name().unwrap_or("A node")
     }
 
     fn has_no_say(&self) -> Option<NotJudged> {
-        if self.name().is_some_and(|name| self.fleet.facts.ignores(name)) {
+        if self.pods.name().is_some_and(|name| self.fleet.facts.ignores(name)) {
             Some(NotJudged::Ignored)
-        } else if self.is_known_to_have_worked || self.baseline.has_worked(self.key, self.pods, self.census) {
+        } else if self.is_known_to_have_worked || self.baseline.has_worked(self.key, self.pods, self.pod_index) {
             None
         } else if self.count().unsteady > 0 {
             Some(NotJudged::NotSteadyBefore)
@@ -126,11 +120,11 @@ impl<'a> Comparison<'a> {
     /// itself.
     fn unexcused(&self) -> Vec<&'a Case<'a>> {
         // A recent revision that was ready for a minute on a stable node may well crash after three by itself.
-        let is_unproven = |case: &Case| {
+        let is_too_young = |case: &Case| {
             self.count().recent
                 && case.new_node().and_then(|index| self.lasted_on(index)).is_some_and(|it| it < case.outlasted_by)
         };
-        let mut cases: Vec<_> = self.pods.troubled.iter().filter(|case| !is_unproven(case)).collect();
+        let mut cases: Vec<_> = self.pods.troubled.iter().filter(|case| !is_too_young(case)).collect();
         cases.sort_by_key(|it| (!it.is_down_on_stable(), Reverse(it.state), it.since, &it.trouble.name));
         cases.split_off(cases.len().min(self.count().unsteady as usize))
     }
@@ -138,7 +132,7 @@ impl<'a> Comparison<'a> {
     /// Returns the nodes on which it fails, and then the failing pods on nodes where more of its pods are steady.
     fn failing_nodes(&self, missing: &[&'a Case<'a>], alarm: &mut Alarm) -> (Failing<'a>, Vec<&'a Case<'a>>) {
         let mut failing = Failing::new();
-        if self.count().down_since.is_some() && self.pods.down_on_stable().next().is_some() {
+        if self.count().down_since.is_some() && self.pods.is_down_on_stable() {
             return (failing, Vec::new());
         }
         for case in missing {
@@ -171,7 +165,7 @@ impl<'a> Comparison<'a> {
         let mut has_had_time = |node: &NewNode| {
             node.claim.initialized_at.is_some_and(|time| alarm.has_passed(later(time.max(case.since), placement)))
         };
-        let nodes = self.census.new_nodes.iter().enumerate();
+        let nodes = self.pod_index.new_nodes.iter().enumerate();
         nodes
             .filter(|(_, node)| node.is_empty && is_for_it(node) && has_had_time(node))
             .map(|(index, _)| index)
@@ -238,7 +232,7 @@ impl<'a> Comparison<'a> {
         };
         // A node that is NotReady uses up its NodePool's budget, so it goes however many others are steady.
         let is_dead = |(node, _): (&NewNode, _)| {
-            self.name().is_none() && self.cache.node(node.claim).is_some_and(|it| !it.is_ready())
+            self.pods.name().is_none() && self.cache.node(node.claim).is_some_and(|it| !it.is_ready())
         };
         match second_try::meaning(in_group, in_class, can_replace) {
             _ if self.of_group(group, failing).all(|(node, _)| is_waived(node)) => Meaning::Passes,
@@ -273,7 +267,7 @@ impl<'a> Comparison<'a> {
             0 => format!("{they} worked before the change"),
             total => format!("{stable} of {total} well on older nodes"),
         };
-        let finding = match self.name() {
+        let finding = match self.pods.name() {
             Some(name) => format!("{name} fails on new nodes of {place}: on {counts} there, and {}", before("it")),
             None => format!("New nodes of {place} join and then break: {counts}, and {}", before("nodes")),
         };
@@ -287,7 +281,7 @@ impl<'a> Comparison<'a> {
         let earlier = self.earlier_tries().find(|it| it.verdict == Verdict::Unknown && it.nodes == nodes);
         let since = earlier.and_then(|it| it.since).unwrap_or(whole_millis(self.fleet.facts.now));
         let (place, claims) = (group.describe(), text::list(&nodes));
-        let finding = match self.name() {
+        let finding = match self.pods.name() {
             Some(name) => {
                 format!("{name} fails on one new node of {place}. NodeClaim {claims} is replaced for a second try")
             }
@@ -352,7 +346,7 @@ impl<'a> Comparison<'a> {
             ..Evidence::default()
         };
         let finding = match outage {
-            Some(_) if self.pods.down_on_stable().next().is_some() => {
+            Some(_) if self.pods.is_down_on_stable() => {
                 format!("{subject} is down on older nodes too, so nothing shows whether the change is the cause")
             }
             Some(_) => format!("{subject} has gone down everywhere, so nothing shows whether the change is the cause"),

@@ -9,11 +9,11 @@
 //! [`assess`] gathers it. The operator acts on that assessment, and every command prints it.
 
 mod baseline;
-mod census;
 mod class;
 mod comparison;
 mod joining;
 mod launch;
+mod pod_index;
 mod record;
 mod second_try;
 mod workloads;
@@ -93,7 +93,6 @@ pub fn assess(fleet: Fleet, launches: &[Launch]) -> Assessment {
         readiness: class.readiness,
         nodes: joining.nodes,
         not_judged: workloads.not_judged,
-
         launches: joining.launches,
         baseline: workloads.baseline,
         recheck: alarm.next,

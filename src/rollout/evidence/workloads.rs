@@ -2,7 +2,7 @@
 //!
 //! | Module | Answers |
 //! |---|---|
-//! | `census` | Where are the pods of each workload, and which are steady? |
+//! | `pod_index` | Where are the pods of each workload, and which are steady? |
 //! | `baseline` | How many were, on the stable spec? |
 //! | `comparison` | Which are missing, and which fail on new nodes? |
 //! | `second_try` | Is that an accident, or a failure? |
@@ -13,8 +13,8 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::LISTED;
-use super::census::{Census, Pods};
 use super::comparison::Comparison;
+use super::pod_index::{PodIndex, Pods};
 use crate::api::{Baseline, Evidence, NotJudged, Source};
 use crate::health::{HealthState, Key, PodCache, PodView, Role};
 use crate::karpenter::NodeClaim;
@@ -74,18 +74,26 @@ impl Workloads {
     fn compare(&mut self, fleet: Fleet, rollout: Option<&Rollout>, cache: &PodCache, alarm: &mut Alarm) {
         let (mut baseline, began) =
             (self.baseline.as_deref().cloned().unwrap_or_default(), rollout.map(Rollout::started_at));
-        let census = &Census::take(fleet, cache, |claim| fleet.is_new(claim), began, &baseline, alarm);
-        baseline.note(census, fleet.facts.clock());
+        let pod_index = &PodIndex::take(fleet, cache, |claim| fleet.is_new(claim), began, &baseline, alarm);
+        baseline.note(pod_index, fleet.facts.clock());
 
         let (mut found, mut awaited) = (Vec::new(), Vec::new());
-        for (&key, pods) in census.workloads.iter().filter(|(_, pods)| !pods.troubled.is_empty()) {
+        for (&key, pods) in pod_index.workloads.iter().filter(|(_, pods)| !pods.troubled.is_empty()) {
             let is_known_to_have_worked =
-                went_down(pods, census, cache) || follows_suspect(key, pods, rollout, &baseline);
-            let comparison =
-                Comparison { key, pods, census, baseline: &baseline, cache, fleet, rollout, is_known_to_have_worked };
+                went_down(pods, pod_index, cache) || follows_suspect(key, pods, rollout, &baseline);
+            let comparison = Comparison {
+                key,
+                pods,
+                pod_index,
+                baseline: &baseline,
+                cache,
+                fleet,
+                rollout,
+                is_known_to_have_worked,
+            };
             let findings = comparison.findings(alarm);
             // Of two revisions of one workload, the message must not depend on which comes first.
-            if let Some((name, reason)) = comparison.name().zip(findings.not_judged) {
+            if let Some((name, reason)) = pods.name().zip(findings.not_judged) {
                 self.not_judged.entry(name.into()).and_modify(|known| *known = reason.min(*known)).or_insert(reason);
             }
 
@@ -97,12 +105,12 @@ impl Workloads {
 
         for key in second_tries.iter().filter_map(|it| it.workload) {
             let is_untried =
-                census.workloads.get(&key).is_some_and(|it| it.role == Role::Replica && it.steady_on_new.is_empty());
+                pod_index.workloads.get(&key).is_some_and(|it| it.role == Role::Replica && it.steady_on_new.is_empty());
             baseline.workloads.entry(key).and_modify(|count| count.untried |= is_untried);
         }
         // A second try lasts until the pods of the node are back, or have recovered on it.
         for open in self.evidence.extract_if(.., |it| !it.is_failure()) {
-            let is_open = awaited.iter().any(|it| it.workload == open.workload) && !has_recovered(&open, census);
+            let is_open = awaited.iter().any(|it| it.workload == open.workload) && !has_recovered(&open, pod_index);
             if is_open && !second_tries.iter().chain(&failures).any(|it| it.is_like(&open)) {
                 second_tries.push(Evidence { overdue_at: None, ..open });
             }
@@ -110,8 +118,8 @@ impl Workloads {
         // If its pods have merely left the new nodes, a halted rollout keeps its failure while that revision runs at all.
         let is_halted = rollout.is_some_and(Rollout::is_halted);
         self.evidence.retain(|failure| {
-            let pods = failure.workload.and_then(|key| census.workloads.get(&key));
-            pods.is_some_and(|pods| is_down(failure, pods, census).unwrap_or(is_halted))
+            let pods = failure.workload.and_then(|key| pod_index.workloads.get(&key));
+            pods.is_some_and(|pods| is_down(failure, pods, pod_index).unwrap_or(is_halted))
         });
         merge(&mut self.evidence, failures);
         self.evidence.extend(second_tries.into_iter().take(LISTED));
@@ -129,39 +137,39 @@ impl Workloads {
 /// Whether an earlier revision of the workload has failed on a new node, and has never been steady on one. A release that
 /// comes in between does not acquit the change, unless it fails on stable nodes too.
 fn follows_suspect(key: Key, pods: &Pods, rollout: Option<&Rollout>, baseline: &Baseline) -> bool {
-    let name = pods.troubled.first().and_then(|case| case.trouble.workload.as_deref());
+    let name = pods.name();
     let is_untried = |key: Key| baseline.workloads.get(&key).is_some_and(|count| count.untried);
     let mut evidence = rollout.into_iter().flat_map(|rollout| &rollout.status.evidence);
     evidence.any(|it| {
         it.second_try
             && Some(&*it.subject) == name
             && it.workload.is_some_and(|other| other != key && is_untried(other))
-    }) && pods.down_on_stable().next().is_none()
+    }) && !pods.is_down_on_stable()
 }
 
 /// Whether the node of a second try is still there, and the workload is in no trouble on it.
-fn has_recovered(second_try: &Evidence, census: &Census) -> bool {
-    let node = census.new_nodes.iter().position(|node| second_try.nodes.contains(&node.claim.name));
-    let pods = second_try.workload.and_then(|key| census.workloads.get(&key));
+fn has_recovered(second_try: &Evidence, pod_index: &PodIndex) -> bool {
+    let node = pod_index.new_nodes.iter().position(|node| second_try.nodes.contains(&node.claim.name));
+    let pods = second_try.workload.and_then(|key| pod_index.workloads.get(&key));
     node.is_some() && !pods.is_some_and(|pods| pods.troubled.iter().any(|case| case.new_node() == node))
 }
 
 /// Whether a command has read that a Deployment became unavailable as its new nodes came.
-fn went_down(pods: &Pods, census: &Census, cache: &PodCache) -> bool {
+fn went_down(pods: &Pods, pod_index: &PodIndex, cache: &PodCache) -> bool {
     let launches =
-        pods.troubled.iter().filter_map(|case| census.new_nodes.get(case.new_node()?)).map(|it| it.claim.created);
-    let name = pods.troubled.first().and_then(|case| case.trouble.workload.as_deref());
+        pods.troubled.iter().filter_map(|case| pod_index.new_nodes.get(case.new_node()?)).map(|it| it.claim.created);
+    let name = pods.name();
     let (Some(name), Some(last), true) = (name, launches.max(), pods.on_stable.longest.is_empty()) else {
         return false;
     };
-    let first = census.new_nodes.iter().map(|node| node.claim.created).min().unwrap_or(last);
+    let first = pod_index.new_nodes.iter().map(|node| node.claim.created).min().unwrap_or(last);
     cache.went_down(name, first, later(last, AFTERWARDS))
 }
 
 /// Whether the workload is still down on such nodes. None means that it has no pod there that tells.
-fn is_down(failure: &Evidence, pods: &Pods, census: &Census) -> Option<bool> {
+fn is_down(failure: &Evidence, pods: &Pods, pod_index: &PodIndex) -> Option<bool> {
     let like = failure.group.as_ref()?.of_any_ami();
-    let is_there = |index: usize| census.new_nodes.get(index).is_some_and(|node| like.includes(&node.group));
+    let is_there = |index: usize| pod_index.new_nodes.get(index).is_some_and(|node| like.includes(&node.group));
     let mut down = pods.troubled.iter().filter(|case| case.state >= HealthState::Unsteady);
     if down.any(|case| case.new_node().is_some_and(is_there)) {
         return Some(true);

@@ -11,7 +11,7 @@ use crate::karpenter::{NodeClaim, Stage};
 use crate::rollout::Fleet;
 use crate::time::Alarm;
 
-pub(super) struct Census<'a> {
+pub(super) struct PodIndex<'a> {
     pub workloads: HashMap<Key, Pods<'a>>,
     /// The new nodes that have joined, and are not being deleted.
     pub new_nodes: Vec<NewNode<'a>>,
@@ -96,13 +96,13 @@ struct Site<'a> {
 }
 
 struct Counter<'a, 'b> {
-    census: Census<'a>,
+    pod_index: PodIndex<'a>,
     baseline: &'b Baseline,
     clock: Clock,
     alarm: &'b mut Alarm,
 }
 
-impl<'a> Census<'a> {
+impl<'a> PodIndex<'a> {
     /// `is_new` says which of the class's nodes are being tried. Other classes' nodes from before `began` are stable, and
     /// without it they are left out.
     pub fn take(
@@ -114,8 +114,8 @@ impl<'a> Census<'a> {
         alarm: &mut Alarm,
     ) -> Self {
         let arches = ["amd64", "arm64", ""].map(|arch| Key::of_arch(Some(arch))).into();
-        let census = Self { workloads: HashMap::new(), new_nodes: Vec::new(), arches };
-        let mut counter = Counter { census, baseline, clock: fleet.facts.clock(), alarm };
+        let pod_index = Self { workloads: HashMap::new(), new_nodes: Vec::new(), arches };
+        let mut counter = Counter { pod_index, baseline, clock: fleet.facts.clock(), alarm };
         let own: Vec<_> = fleet.facts.usage.claims().filter_map(|claim| Some((claim, cache.node(claim)?))).collect();
         let faults: BTreeSet<_> = own.iter().flat_map(|(_, node)| &node.faults).map(|fault| fault.workload).collect();
         let mut arches = HashMap::new();
@@ -125,13 +125,13 @@ impl<'a> Census<'a> {
                 true if claim.stage != Stage::Initialized || claim.deleted_at.is_some() => Place::Elsewhere,
                 true => {
                     let is_empty = cache.pods_on(&node.name).all(|pod| pod.role == Role::PerNode);
-                    counter.census.new_nodes.push(NewNode {
+                    counter.pod_index.new_nodes.push(NewNode {
                         claim,
                         group: Group::of(claim, fleet.facts.class),
                         arch,
                         is_empty,
                     });
-                    Place::New(counter.census.new_nodes.len() - 1)
+                    Place::New(counter.pod_index.new_nodes.len() - 1)
                 }
                 false if fleet.is_stable(claim) => Place::Stable,
                 false => Place::Unsettled,
@@ -155,7 +155,7 @@ impl<'a> Census<'a> {
             }
             cache.pods.uncreated().for_each(|pod| counter.add(pod, nowhere, &[]));
         }
-        counter.census
+        counter.pod_index
     }
 }
 
@@ -167,7 +167,7 @@ impl<'a> Counter<'a, '_> {
                 Some(fault) => self.add(fault, site, &[]),
                 None => self.add_steady(*key, &node.kubelet, site),
             }
-            self.census.workloads.entry(*key).or_default().follows = Some(node.kubelet.workload);
+            self.pod_index.workloads.entry(*key).or_default().follows = Some(node.kubelet.workload);
         }
     }
 
@@ -179,7 +179,7 @@ impl<'a> Counter<'a, '_> {
     }
 
     fn pods(&mut self, key: Key, health: &Health, site: Site) -> &mut Pods<'a> {
-        let pods = self.census.workloads.entry(key).or_default();
+        let pods = self.pod_index.workloads.entry(key).or_default();
         (pods.role, pods.is_here) = (health.role, pods.is_here || site.is_own);
         pods
     }
@@ -247,6 +247,20 @@ impl OnStable {
 }
 
 impl<'a> Pods<'a> {
+    /// Returns what people call the workload, such as "Deployment shop/cart". Only a troubled pod keeps that name, and a
+    /// node's condition has none.
+    pub fn name(&self) -> Option<&'a str> {
+        self.troubled.first()?.trouble.workload.as_deref()
+    }
+
+    pub fn failing_on_new(&self) -> impl Iterator<Item = &Case<'a>> {
+        self.troubled.iter().filter(|case| case.state == HealthState::Failing && case.new_node().is_some())
+    }
+
+    pub fn is_down_on_stable(&self) -> bool {
+        self.down_on_stable().next().is_some()
+    }
+
     /// Returns those on stable nodes with which something has gone wrong.
     pub fn down_on_stable(&self) -> impl Iterator<Item = &Case<'a>> + Clone {
         self.troubled.iter().filter(|case| case.is_down_on_stable())
