@@ -1,4 +1,4 @@
-// The rig for Karpenter v1.15.0. It has the methods of rig/karpenter, and two for the free-form kubelet.
+// The rig for Karpenter v1.15.3. It has the methods of rig/karpenter, and two for the free-form kubelet.
 package main
 
 import (
