@@ -25,6 +25,7 @@ use serde_json::Value;
 
 use self::context::{Context, Report};
 use crate::api::{ALLOW, Warning};
+use crate::karpenter::warnings::PIN_NOT_RESOLVING;
 use crate::karpenter::{NodePool, Release};
 use crate::spec::schema;
 use crate::text;
@@ -141,7 +142,7 @@ fn by_check(subject: &Subject) -> Vec<Vec<Finding>> {
     let class = Context::new(subject.spec, subject.release, subject.pools);
     let class =
         Context { kubernetes_minor: subject.kubernetes_minor, manual_approval: subject.manual_approval, ..class };
-    let wanted = CHECKS.iter().filter(|(reason, _)| !allowed(subject.allow).any(|allowed| allowed == *reason));
+    let wanted = CHECKS.iter().filter(|(reason, _)| !is_allowed(subject.allow, reason));
     let run = |&(reason, check): &(&'static str, Check)| {
         let mut report = Report::default();
         check(&class, &mut report);
@@ -153,13 +154,18 @@ fn by_check(subject: &Subject) -> Vec<Vec<Finding>> {
     wanted.map(run).collect()
 }
 
+/// Whether the value of the annotation [`ALLOW`] lists this reason.
+pub fn is_allowed(allow: &str, reason: &str) -> bool {
+    allowed(allow).any(|allowed| allowed == reason)
+}
+
 fn allowed(allow: &str) -> impl Iterator<Item = &str> {
     allow.split(|c: char| c == ',' || c.is_whitespace()).filter(|reason| !reason.is_empty()).take(4 * CHECKS.len())
 }
 
 /// A misspelled reason allows nothing, and its author would wonder why the hold stays.
 fn unknown_reasons(allow: &str) -> Option<Finding> {
-    let reasons = || CHECKS.iter().map(|(reason, _)| *reason).chain(fit::reasons());
+    let reasons = || CHECKS.iter().map(|(reason, _)| *reason).chain(fit::reasons()).chain([PIN_NOT_RESOLVING]);
     let describe = |word: &str| match schema::nearest(word, reasons()) {
         Some(meant) => format!("{:?} (did you mean {meant}?)", text::clip(word, 64)),
         None => format!("{:?}", text::clip(word, 64)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::backoff::Backoff;
+use crate::karpenter::warnings::PIN_NOT_RESOLVING;
 use crate::spec::Difference;
 use crate::text;
 
@@ -22,6 +23,7 @@ pub enum Reason {
     Preflight,
     PreflightFailed,
     PreflightInconclusive,
+    PinNotResolving,
     Frozen,
     HoldingNodes,
     WavesUnavailable,
@@ -49,6 +51,7 @@ impl Reason {
             Self::Preflight => "Preflight",
             Self::PreflightFailed => "PreflightFailed",
             Self::PreflightInconclusive => "PreflightInconclusive",
+            Self::PinNotResolving => PIN_NOT_RESOLVING,
             Self::Frozen => "Frozen",
             Self::HoldingNodes => "HoldingNodes",
             Self::WavesUnavailable => "WavesUnavailable",

@@ -122,9 +122,9 @@ impl<'a> Requests<'a> {
     ) -> Result<Answer, Error> {
         let (cluster, claims) = (self.cluster, Kind::NODE_CLAIM.at(CLAIM_VERSION));
         match request {
-            ScratchRequest::CreateClass(class) | ScratchRequest::CreateWatch(class) => {
-                cluster.create(Kind::CLASS.at(version), class, quotable).await?
-            }
+            ScratchRequest::CreateClass(class)
+            | ScratchRequest::CreateLookup(class)
+            | ScratchRequest::CreateWatch(class) => cluster.create(Kind::CLASS.at(version), class, quotable).await?,
             ScratchRequest::LaunchClaim(claim) => {
                 // The cache may lag, and may not know of an earlier leader's last request. So the server is asked.
                 let _alone = self.launching.lock().await;
@@ -152,6 +152,9 @@ impl<'a> Requests<'a> {
                 return Ok(Answer::Node(report.into()));
             }
             ScratchRequest::PatchNode(name, patch) => cluster.merge(Resource::NODE, name, patch.clone(), NAME).await?,
+            ScratchRequest::FinalizeClass(name, patch) => {
+                cluster.merge(Kind::CLASS.at(version), name, patch.clone(), NAME).await?
+            }
             ScratchRequest::DeleteClaim(name) => cluster.delete(claims, name).await?,
             ScratchRequest::DeleteClass(name) => cluster.delete(Kind::CLASS.at(version), name).await?,
         }

@@ -48,8 +48,8 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
 
 fn warnings(view: &ClassView) -> Vec<Warning> {
     let minor = view.inventory.kubernetes_minor;
-    let pin = view.class.and_then(|class| warnings::pin_not_resolving(class, &class.spec, minor));
-    pin.into_iter().chain(super::relayed_warnings(view.desired).cloned()).collect()
+    let amis = view.class.into_iter().flat_map(|class| warnings::about_amis(class, &class.spec, minor));
+    amis.chain(super::relayed_warnings(view.desired).cloned()).collect()
 }
 
 fn failing(failure: &Evidence, view: &ClassView) -> Failing {

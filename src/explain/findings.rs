@@ -88,9 +88,9 @@ impl Examined<'_> {
             finding(failure.source.reason(), format!("{} {cause} Next: {advice}.", failure.sentence()))
         };
         let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
-        let pin = warnings::pin_not_resolving(self.class, &self.class.spec, kubernetes_minor);
+        let amis = warnings::about_amis(self.class, &self.class.spec, kubernetes_minor);
         findings.extend(
-            pin.iter().chain(super::relayed_warnings(self.desired)).map(|it| finding(&it.reason, it.message.clone())),
+            amis.iter().chain(super::relayed_warnings(self.desired)).map(|it| finding(&it.reason, it.message.clone())),
         );
         findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));

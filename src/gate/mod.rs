@@ -1,4 +1,5 @@
 //! The one gate. Every write of a spec that is neither a repair nor a rollback passes each of its steps in turn.
+//! After that, and before a rollback too, its alias must pass a [`Lookup`](crate::preflight::Lookup).
 
 mod accept;
 pub mod after;
@@ -125,20 +126,21 @@ impl Case<'_> {
         command.is_given(&self.seen.desired, &self.context.state.record)
     }
 
-    /// Whether it changes the spec under a version that the operator has chosen. If that version does not resolve, the
-    /// most harmless change stops every launch.
-    fn writes_a_pin(&self) -> bool {
-        self.seen.pinned.is_some() && self.baseline.spec.as_ref().is_some_and(|old| *old != self.proposal.target.spec)
+    /// Whether it gives the class another version that the operator has chosen. Only a pre-flight shows that such a version
+    /// has the AMIs that the nodes need.
+    fn takes_a_release(&self) -> bool {
+        let new = Alias::of(&self.proposal.target.spec);
+        self.seen.pinned.is_some() && self.baseline.spec.as_ref().is_some_and(|old| Alias::of(old) != new)
     }
 
     fn preflight(&self, check: PreflightCheck) -> Option<Block> {
         let running = self.context.state.preflight.as_deref();
+        let is_mandatory = check == PreflightCheck::Class && self.takes_a_release();
         // The nodes that a change would replace can scale to zero, and that must not pass for a verdict.
         let is_needed = self.proposal.reach.impact() != Impact::None
             || running.is_some_and(|it| it.has_begun(check))
-            || (check == PreflightCheck::Class && self.writes_a_pin());
-        // A pin that does not resolve stops every launch, so not even `promote --full` skips that check.
-        let is_skipped = proposal::is_promoted(self.seen) && !(check == PreflightCheck::Class && self.writes_a_pin());
+            || is_mandatory;
+        let is_skipped = proposal::is_promoted(self.seen) && !is_mandatory;
         let is_assumed = self.context.is_forecast && !running.is_some_and(|it| it.has_failed());
         if preflight::check_for(self.seen) < check || !is_needed || is_skipped || is_assumed {
             return None;

@@ -16,7 +16,7 @@ pub fn about_spec(seen: &Snapshot, spec: &Value) -> Vec<Warning> {
     let mut found = Vec::new();
     if let Some(class) = seen.class() {
         found.extend(tracking::prune_risks(&class.metadata, &declared.template.metadata, &class.owners()));
-        found.extend(warnings::pin_not_resolving(class, spec, seen.kubernetes_minor));
+        found.extend(warnings::about_amis(class, spec, seen.kubernetes_minor));
     }
     found.extend(checks::run(&seen.subject(spec)).into_iter().map(Warning::from));
     found.extend(earlier::flaw(seen).map(|why| Warning::new("OrderBroken", why)));

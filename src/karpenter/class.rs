@@ -26,6 +26,8 @@ pub struct Class {
     /// Karpenter's `Ready`, with the reason and message of the condition that fails.
     pub ready: Option<Condition>,
     pub resolved: Resolved,
+    /// The instance profile that Karpenter gives its nodes.
+    pub instance_profile: Option<String>,
     /// The DesiredNodeClass whose pre-flight it is part of.
     pub preflight_of: Option<String>,
     /// The AMI family whose releases the operator watches by it.
@@ -54,6 +56,16 @@ impl Class {
     /// Whether Karpenter has said of this very spec whether it is ready.
     pub fn has_verdict(&self) -> bool {
         self.ready.is_some() && !self.is_ahead_of_karpenter()
+    }
+
+    /// Whether Karpenter has called this very spec ready.
+    pub fn is_ready(&self) -> bool {
+        self.has_verdict() && self.ready.as_ref().is_some_and(Condition::is_true)
+    }
+
+    /// Whether `spec` has the same selector terms in this field, so that what they resolve to holds for it too.
+    pub fn selects_as(&self, spec: &Value, field: &str) -> bool {
+        self.spec.get(field) == spec.get(field)
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -113,9 +125,10 @@ impl From<PackedClass> for Class {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Conditions,
+    instance_profile: Option<String>,
     #[serde(flatten)]
     resolved: Resolved,
 }
@@ -146,6 +159,7 @@ impl From<Wire> for PackedClass {
             spec: Value::Null,
             ready: status.conditions.ready_with_cause(),
             resolved: status.resolved,
+            instance_profile: status.instance_profile,
             managed_fields: metadata.managed_fields,
         };
         Self { without_spec, spec }

@@ -1,5 +1,7 @@
 //! Reasons to doubt that the operator is doing what its user takes it to do.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::ami::{self, Alias};
@@ -46,14 +48,29 @@ pub fn doubts(class: &Class, release: &Release, usage: &Usage) -> Vec<Warning> {
     warnings
 }
 
-/// For a class that has, or is to get, `spec`.
-pub fn pin_not_resolving(class: &Class, spec: &Value, kubernetes_minor: Option<u32>) -> Option<Warning> {
+/// Returns the warnings about the AMIs of a class that has `spec`, or is to get it.
+pub fn about_amis(class: &Class, spec: &Value, kubernetes_minor: Option<u32>) -> Vec<Warning> {
+    pin_not_resolving(class, spec, kubernetes_minor).into_iter().chain(deprecated(class, spec)).collect()
+}
+
+fn deprecated(class: &Class, spec: &Value) -> Option<Warning> {
+    let amis = class.resolved.amis.iter().filter(|ami| ami.deprecated && class.selects_as(spec, "amiSelectorTerms"));
+    let names: BTreeSet<_> = amis.map(|ami| format!("{} ({})", ami.id, text::clip(&ami.name, 128))).collect();
+    let message = format!(
+        "Karpenter marks {} deprecated. AWS does that to an old AMI and to a release that it takes back, and may then \
+         remove it. Move the class to a newer one.",
+        text::list(&names)
+    );
+    (!names.is_empty()).then(|| Warning::new("AMIDeprecated", message))
+}
+
+fn pin_not_resolving(class: &Class, spec: &Value, kubernetes_minor: Option<u32>) -> Option<Warning> {
     let (alias, minor) = (Alias::of(spec).filter(|it| Some(*it) == Alias::of(&class.spec))?, kubernetes_minor?);
     let message = format!(
         "{alias} still stands for AMIs of Kubernetes 1.{}, and this is 1.{minor}. Unless the control plane was upgraded \
-         in the last ten minutes, AWS has no such release for 1.{minor}, and the next write of the class's spec stops \
-         every launch. Change the alias first, to a version that exists for 1.{minor}. spec.rollout.releases does that \
-         by itself, once a release is due.",
+         in the last ten minutes, AWS has no such release for 1.{minor}, and a write of the class's spec would \
+         stop every launch. The operator blocks its own, and nobody else's. Change the alias to a version that exists for \
+         1.{minor}. spec.rollout.releases does that by itself.",
         ami::outdated_pin(class, minor)?
     );
     Some(Warning::new(PIN_NOT_RESOLVING, message))

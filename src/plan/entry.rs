@@ -253,6 +253,7 @@ impl Entry {
         // Any write of the spec would stop launches.
         let is_written = self.differences.iter().any(|line| line.path.starts_with("spec."));
         let trap = self.warnings.iter().map(|it| it.reason.clone()).find(|it| is_written && it == PIN_NOT_RESOLVING);
+        self.is_unsafe |= trap.is_some();
         self.attention = hold.into_iter().chain(trap).chain(weakened).chain(self.attention).collect();
         let mut seen = BTreeSet::new();
         self.attention.retain(|label| seen.insert(label.clone()));

@@ -27,7 +27,7 @@ fn is_judged(class: &&Class) -> bool {
 }
 
 fn is_ready(class: &Class) -> bool {
-    is_judged(&class) && class.not_ready().is_none()
+    class.deleted_at.is_none() && class.is_ready()
 }
 
 /// Karpenter dry-runs a launch with an instance type of the class's NodePools. A scratch class has none, and so gets

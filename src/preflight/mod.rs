@@ -14,6 +14,7 @@ mod claim;
 mod class;
 mod isolation;
 mod kind;
+mod lookup;
 mod report;
 pub mod scratch;
 mod soak;
@@ -30,6 +31,7 @@ use serde_json::json;
 
 pub use claim::awaits_launch;
 pub use isolation::{Isolation, Scheduling};
+pub use lookup::Lookup;
 pub use report::{Inspected, NodeReport, ReadyState};
 
 use self::scratch::ScratchRequest;

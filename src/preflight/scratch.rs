@@ -1,19 +1,27 @@
-//! The objects of a pre-flight, and which of them must be created or deleted now.
+//! The objects of a pre-flight or a lookup, and which of them must be created or deleted now.
 
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{Phase, Preflight};
+use super::{Lookup, Phase, Preflight};
 use crate::api::{DesiredNodeClass, PREFLIGHT_LABEL};
 use crate::class::Snapshot;
 use crate::karpenter::{Class, GROUP, KIND, NodeClaim, Stage, scratch};
 use crate::spec;
+use crate::time::later;
+
+const KARPENTERS_FINALIZER: &str = "karpenter.k8s.aws/termination";
+/// Karpenter lets a class with no NodeClaim go within this time, if it can.
+const FINALIZING: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ScratchRequest {
     CreateClass(Value),
+    /// The class of a [`Lookup`].
+    CreateLookup(Value),
     /// The watch class of an AMI family, which belongs to no pre-flight.
     CreateWatch(Value),
     /// Create this NodeClaim, unless one of any pre-flight has yet to launch, or the operator lacks a right.
@@ -23,6 +31,8 @@ pub enum ScratchRequest {
     PatchNode(String, Value),
     DeleteClaim(String),
     DeleteClass(String),
+    /// A merge patch that takes Karpenter's finalizer off the scratch class of this name.
+    FinalizeClass(String, Value),
 }
 
 /// What no watch shows.
@@ -36,7 +46,7 @@ pub enum Inspection {
 
 impl ScratchRequest {
     pub fn is_cleanup(&self) -> bool {
-        matches!(self, Self::DeleteClaim(_) | Self::DeleteClass(_))
+        matches!(self, Self::DeleteClaim(_) | Self::DeleteClass(_) | Self::FinalizeClass(..))
     }
 
     /// Whether it deletes a NodeClaim that is not known to have launched.
@@ -47,20 +57,44 @@ impl ScratchRequest {
 }
 
 /// What is to be done, the most urgent first. `spec` is the one that is being tried, once the gate has given it.
-pub fn requests(preflight: Option<&Preflight>, spec: Option<&Value>, seen: &Snapshot) -> Vec<ScratchRequest> {
+pub fn requests(
+    preflight: Option<&Preflight>,
+    spec: Option<&Value>,
+    lookups: &[Lookup],
+    seen: &Snapshot,
+) -> Vec<ScratchRequest> {
     let running = preflight.filter(|it| it.is_running());
-    let (kept, claim) =
-        (running.map(|it| [it.class_name(seen), it.control_name(seen)]), running.and_then(|it| it.claim_name(seen)));
+    let (mut kept, missing): (Vec<_>, Vec<_>) = lookups.iter().flat_map(|lookup| lookup.classes(seen)).unzip();
+    kept.extend(running.into_iter().flat_map(|it| [it.class_name(seen), it.control_name(seen)]));
+    let claim = running.and_then(|it| it.claim_name(seen));
     let claims = seen.scratch.claims.iter().filter(|it| it.deleted_at.is_none() && Some(&it.name) != claim.as_ref());
-    let classes = seen
-        .scratch
-        .classes
-        .iter()
-        .filter(|it| it.deleted_at.is_none() && !kept.iter().flatten().any(|name| *name == it.name));
+    let classes = seen.scratch.classes.iter().filter(|it| it.deleted_at.is_none() && !kept.contains(&it.name));
     let mut requests: Vec<_> = claims.map(|claim| ScratchRequest::DeleteClaim(claim.name.clone())).collect();
     requests.extend(classes.map(|class| ScratchRequest::DeleteClass(class.name.clone())));
+    requests.extend(missing.into_iter().flatten());
     requests.extend(preflight.and_then(|preflight| preflight.scratch_request(spec, seen)));
+    requests.extend(terminating(seen).filter(|(_, due)| *due <= seen.now).map(|(class, _)| finalize(class)));
     requests
+}
+
+/// Returns the scratch classes whose finalizer has nothing to clean up, each with the time from which it is removed.
+///
+/// From v1.7 Karpenter deletes no class without `iam:ListInstanceProfiles`, and every lookup would then leave one behind.
+/// A class with no `role` has no instance profile of its own.
+pub fn terminating(seen: &Snapshot) -> impl Iterator<Item = (&Class, Timestamp)> {
+    let has_no_claims = seen.usage.claims.is_some() && seen.scratch.claims.is_empty();
+    let classes = seen.scratch.classes.iter().filter(move |class| {
+        has_no_claims
+            && class.spec.get("role").is_none()
+            && class.finalizers.iter().any(|it| it == KARPENTERS_FINALIZER)
+    });
+    classes.filter_map(|class| Some((&**class, later(class.deleted_at?, FINALIZING))))
+}
+
+fn finalize(class: &Class) -> ScratchRequest {
+    let others: Vec<_> = class.finalizers.iter().filter(|it| *it != KARPENTERS_FINALIZER).collect();
+    let patch = json!({"metadata": {"resourceVersion": class.resource_version, "finalizers": others}});
+    ScratchRequest::FinalizeClass(class.name.clone(), patch)
 }
 
 impl Preflight {
@@ -143,11 +177,11 @@ impl Preflight {
     }
 }
 
-fn class_named<'a>(name: &str, seen: &'a Snapshot) -> Option<&'a Class> {
+pub(super) fn class_named<'a>(name: &str, seen: &'a Snapshot) -> Option<&'a Class> {
     seen.scratch.classes.iter().map(Arc::as_ref).find(|class| class.name == name)
 }
 
-fn class_object(name: &str, spec: &Value, seen: &Snapshot) -> Value {
+pub(super) fn class_object(name: &str, spec: &Value, seen: &Snapshot) -> Value {
     json!({"apiVersion": seen.api_version(), "kind": KIND, "metadata": metadata(name, seen), "spec": spec})
 }
 

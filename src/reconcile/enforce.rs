@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use serde_json::Value;
+
 use super::request::version_of;
 use super::status::{self, Findings};
 use super::{AtGate, ClassWrite, Request, Step};
@@ -33,6 +35,7 @@ impl Step<'_> {
             Findings { last_reassertion: self.state.reporting.last_reassertion(), ..Findings::default() };
         if self.work(&mut findings).is_continue() {
             self.stop_holding_unless_needed(&findings);
+            self.end_unneeded_lookups();
             self.state.findings = Some(findings);
             self.state.confirmed_for = None;
             self.state.attempts.schedule_retry(self.seen.now);
@@ -126,7 +129,7 @@ impl Step<'_> {
         if !self.seen.is_complete {
             return Continue(());
         }
-        if let Some(problem) = goes_in_waves.then(|| self.hold_before_rollback()).flatten() {
+        if let Some(problem) = self.prepare(&applying, goes_in_waves) {
             findings.note(Task::Abort, Some(problem));
             return Continue(());
         }
@@ -181,16 +184,15 @@ impl Step<'_> {
         };
         let problem = match outcome {
             Ok((applying, goes_in_waves)) => {
-                let waits_for_holds = match (goes_in_waves, applying.purpose) {
-                    (false, _) => None,
-                    (true, Purpose::Revert) => self.hold_before_rollback(),
-                    (true, _) => self.hold_before_change(),
+                let Some(problem) = self.prepare(&applying, goes_in_waves) else {
+                    return self.write_ahead(applying, findings);
                 };
-                let Some(problem) = waits_for_holds else { return self.write_ahead(applying, findings) };
                 problem
             }
-            Err((block, spec)) => {
-                if block.needs != PreflightCheck::None {
+            Err((block, _)) if block.needs == PreflightCheck::None => block.problem,
+            Err((block, spec)) => match self.look_up_alias_before_preflight(&spec) {
+                Some(problem) => problem,
+                None => {
                     let stored = &mut self.state.stored;
                     self.state.preflight_spec = Some(spec.into());
                     let before = stored.preflight.clone();
@@ -199,9 +201,9 @@ impl Step<'_> {
                     if stored.preflight != before {
                         return self.review(findings);
                     }
+                    block.problem
                 }
-                block.problem
-            }
+            },
         };
         let preflight = self.state.stored.preflight.as_ref().map(|preflight| preflight.status(seen));
         findings.pending.iter_mut().for_each(|change| change.preflight.clone_from(&preflight));
@@ -210,6 +212,30 @@ impl Step<'_> {
         self.at_gate = change.map(|change| AtGate { cause, change, why: problem.message.clone() });
         findings.note(Task::Template, Some(problem));
         Continue(())
+    }
+
+    /// A pre-flight would take minutes to fail on an alias that does not resolve, and would name no other. But a release
+    /// that the operator has chosen is to fail there, so that it is skipped.
+    fn look_up_alias_before_preflight(&mut self, spec: &Value) -> Option<Problem> {
+        if self.state.stored.preflight.is_some() || self.seen.pinned.is_some() {
+            return None;
+        }
+        self.look_up_alias(spec)
+    }
+
+    /// Returns why a change or a rollback cannot be written yet. Its alias must resolve, and then its nodes must be held.
+    fn prepare(&mut self, applying: &Applying, goes_in_waves: bool) -> Option<Problem> {
+        let is_rollback = matches!(applying.purpose, Purpose::Revert | Purpose::Abort);
+        // Rights may be missing for days, and a lookup is good for minutes.
+        let lacks_rights = goes_in_waves && !is_rollback && self.waves_unavailable().is_some();
+        if !lacks_rights && let Some(problem) = self.look_up_alias(&applying.next.current.spec(self.seen.class())) {
+            return Some(problem);
+        }
+        match (goes_in_waves, is_rollback) {
+            (false, _) => None,
+            (true, true) => self.hold_before_rollback(),
+            (true, false) => self.hold_before_change(),
+        }
     }
 
     /// Stores a revision in status before it goes to the class. That write is guarded, so it also proves that this is

@@ -76,7 +76,7 @@ impl Step<'_> {
         self.state.holds.as_ref().is_some_and(|lane| lane.is_busy)
     }
 
-    fn waves_unavailable(&self) -> Option<String> {
+    pub(super) fn waves_unavailable(&self) -> Option<String> {
         let refusal = self.state.holds.as_ref().and_then(|lane| lane.refusal.as_deref());
         let why = if let PodView::Denied = self.seen.pod_view { Some("may not read Nodes and Pods") } else { refusal }?;
         Some(format!(

@@ -10,6 +10,7 @@ mod clearing;
 mod enforce;
 mod holds;
 mod latest;
+mod lookups;
 mod notice;
 mod pace;
 mod report;
@@ -29,6 +30,7 @@ use serde_json::Value;
 use self::clearing::ClearingLane;
 use self::holds::HoldLane;
 use self::latest::Latest;
+use self::lookups::Lookups;
 pub use self::notice::Notice;
 use self::pace::Pace;
 use self::report::Reporting;
@@ -115,6 +117,7 @@ pub struct Memory {
     upgrading_since: Option<Timestamp>,
     /// The spec that the gate wants tried in a pre-flight.
     preflight_spec: Option<Arc<Value>>,
+    lookups: Lookups,
     scratch: ScratchLane,
     rollouts: RolloutLane,
     /// What keeps the pods on the nodes that a wave may release from being evicted.
@@ -150,6 +153,8 @@ struct Step<'a> {
     wake_at: Timestamp,
     /// The change that the gate has blocked in this very step.
     at_gate: Option<AtGate>,
+    /// The aliases whose lookups this step has asked for.
+    aliases_in_question: Vec<String>,
 }
 
 pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<Effect>) {
@@ -173,7 +178,7 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     seen.generation_moved_at = state.follow_generation(&seen);
     seen.is_deletion_refused = state.clearing.as_ref().is_some_and(|lane| lane.is_deletion_refused());
 
-    let mut step = Step { state, seen: &seen, effects: Vec::new(), wake_at: later(seen.now, RESYNC), at_gate: None };
+    let mut step = Step::new(state, &seen, Vec::new(), later(seen.now, RESYNC));
     step.wake(step.state.latest.expires());
 
     let cue = report::Cue::of(&event);
@@ -186,7 +191,7 @@ pub fn step(mut state: Memory, event: Event, cached: &Snapshot) -> (Memory, Vec<
     let Step { mut state, effects, wake_at, .. } = step;
     let is_idle = !state.is_busy && matches!(seen.karpenter, Karpenter::Installed(_));
     let caught_up = state.stored.catch_up(&mut seen, &state.readings, is_idle);
-    let mut step = Step { state, seen: &seen, effects, wake_at, at_gate: None };
+    let mut step = Step::new(state, &seen, effects, wake_at);
     caught_up.landed.into_iter().for_each(|applying| step.landed(&applying));
     step.wake(caught_up.recheck);
     step.wake(step.state.stored.releases.as_ref().and_then(|history| releases::next_look(history, &seen)));
@@ -217,7 +222,11 @@ impl Memory {
     }
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    fn new(state: Memory, seen: &'a Snapshot, effects: Vec<Effect>, wake_at: Timestamp) -> Self {
+        Self { state, seen, effects, wake_at, at_gate: None, aliases_in_question: Vec::new() }
+    }
+
     fn wake(&mut self, time: Option<Timestamp>) {
         self.wake_at = time.filter(|time| *time > self.seen.now).map_or(self.wake_at, |time| time.min(self.wake_at));
     }

@@ -1,4 +1,4 @@
-//! The scratch lane: the requests of a pre-flight, and the one that creates a watch class.
+//! The scratch lane: the requests of a pre-flight or a lookup, and the one that creates a watch class.
 
 use std::time::Duration;
 
@@ -38,7 +38,8 @@ impl Step<'_> {
         let preflight = state.stored.preflight.as_deref();
         state.preflight_spec.take_if(|_| preflight.is_none());
         state.scratch.recent.retain(|(_, again)| *again > seen.now);
-        let requests = scratch::requests(preflight, state.preflight_spec.as_deref(), seen).into_iter();
+        let requests =
+            scratch::requests(preflight, state.preflight_spec.as_deref(), &state.lookups.running, seen).into_iter();
         let requests = requests.chain(watch::missing(seen).map(ScratchRequest::CreateWatch));
         state.findings.iter_mut().for_each(|findings| findings.watch_refusal = state.scratch.watch_refusal.clone());
         let mut requests = requests.filter(|request| match request {
@@ -57,26 +58,34 @@ impl Step<'_> {
             self.send(Request::Scratch(request));
         }
         times.into_iter().for_each(|time| self.wake(time));
+        scratch::terminating(seen).for_each(|(_, due)| self.wake(Some(due)));
     }
 
     pub(super) fn scratch_answered(&mut self, request: ScratchRequest, result: Result<Answer, Error>) {
         let (state, seen) = (&mut self.state, self.seen);
         state.scratch.is_busy = false;
         // The template may have changed while the request was under way, and its answer is then about another.
-        let wanted = scratch::requests(state.stored.preflight.as_deref(), state.preflight_spec.as_deref(), seen);
+        let wanted = scratch::requests(state.stored.preflight.as_deref(), state.preflight_spec.as_deref(), &[], seen);
         let is_wanted = |preflight: &Preflight| match &request {
             ScratchRequest::PatchNode(node, _) => preflight.node(seen) == Some(node),
             _ => !request.is_cleanup() && wanted.contains(&request),
         };
         let preflight = state.stored.preflight.as_deref_mut().filter(|preflight| is_wanted(preflight));
-        let is_watch = matches!(request, ScratchRequest::CreateWatch(_));
-        if is_watch {
-            state.scratch.watch_refusal = result.as_ref().err().and_then(|error| match error {
-                Error::Denied(why) | Error::Refused(why) => Some(why.clone()),
-                _ => None,
-            });
-        }
-        let needs_person = is_watch || request == ScratchRequest::Inspect(Inspection::Rights);
+        let refusal = match &result {
+            Err(Error::Denied(why) | Error::Refused(why)) => Some(why.clone()),
+            _ => None,
+        };
+        let needs_person = match request {
+            ScratchRequest::CreateWatch(_) => {
+                state.scratch.watch_refusal = refusal;
+                true
+            }
+            ScratchRequest::CreateLookup(_) => {
+                state.lookups.refusal = refusal;
+                state.lookups.refusal.is_some()
+            }
+            _ => request == ScratchRequest::Inspect(Inspection::Rights),
+        };
         let pause = if needs_person && result.is_err() { RIGHTS_PAUSE } else { PAUSE };
         let wait = if let Err(Error::Throttled { wait, .. }) = &result { pause.max(*wait) } else { pause };
         match (result, preflight) {

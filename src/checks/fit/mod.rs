@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 pub use offer::Offer;
 
-use super::{Severity, allowed};
+use super::{Severity, is_allowed};
 use crate::api::Warning;
 use crate::karpenter::label::{ZONE, ZONE_ID};
 use crate::karpenter::machine::Machine;
@@ -75,7 +75,7 @@ pub(super) fn reasons() -> impl Iterator<Item = &'static str> {
 pub fn run(offer: &Offer, usage: &Usage, allow: &str) -> Vec<Misfit> {
     let pairs: Vec<_> = usage.pools.iter().map(|pool| Pair::new(pool, offer, usage)).collect();
     let unused = class::unused_reservation(offer, &pairs).map(|fault| fault.of(None, RESERVATION_UNUSED));
-    let unused = unused.filter(|_| allowed(allow).all(|reason| reason != RESERVATION_UNUSED));
+    let unused = unused.filter(|_| !is_allowed(allow, RESERVATION_UNUSED));
     let mut found: Vec<_> = pairs.iter().flat_map(|pair| pair.misfits(allow)).chain(unused).collect();
     found.sort_by_key(|misfit| std::cmp::Reverse(misfit.severity));
     found
@@ -108,9 +108,9 @@ impl<'a> Pair<'a> {
 
     /// The first that is unsafe, which most others would only follow from, or else every warning.
     fn misfits(&self, allow: &str) -> Vec<Misfit> {
-        let is_allowed = |reason| allowed(allow).chain(allowed(&self.pool.allow)).any(|allowed| allowed == reason);
+        let is_allowed = |reason| is_allowed(allow, reason) || is_allowed(&self.pool.allow, reason);
         let mut warnings = Vec::new();
-        for (reason, check) in CHECKS.into_iter().filter(|(reason, _)| !is_allowed(*reason)) {
+        for (reason, check) in CHECKS.into_iter().filter(|(reason, _)| !is_allowed(reason)) {
             match check(self).map(|fault| fault.of(Some(&self.pool.name), reason)) {
                 Some(misfit) if misfit.severity == Severity::Unsafe => return vec![misfit],
                 other => warnings.extend(other),

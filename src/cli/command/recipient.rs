@@ -117,6 +117,13 @@ impl<'a> Recipient<'a> {
                 let paused = if now.is_paused() { PAUSE } else { "" };
                 return print(&format!("{name}: done.{paused} {}\n", state(&now))).map(|()| true);
             }
+            let synced = now.status.as_ref().and_then(|status| status.condition("Synced"));
+            if matches!(command, Some(Command::Abort))
+                && synced.is_some_and(|it| it.reason == Reason::PinNotResolving.as_str())
+            {
+                diagnose("warning", &format!("{name} cannot be rolled back. {}", state(&now)));
+                return Ok(false);
+            }
             if command.is_some_and(|command| !command.is_given(&now, &Record::of(&now))) {
                 let message =
                     format!("{name} moved on before the operator could act, so that came to nothing. {}", state(&now));

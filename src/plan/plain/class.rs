@@ -56,7 +56,7 @@ pub fn entry(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     entry.spec = Some(stored.spec.clone());
     entry.warnings.extend(checks::run(&subject).into_iter().map(Warning::from));
     entry.warnings.extend(live.map(|live| warnings::doubts(live, release, usage)).unwrap_or_default());
-    entry.warnings.extend(live.and_then(|live| warnings::pin_not_resolving(live, &stored.spec, kubernetes_minor)));
+    entry.warnings.extend(live.into_iter().flat_map(|live| warnings::about_amis(live, &stored.spec, kubernetes_minor)));
     if drifted > 0 {
         let message = format!(
             "The count leaves out {} that an earlier change has drifted. They stay only if this one restores their spec.",

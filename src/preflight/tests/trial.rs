@@ -85,7 +85,7 @@ impl Trial {
     }
 
     pub fn requests(&self) -> Vec<ScratchRequest> {
-        requests(self.state.preflight.as_deref(), Some(&self.seen.desired.spec.template.spec), &self.seen)
+        requests(self.state.preflight.as_deref(), Some(&self.seen.desired.spec.template.spec), &[], &self.seen)
     }
 
     /// The object that it wants created.

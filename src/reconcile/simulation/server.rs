@@ -253,6 +253,7 @@ impl Server {
     fn scratch_request(&mut self, request: &ScratchRequest) -> Result<Answer, Error> {
         match request {
             ScratchRequest::CreateClass(object)
+            | ScratchRequest::CreateLookup(object)
             | ScratchRequest::CreateWatch(object)
             | ScratchRequest::LaunchClaim(object) => {
                 if self.scratch.iter().any(|other| other["metadata"]["name"] == object["metadata"]["name"]) {
@@ -260,9 +261,9 @@ impl Server {
                 }
                 self.scratch.push(merged(object.clone(), json!({"metadata": {"creationTimestamp": self.now}})));
             }
-            ScratchRequest::DeleteClass(name) | ScratchRequest::DeleteClaim(name) => {
-                self.scratch.retain(|it| it["metadata"]["name"] != *name)
-            }
+            ScratchRequest::DeleteClass(name)
+            | ScratchRequest::FinalizeClass(name, _)
+            | ScratchRequest::DeleteClaim(name) => self.scratch.retain(|it| it["metadata"]["name"] != *name),
             ScratchRequest::Inspect(Inspection::Rights) => return Ok(Answer::Rights(Isolation::Taint)),
             ScratchRequest::Inspect(Inspection::Node { .. }) => {
                 let members = vec![ReadyState { is_ready: true, ..ReadyState::default() }];

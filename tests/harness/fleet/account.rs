@@ -57,6 +57,8 @@ pub struct Resource {
     pub alias: String,
     /// The version that such an image is built for. An alias stands only for those of the cluster's version.
     pub kubernetes: String,
+    /// Of an image. The stand-in does not read it.
+    pub deprecated: bool,
 }
 
 /// What a machine was launched with.

@@ -22,6 +22,7 @@ mod freeze;
 mod lifecycle;
 #[cfg(feature = "rig-tests")]
 mod outside_causes;
+mod pins;
 #[cfg(feature = "rig-tests")]
 mod plan;
 mod preflight;

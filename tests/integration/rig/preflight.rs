@@ -56,7 +56,7 @@ fn five_bad_changes_never_reach_their_classes(fleet: &Fleet) {
     let ami = |version, boot| fleet.release_ami(version, Some(boot));
     let cases = [
         ("nothing", json!({"subnetSelectorTerms": [{"tags": {"tier": "none"}}]}), "did not match any Subnets"),
-        ("alias", json!({"amiSelectorTerms": [{"alias": "al2023@v20250101"}]}), "AMIsReady=Unknown"),
+        ("alias", json!({"amiSelectorTerms": [{"alias": "al2023@v20250101"}]}), "does not resolve"),
         ("refused", ami("v20251001", Boot::Refused), "could not be launched: AMIAuthorizationFailure"),
         ("absent", ami("v20251002", Boot::NeverRegisters), "did not register in time: NodeNotFound"),
         ("agentless", ami("v20251003", Boot::DaemonsNeverReady), "pod default/probe-"),
@@ -79,16 +79,20 @@ fn five_bad_changes_never_reach_their_classes(fleet: &Fleet) {
     assert_ne!(late["spec"]["nodeName"], scratch_node);
 
     says(fleet, "agentless", "is joining");
-    until(|| fleet.scratch("alias"), |all| all.iter().any(|class| condition(class, "Ready").is_object()));
-    ["alias", "absent", "agentless"].iter().for_each(|class| fleet.set_rollout(class, json!({"joinTimeout": "1s"})));
+    ["absent", "agentless"].iter().for_each(|class| fleet.set_rollout(class, json!({"joinTimeout": "1s"})));
     for ((class, _, words), nodes) in cases.iter().zip(nodes) {
-        let message = fleet.message(class, "PreflightFailed");
+        let (reason, advice) = match *class {
+            "alias" => ("PinNotResolving", "Change the alias to al2023@v20251003".into()),
+            _ => ("PreflightFailed", format!("retry {class}")),
+        };
+        let message = fleet.message(class, reason);
         println!("{class}: {message}");
-        assert_has(&message, &[words, &format!("retry {class}")]);
+        assert_has(&message, &[words, &advice]);
         assert_eq!(condition(&fleet.dnc(class), "Stalled")["status"], "True");
         assert_eq!(generation(fleet, class), 1);
         assert!(fleet.current(class).contains(&nodes[0]));
     }
+    fleet.keep("alias", none(), tried(none()));
     leaves_nothing(fleet, &classes);
 
     // The spec in force is still enforced, and a failure that was not the template's can be tried again.

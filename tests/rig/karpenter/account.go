@@ -39,6 +39,7 @@ type Resource struct {
 	Arch       string // of an image
 	Alias      string // of an image, such as al2023@v20250915
 	Kubernetes string // the version that such an image is built for
+	Deprecated bool   // of an image
 }
 
 var zones = []string{"test-zone-1a", "test-zone-1b", "test-zone-1c"}
@@ -69,12 +70,13 @@ func (a *AWS) DescribeImages(_ context.Context, in *ec2.DescribeImagesInput, _ .
 	for day, image := range a.account.Load().Images {
 		if image.matches(in.Filters) {
 			out.Images = append(out.Images, ec2types.Image{
-				ImageId:      &image.ID,
-				Name:         &image.Name,
-				Architecture: lo.Ternary(image.Arch == "arm64", ec2types.ArchitectureValuesArm64, ec2types.ArchitectureValuesX8664),
-				CreationDate: lo.ToPtr(time.Date(2025, 1, 1+day, 0, 0, 0, 0, time.UTC).Format(time.RFC3339)),
-				State:        ec2types.ImageStateAvailable,
-				Tags:         image.tags(),
+				ImageId:         &image.ID,
+				Name:            &image.Name,
+				Architecture:    lo.Ternary(image.Arch == "arm64", ec2types.ArchitectureValuesArm64, ec2types.ArchitectureValuesX8664),
+				CreationDate:    lo.ToPtr(time.Date(2025, 1, 1+day, 0, 0, 0, 0, time.UTC).Format(time.RFC3339)),
+				DeprecationTime: lo.Ternary(image.Deprecated, lo.ToPtr("2025-01-01T00:00:00Z"), nil),
+				State:           ec2types.ImageStateAvailable,
+				Tags:            image.tags(),
 			})
 		}
 	}

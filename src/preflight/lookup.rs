@@ -1,0 +1,126 @@
+//! Does the alias of a spec still resolve?
+//!
+//! Where Karpenter cannot look an alias up, the class keeps its old AMIs and stays ready, until the next write of its spec
+//! stops every launch. A new class has no old AMIs to keep. So just before such a write, the alias is looked up on one.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::scratch::{ScratchRequest, class_named, class_object};
+use crate::api::ALLOW;
+use crate::checks;
+use crate::class::{Problem, Reason, Snapshot};
+use crate::karpenter::ami::{self, Image};
+use crate::karpenter::warnings::PIN_NOT_RESOLVING;
+use crate::karpenter::{self, Class, scratch};
+use crate::spec;
+use crate::time::later;
+
+/// Karpenter gets this long to try again after a lookup has failed, as when AWS throttles it.
+const GRACE: SignedDuration = SignedDuration::from_secs(5);
+/// Karpenter reports on a new class within seconds, if it is running.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+/// An alias that resolved longer ago than this is looked up again.
+const FRESH: SignedDuration = SignedDuration::from_mins(2);
+
+/// One lookup of an alias. Nothing of it is stored, because a new leader needs a fresh answer anyway.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub alias: String,
+    since: Timestamp,
+    /// The spec of its scratch class.
+    spec: Value,
+}
+
+impl Lookup {
+    /// Returns the lookup that must pass before `spec` is written. A class that has never had an AMI has no launches to lose.
+    pub fn before_writing(spec: &Value, seen: &Snapshot) -> Option<Self> {
+        let class = seen.class().filter(|class| class.spec != *spec && !class.resolved.amis.is_empty())?;
+        let alias = karpenter::alias(spec).filter(|_| !checks::is_allowed(seen.allow(), PIN_NOT_RESOLVING))?;
+        // Only the alias matters. The rest stays, so that the copy passes whatever admission policy the class does. With
+        // the class's own instance profile, Karpenter creates nothing in IAM for it.
+        let mut spec = spec.clone();
+        json_patch::merge(&mut spec, &json!({"userData": null}));
+        if let Some(profile) = &class.instance_profile {
+            json_patch::merge(&mut spec, &json!({"role": null, "instanceProfile": profile}));
+        }
+        Some(Self { alias: alias.into(), since: seen.now, spec })
+    }
+
+    pub fn is_outdated(&self, seen: &Snapshot) -> bool {
+        self.resolves(seen) == Some(true) && seen.now >= later(self.since, FRESH)
+    }
+
+    /// Returns why the spec cannot be written, or cannot be yet. `refusal` is why the scratch class could not be created.
+    pub fn problem(&self, refusal: Option<&str>, seen: &Snapshot) -> Option<Problem> {
+        let [has_lasted, is_late] = self.deadlines().map(|deadline| seen.now >= deadline);
+        let (alias, name) = (&self.alias, self.class_name(seen));
+        match self.resolves(seen) {
+            Some(true) => None,
+            Some(false) if has_lasted => Some(Problem::new(Reason::PinNotResolving, self.not_resolving(seen))),
+            // The current spec may be what has stopped Karpenter, and its cure must not wait for Karpenter.
+            None if is_late && !seen.class().is_some_and(Class::is_ready) => None,
+            None if is_late => {
+                let why = match refusal {
+                    Some(refusal) => format!("the scratch class {name} cannot be created: {refusal}"),
+                    None => format!("Karpenter has not reported on the scratch class {name}, and may not be running"),
+                };
+                let message = format!(
+                    "Nothing shows whether {alias} still resolves, because {why}. The class is unchanged. To write it \
+                     unchecked, annotate this resource with {ALLOW}: {PIN_NOT_RESOLVING}"
+                );
+                Some(Problem::new(Reason::PreflightInconclusive, message))
+            }
+            _ => Some(Problem::new(Reason::Preflight, format!("Karpenter is looking up {alias} on a scratch class."))),
+        }
+    }
+
+    fn not_resolving(&self, seen: &Snapshot) -> String {
+        let amis = self.of_latest().class(seen).into_iter().flat_map(|class| &class.resolved.amis);
+        let advice = match amis.filter_map(Image::of).max_by(|a, b| a.version.cmp(&b.version)) {
+            Some(Image { family, version, .. }) => format!("Change the alias to {family}@{version}, which does."),
+            None => "No release of its family is known to resolve. Karpenter's log has the cause.".into(),
+        };
+        format!(
+            "Writing the spec would stop every launch, so the class is unchanged: {} does not resolve to any AMI for this \
+             cluster. {advice}",
+            self.alias
+        )
+    }
+
+    /// Returns when a failed lookup counts, and when silence does.
+    pub fn deadlines(&self) -> [Timestamp; 2] {
+        [GRACE, PATIENCE].map(|wait| later(self.since, wait))
+    }
+
+    /// Returns the name of each scratch class that it needs, with the request that creates it if it is missing.
+    pub(super) fn classes(&self, seen: &Snapshot) -> Vec<(String, Option<ScratchRequest>)> {
+        let latest = self.of_latest();
+        let names_a_version = self.resolves(seen) == Some(false) && latest.alias != self.alias;
+        let describe = |lookup: &Self| {
+            let name = lookup.class_name(seen);
+            let create = || ScratchRequest::CreateLookup(class_object(&name, &lookup.spec, seen));
+            (name.clone(), class_named(&name, seen).is_none().then(create))
+        };
+        [self].into_iter().chain(names_a_version.then_some(&latest)).map(describe).collect()
+    }
+
+    /// Returns None until Karpenter has reported on the scratch class.
+    fn resolves(&self, seen: &Snapshot) -> Option<bool> {
+        self.class(seen).filter(|class| class.has_verdict()).map(|class| !class.resolved.amis.is_empty())
+    }
+
+    fn of_latest(&self) -> Self {
+        let mut spec = self.spec.clone();
+        ami::set_version(&mut spec, ami::LATEST);
+        Self { alias: karpenter::alias(&spec).unwrap_or_default().into(), since: self.since, spec }
+    }
+
+    fn class<'a>(&self, seen: &'a Snapshot) -> Option<&'a Class> {
+        class_named(&self.class_name(seen), seen)
+    }
+
+    fn class_name(&self, seen: &Snapshot) -> String {
+        scratch::name(seen.desired.name(), &spec::digest(json!([self.alias, self.since])))
+    }
+}
