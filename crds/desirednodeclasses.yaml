@@ -635,13 +635,14 @@ spec:
                             description: The state in words.
                             type: string
                           state:
-                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn was withdrawn by AWS.
+                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Superseded was followed by another within half of minAge. Withdrawn was withdrawn by AWS.
                             enum:
                               - Waiting
                               - AwaitingOthers
                               - Due
                               - Incomplete
                               - Skipped
+                              - Superseded
                               - Withdrawn
                             type: string
                           version:

@@ -55,8 +55,8 @@ pub struct ReleasesStatus {
 pub struct Candidate {
     /// Such as v20251120.
     pub version: String,
-    /// Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Withdrawn
-    /// was withdrawn by AWS.
+    /// Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted.
+    /// Superseded was followed by another within half of minAge. Withdrawn was withdrawn by AWS.
     pub state: CandidateState,
     /// When it was first seen with the variants in use.
     pub first_seen: Time,
@@ -73,5 +73,6 @@ pub enum CandidateState {
     Due,
     Incomplete,
     Skipped,
+    Superseded,
     Withdrawn,
 }

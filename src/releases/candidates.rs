@@ -1,6 +1,6 @@
 //! The releases that could follow the current one, and what stands in the way of each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,6 +15,10 @@ use crate::time::later;
 
 /// Karpenter looks up a class's alias every five minutes, and so may find a pin for the new Kubernetes that late.
 const LOOKUP: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(10), SignedDuration::from_mins(10));
+
+/// A successor that comes this long after a release is the next regular one, however long `minAge` is. AL2023 has one
+/// about every week.
+const HALF_A_WEEK: SignedDuration = SignedDuration::from_hours(84);
 
 pub(super) struct Candidate<'a> {
     pub version: &'a Version,
@@ -65,6 +69,7 @@ impl ReleaseHistory {
         let first: Vec<_> = seen.earlier.values().map(|it| (it, Self::of(&it.desired))).collect();
         let named = || first.iter().filter(|(it, _)| earlier::named(seen).any(|named| named.name() == it.name()));
         let min_age = seen.desired.spec.rollout.releases.as_ref().map(ReleasesSpec::min_age).unwrap_or_default();
+        let superseded = self.superseded(min_age);
         let candidate = |(version, release): (_, _)| {
             let is_urgent = SeenRelease::is_taken(release) || self.is_pin_gone(seen);
             let due = if is_urgent { release.since } else { later(release.since, min_age) };
@@ -75,13 +80,33 @@ impl ReleaseHistory {
             let unfinished = || named().find_map(|(it, theirs)| self.unfinished_by(it, theirs.as_deref(), version));
             let others =
                 || Some((CandidateState::AwaitingOthers, earlier::flaw(seen).or(skipped).or_else(unfinished)?));
+            let successor = superseded.get(version).copied().filter(|_| !is_urgent);
             let (state, why) = release
-                .objection(&in_use, due, seen.now)
+                .objection(&in_use, successor, due, seen.now)
                 .or_else(others)
                 .unwrap_or((CandidateState::Due, String::new()));
             Candidate { version, release, due, state, why, is_skipped_earlier: skipper.is_some() }
         };
         all.map(candidate).collect()
+    }
+
+    /// Returns the releases that were soon followed by another, each with that one. AWS does that to mend a bad release, and
+    /// Karpenter's cache can hide that it was withdrawn first.
+    ///
+    /// So that a stream of quick releases starves no class, only those of its first `min_age` are passed over.
+    fn superseded(&self, min_age: SignedDuration) -> BTreeMap<&Version, &Version> {
+        let soon = (min_age / 2).min(HALF_A_WEEK);
+        let offered =
+            self.known.iter().filter(|(version, it)| Some(*version) > self.in_force.as_ref() && !it.is_withdrawn);
+        let (mut superseded, mut stream_began) = (BTreeMap::new(), None);
+        for ((version, release), (successor, next)) in offered.clone().zip(offered.skip(1)) {
+            if next.since >= later(release.since, soon) {
+                stream_began = None;
+            } else if release.since < later(*stream_began.get_or_insert(release.since), min_age) {
+                superseded.insert(version, successor);
+            }
+        }
+        superseded
     }
 
     fn outcome_in<'a>(&self, theirs: Option<&'a Self>, version: &Version) -> Option<&'a Outcome> {
@@ -109,15 +134,24 @@ impl SeenRelease {
         self.outcome == Outcome::Ordered
     }
 
-    fn objection(&self, in_use: &BTreeSet<String>, due: Timestamp, now: Timestamp) -> Option<(CandidateState, String)> {
+    fn objection(
+        &self,
+        in_use: &BTreeSet<String>,
+        successor: Option<&Version>,
+        due: Timestamp,
+        now: Timestamp,
+    ) -> Option<(CandidateState, String)> {
         let lacking = text::list(in_use.difference(&self.variants));
-        Some(match &self.outcome {
+        Some(match (&self.outcome, successor) {
             _ if self.is_withdrawn => (CandidateState::Withdrawn, "AWS has taken it back.".into()),
-            Outcome::Skipped(why) | Outcome::Failed(why) => (CandidateState::Skipped, why.clone()),
+            (Outcome::Skipped(why) | Outcome::Failed(why), _) => (CandidateState::Skipped, why.clone()),
             _ if self.variants.is_empty() => {
                 (CandidateState::Incomplete, "It has not been seen for this version of Kubernetes.".into())
             }
             _ if !lacking.is_empty() => (CandidateState::Incomplete, format!("It lacks {lacking}, which nodes use.")),
+            (_, Some(successor)) => {
+                (CandidateState::Superseded, format!("{successor} came soon after it, and may be its fix."))
+            }
             _ if now < due => (CandidateState::Waiting, format!("It is due at {}.", due.strftime("%F %R UTC"))),
             _ => return None,
         })

@@ -120,6 +120,11 @@ fn the_newest_release_that_is_old_enough_whole_and_on_offer_is_chosen() {
         ("0: 2 2, 100: 2 2", "v2", "v2 Due"),
         ("0: 2 2, 50: 3 3, 100: 3 3", "v2", "v3 Waiting, v2 Due"),
         ("0: 2 2, 50: 3 3, 150: 3 3", "v3", "v3 Due, v2 Due"),
+        ("0: 2 2, 49: 3 3, 100: 3 3", "v1", "v3 Waiting, v2 Superseded"),
+        ("0: 2 2, 49: 3 3, 149: 3 3", "v3", "v3 Due, v2 Superseded"),
+        ("0: 2 2, 10: 3 3, 20: 4 4, 119: 4 4", "v1", "v4 Waiting, v3 Superseded, v2 Superseded"),
+        // Its successor was the bad one.
+        ("0: 2 2, 10: 3 3, 20: 2 2, 100: 2 2", "v2", "v3 Withdrawn, v2 Due"),
         ("0: 2 1, 500: 2 1", "v1", "v2 Incomplete"),
         ("0: 2 -, 500: 2 -", "v1", "v2 Incomplete"),
         ("0: 2 1, 90: 2 2, 189: 2 2", "v1", "v2 Waiting"),
@@ -139,6 +144,22 @@ fn the_newest_release_that_is_old_enough_whole_and_on_offer_is_chosen() {
     for (looks, wanted, candidates) in cases {
         let follower = Follower::after(looks);
         assert_eq!((follower.wanted(), follower.candidates()), (wanted.into(), candidates.into()), "{looks}");
+    }
+}
+
+#[test]
+fn no_pace_of_releases_starves_a_class() {
+    const DAY: i64 = 24 * 3600;
+    // The columns are minAge, the days between releases, and the day on which the first is taken.
+    for (min_age, every, expected) in [(7, 7, 7), (7, 5, 7), (30, 7, 30), (2, 7, 2), (7, 2, 15), (7, 1, 14), (0, 1, 0)]
+    {
+        let mut follower = Follower::new();
+        follower.edit(json!({"rollout": {"releases": {"minAge": format!("{}h", 24 * min_age)}}}));
+        let taken_on = (0..100).find(|day| {
+            let version = 2 + day / every;
+            follower.look(day * DAY, &format!("{version} {version}"), 34).wanted() != "v1"
+        });
+        assert_eq!(taken_on, Some(expected), "{min_age} days, with a release every {every}");
     }
 }
 
@@ -278,7 +299,7 @@ fn a_pin_is_refused_that_leaves_a_node_without_an_ami_or_would_move_one() {
 
 #[test]
 fn a_copied_mark_tells_what_was_skipped_and_gives_no_release_an_age() {
-    let mut earlier = Follower::after("0: 2 2, 10: 3 3, 100: 3 3");
+    let mut earlier = Follower::after("0: 2 2, 50: 3 3, 100: 3 3");
     let mut cancelled = Rollout::default();
     cancelled.spec.template_hash = earlier.seen.template_hash();
     cancelled.request_abort("ada", at(100));
