@@ -13,6 +13,9 @@ use crate::karpenter::{Class, GROUP, KIND, NodeClaim, Stage, scratch};
 use crate::spec;
 use crate::time::later;
 
+/// Load balancer controllers register even a cordoned or tainted node as a target, unless it has this label. Karpenter
+/// passes a NodeClaim's labels to the kubelet, so the Node has it when it registers.
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const KARPENTERS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 /// Karpenter lets a class with no NodeClaim go within this time, if it can.
 const FINALIZING: SignedDuration = SignedDuration::from_secs(10);
@@ -173,6 +176,7 @@ impl Preflight {
         });
         let mut claim = self.peers(seen).first()?.claim();
         json_patch::merge(&mut claim, &ours);
+        json_patch::merge(&mut claim, &json!({"metadata": {"labels": {NO_LOAD_BALANCERS: "true"}}}));
         Some(spec::normalize(claim))
     }
 }

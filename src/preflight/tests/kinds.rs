@@ -100,7 +100,8 @@ fn the_scratch_node_is_like_the_real_ones_and_takes_none_of_their_pods() {
         ],
         "taints": [our_taint()], "expireAfter": "1620s", "terminationGracePeriod": "1h",
     });
-    assert_eq!((&tainted["spec"], &tainted["metadata"]["labels"]), (&expected, &json!({PREFLIGHT_LABEL: "a"})));
+    let mut labels = json!({PREFLIGHT_LABEL: "a", "node.kubernetes.io/exclude-from-external-load-balancers": "true"});
+    assert_eq!((&tainted["spec"], &tainted["metadata"]["labels"]), (&expected, &labels));
     assert_eq!(tainted["metadata"]["annotations"], json!({NodePool::OLD_KUBELET: "{}"}));
 
     let more = json!({
@@ -109,5 +110,6 @@ fn the_scratch_node_is_like_the_real_ones_and_takes_none_of_their_pods() {
     });
     json_patch::merge(&mut expected, &more);
     assert_eq!(cordoned["spec"], expected);
-    assert_eq!(cordoned["metadata"]["labels"], json!({PREFLIGHT_LABEL: "a", "team": "ml", "tier": "1"}));
+    json_patch::merge(&mut labels, &json!({"team": "ml", "tier": "1"}));
+    assert_eq!(cordoned["metadata"]["labels"], labels);
 }
