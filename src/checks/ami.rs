@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::context::{Context, Family, Karpenter, Report};
+use super::context::{Context, Family, Karpenter, Report, entries};
 use crate::spec::Path;
+use crate::text;
 
 /// The last Kubernetes version with an AL2 AMI, and the first with one for Windows Server 2025.
 const LAST_AL2: u32 = 32;
@@ -44,12 +45,47 @@ const NAMES: [(&str, &str); 11] = [
     ("*Windows_Server-2025-English-", "Windows2025"),
 ];
 
-fn images<'a>(class: &Context<'a>) -> impl Iterator<Item = Image> + use<'a> {
-    terms(class, "name").chain(terms(class, "ssmParameter")).filter_map(|(path, name)| {
-        let (_, family) = NAMES.iter().find(|(pattern, _)| crate::text::matches(&format!("{pattern}*"), name))?;
-        let minor = name.split(['-', '/']).find_map(|word| word.strip_prefix("1.").filter(|minor| minor.len() == 2));
-        Some(Image { path, family, kubernetes_minor: minor.and_then(|minor| minor.parse().ok()) })
-    })
+/// How the names of AWS's other AMIs begin, which have nothing with which to join a cluster.
+const WITHOUT_KUBELET: [&str; 6] = [
+    "al2023-ami-",
+    "amzn2-ami-",
+    "bottlerocket-aws-ecs-",
+    "Windows_Server-*-Base",
+    "/aws/service/ami-amazon-linux-latest/",
+    "/aws/service/ecs/",
+];
+
+fn begins_with(name: &str, pattern: &str) -> bool {
+    text::matches(&format!("{pattern}*"), name)
+}
+
+/// The names and SSM parameters that the selector terms spell out.
+fn declared_names<'a>(class: &Context<'a>) -> impl Iterator<Item = (Path, &'a str)> + use<'a> {
+    terms(class, "name").chain(terms(class, "ssmParameter"))
+}
+
+/// The same, and the names of the AMIs that Karpenter has found, each with the term that selects it. An alias always
+/// stands for AMIs of the right family and version.
+fn names<'a>(class: &Context<'a>) -> Vec<(Path, &'a str)> {
+    let resolved = class.resolved("amiSelectorTerms").filter(|_| terms(class, "alias").next().is_none());
+    let found = resolved.into_iter().flat_map(|resolved| &resolved.amis).map(|ami| {
+        let by_id = terms(class, "id").find(|(_, id)| *id == ami.id);
+        let term = by_id.or_else(|| terms(class, "name").find(|(_, name)| text::matches(name, &ami.name)));
+        let term = term
+            .or_else(|| terms(class, "ssmParameter").next().filter(|_| class.list("amiSelectorTerms").count() == 1));
+        (term.map_or_else(|| Path::spec().key("amiSelectorTerms"), |(path, _)| path), ami.name.as_str())
+    });
+    declared_names(class).chain(found).collect()
+}
+
+fn image((path, name): (Path, &str)) -> Option<Image> {
+    let (_, family) = NAMES.iter().find(|(pattern, _)| begins_with(name, pattern))?;
+    let minor = name.split(['-', '/']).find_map(|word| word.strip_prefix("1.").filter(|minor| minor.len() == 2));
+    Some(Image { path, family, kubernetes_minor: minor.and_then(|minor| minor.parse().ok()) })
+}
+
+fn images(class: &Context) -> impl Iterator<Item = Image> {
+    names(class).into_iter().filter_map(image)
 }
 
 /// The family of the AMIs, if they are all AWS's own. Anyone else's may be laid out, and boot, in any way.
@@ -60,7 +96,10 @@ pub fn stock_family(class: &Context) -> Option<Family> {
     if has_default_ami(class) {
         return Some(class.family);
     }
-    let families: Vec<_> = images(class).map(|image| Family::named(&image.family.to_ascii_lowercase())).collect();
+    let families: Vec<_> = declared_names(class)
+        .filter_map(image)
+        .map(|image| Family::named(&image.family.to_ascii_lowercase()))
+        .collect();
     let first = families.first().copied()?;
     let all =
         families.len() == class.list("amiSelectorTerms").count() && families.iter().all(|family| *family == first);
@@ -141,10 +180,33 @@ pub fn family_mismatch(class: &Context, report: &mut Report) {
                 "names an AMI of the family {0}, which cannot read the userData that Karpenter writes for {1}, so its \
                  nodes will not join. Set amiFamily: {0}, or select an AMI for {1}.",
                 image.family,
-                crate::text::clip(declared, 32)
+                text::clip(declared, 32)
             ),
         );
     }
+    for (path, _) in names(class).iter().filter(|(_, name)| WITHOUT_KUBELET.iter().any(|it| begins_with(name, it))) {
+        report.warn(
+            path,
+            "names an AMI that is not optimized for EKS and has no kubelet, so its nodes will not join. Select an \
+             EKS-optimized one, as an alias does.",
+        );
+    }
+}
+
+/// Whether a name has a date or a whole version in it, such as `v20251120` or `v1.47.0`.
+fn names_a_release(name: &str) -> bool {
+    name.split(|c: char| !c.is_ascii_digit() && c != '.').any(|word| {
+        let numbers: Vec<_> = word.split('.').filter(|number| !number.is_empty()).collect();
+        numbers.len() >= 3 || numbers.iter().any(|number| number.len() >= 8)
+    })
+}
+
+/// Of the AMIs that such a term matches, Karpenter takes the newest.
+fn matches_later_amis(term: &Value) -> bool {
+    let name = term.get("name").and_then(Value::as_str);
+    let tags: Vec<_> = entries(term.get("tags")).filter_map(|(_, value)| value.as_str()).collect();
+    let is_open = name.map_or(!tags.is_empty(), |name| name.contains(['*', '?']));
+    is_open && !name.into_iter().chain(tags).any(names_a_release)
 }
 
 /// Most classes follow the latest AMI, and work. It is a fault only where someone means to approve each replacement.
@@ -160,12 +222,14 @@ pub fn not_pinned(class: &Context, report: &mut Report) {
         |name: &str| name.starts_with("/aws/") && ["/recommended/", "latest/"].iter().any(|step| name.contains(step));
     let parameters = terms(class, "ssmParameter").filter(|(_, name)| moves(name));
     let default = has_default_ami(class).then(|| (Path::spec().key("amiFamily"), "Add amiSelectorTerms with an id"));
-    for (path, cure) in aliases.chain(parameters.map(|(path, _)| (path, "Name one version's parameter"))).chain(default)
-    {
+    let parameters = parameters.map(|(path, _)| (path, "Name one version's parameter"));
+    let patterns = class.list("amiSelectorTerms").filter(|(_, term)| matches_later_amis(term));
+    let patterns = patterns.map(|(path, _)| (path, "Give the AMI's whole name, or its id"));
+    for (path, cure) in aliases.chain(parameters).chain(patterns).chain(default) {
         report.warn(
             &path,
             format!(
-                "follows AWS's latest AMI, so each release replaces nodes with no change of spec, which approval: \
+                "follows the latest AMI, so each release replaces nodes with no change of spec, which approval: \
                  Manual cannot hold. {cure}."
             ),
         );

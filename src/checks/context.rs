@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 use super::parse::mime::Go;
 use super::parse::{Document, Format};
-use crate::karpenter::{self, NodePool, Release};
+use crate::karpenter::resolved::Resolved;
+use crate::karpenter::{self, Class, NodePool, Release};
 use crate::spec::{self, Path};
 
 /// No real map or list in a class is longer, and `kubelet` is free-form from Karpenter 1.15.
@@ -15,6 +16,7 @@ pub const MOST_ENTRIES: usize = 160;
 
 pub struct Context<'a> {
     pub spec: &'a Value,
+    pub live: Option<&'a Class>,
     pub family: Family,
     pub karpenter: Karpenter,
     pub pools: &'a [Arc<NodePool>],
@@ -95,7 +97,22 @@ impl<'a> Context<'a> {
             Family::Windows | Family::Custom | Family::Unknown => Format::Verbatim,
         };
         let document = Document::parse(user_data, format);
-        Self { spec, family, karpenter, pools, kubernetes_minor: None, manual_approval: false, user_data, document }
+        Self {
+            spec,
+            live: None,
+            family,
+            karpenter,
+            pools,
+            kubernetes_minor: None,
+            manual_approval: false,
+            user_data,
+            document,
+        }
+    }
+
+    /// What Karpenter has resolved, if that was for the same selector terms in this field.
+    pub fn resolved(&self, field: &str) -> Option<&'a Resolved> {
+        self.live.filter(|live| live.selects_as(self.spec, field)).map(|live| &live.resolved)
     }
 
     /// One field of `kubelet`.
@@ -167,6 +184,10 @@ impl Report {
     /// Holds if it is `certain`, and else warns.
     pub fn hold_if(&mut self, certain: bool, path: &Path, predicate: impl Display) {
         let list = if certain { &mut self.holds } else { &mut self.warnings };
-        list.push((path.to_string(), format!("{path} {predicate}")));
+        let finding = (path.to_string(), format!("{path} {predicate}"));
+        // One term can select several AMIs with the same fault.
+        if !list.contains(&finding) {
+            list.push(finding);
+        }
     }
 }

@@ -13,6 +13,7 @@ mod kubelet;
 #[cfg(all(test, feature = "rig-tests"))]
 mod parity;
 mod parse;
+mod security_groups;
 #[cfg(test)]
 mod tests;
 mod user_data;
@@ -26,7 +27,7 @@ use serde_json::Value;
 use self::context::{Context, Report};
 use crate::api::{ALLOW, Warning};
 use crate::karpenter::warnings::PIN_NOT_RESOLVING;
-use crate::karpenter::{NodePool, Release};
+use crate::karpenter::{Class, NodePool, Release};
 use crate::spec::schema;
 use crate::text;
 
@@ -35,6 +36,8 @@ use crate::text;
 pub struct Subject<'a> {
     /// An EC2NodeClass's spec, as stored.
     pub spec: &'a Value,
+    /// The class as it is in the cluster. Its status shows what the selector terms stand for, where `spec` has the same.
+    pub live: Option<&'a Class>,
     pub release: &'a Release,
     /// 33 for Kubernetes 1.33. Without it, checks of the version find nothing.
     pub kubernetes_minor: Option<u32>,
@@ -72,7 +75,7 @@ impl From<Finding> for Warning {
 type Check = fn(&Context, &mut Report);
 
 /// Every check, by its reason. The reasons are public interface, and docs/checks.md has a row for each.
-const CHECKS: [(&str, Check); 25] = [
+const CHECKS: [(&str, Check); 26] = [
     // Values that pass the CRD, and that Karpenter or the kubelet cannot read.
     ("DurationInvalid", values::durations),
     ("QuantityInvalid", values::quantities),
@@ -102,6 +105,8 @@ const CHECKS: [(&str, Check); 25] = [
     ("VolumeTooSmall", disks::too_small),
     ("WrongVolumeSized", disks::wrong_volume_sized),
     ("RootVolumeMisplaced", disks::root_volume_misplaced),
+    // Nodes that work, and that break something else.
+    ("SeveralClusterSecurityGroups", security_groups::several_cluster_tags),
 ];
 
 /// Findings go into status, which must stay small whatever the spec holds.
@@ -137,11 +142,24 @@ pub fn introduced(subject: &Subject, before: Option<&Value>) -> Vec<Finding> {
     found
 }
 
+/// Returns a finding about the AMIs or security groups that `subject` selects, unless `before` has one of that reason.
+/// Karpenter calls such a class ready, so a class pre-flight asks for this too.
+pub fn misselected(subject: &Subject, before: &Subject) -> Option<Finding> {
+    const REASONS: [&str; 3] = ["AMIVersionUnsupported", "AMIFamilyMismatch", "SeveralClusterSecurityGroups"];
+    let old = run(before);
+    let is_new = |finding: &Finding| old.iter().all(|old| old.reason != finding.reason);
+    run(subject).into_iter().find(|finding| REASONS.contains(&finding.reason) && is_new(finding))
+}
+
 /// The findings of each check that is not allowed, the unsafe first.
 fn by_check(subject: &Subject) -> Vec<Vec<Finding>> {
     let class = Context::new(subject.spec, subject.release, subject.pools);
-    let class =
-        Context { kubernetes_minor: subject.kubernetes_minor, manual_approval: subject.manual_approval, ..class };
+    let class = Context {
+        live: subject.live,
+        kubernetes_minor: subject.kubernetes_minor,
+        manual_approval: subject.manual_approval,
+        ..class
+    };
     let wanted = CHECKS.iter().filter(|(reason, _)| !is_allowed(subject.allow, reason));
     let run = |&(reason, check): &(&'static str, Check)| {
         let mut report = Report::default();

@@ -177,6 +177,7 @@ impl Snapshot {
         let declared = &self.desired.spec;
         Subject {
             spec,
+            live: self.class(),
             release: self.release(),
             kubernetes_minor: self.kubernetes_minor,
             pools: &self.usage.pools,

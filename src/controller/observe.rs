@@ -20,7 +20,8 @@ use crate::sync::lock;
 
 /// A new CRD is served a moment after it is stored. One that is still not served after this long never will be.
 const SERVED_WITHIN: Duration = Duration::from_secs(5);
-const VERSION_EVERY: Duration = Duration::from_secs(600);
+/// A pre-flight gives the operator 30 s to learn of an upgrade, before it fails an AMI for the new Kubernetes.
+const VERSION_EVERY: Duration = Duration::from_secs(20);
 
 /// Keeps the cache current and fills the queues. Never returns.
 pub async fn observe(operator: &Operator) {

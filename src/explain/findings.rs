@@ -157,6 +157,7 @@ impl Examined<'_> {
     fn checks(&self, kubernetes_minor: Option<u32>, allow: &str) -> Vec<checks::Finding> {
         checks::run(&Subject {
             spec: &self.class.spec,
+            live: Some(self.class),
             release: self.release(),
             kubernetes_minor,
             pools: &self.usage.pools,

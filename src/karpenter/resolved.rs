@@ -11,7 +11,7 @@ use super::requirement::{self, Requirement};
 pub struct Resolved {
     pub amis: Vec<Ami>,
     pub subnets: Vec<Subnet>,
-    pub security_groups: Vec<Identified>,
+    pub security_groups: Vec<SecurityGroup>,
     pub capacity_reservations: Vec<Reservation>,
 }
 
@@ -49,8 +49,10 @@ pub struct Reservation {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Identified {
+pub struct SecurityGroup {
     pub id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
 }
 
 impl Resolved {

@@ -38,7 +38,8 @@ pub fn may_lift_a_hold(old: &DesiredNodeClass, new: &DesiredNodeClass) -> bool {
     let unsafe_findings = |desired: &DesiredNodeClass| {
         let (release, allow) = (Release::of(None, version_of(&template.api_version)), desired.annotation(ALLOW));
         let (spec, allow) = (&template.spec, allow.unwrap_or_default());
-        let subject = Subject { spec, release, kubernetes_minor: None, pools: &[], manual_approval: false, allow };
+        let subject =
+            Subject { spec, live: None, release, kubernetes_minor: None, pools: &[], manual_approval: false, allow };
         checks::introduced(&subject, None).len()
     };
     let is_approved = now.approved_hash != was.approved_hash && !now.approved_hash.is_empty();

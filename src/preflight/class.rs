@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Phase, Preflight};
 use crate::api::PreflightCheck;
 use crate::checks::fit::{self, Offer};
+use crate::checks::{self, Subject};
 use crate::class::Snapshot;
 use crate::karpenter::{Class, Condition};
 use crate::releases;
@@ -44,8 +45,8 @@ impl Preflight {
             return is_late.then(|| self.inconclusive(why.into(), seen.now));
         };
         let Some(ready) = class.not_ready() else {
-            // The same commit may move the NodePool too.
-            if let Some(why) = strands(class, seen) {
+            // The same commit may move the NodePool too, or follow an upgrade that the operator has yet to see.
+            if let Some(why) = objection(class, seen) {
                 return has_arrived.then_some(Phase::Failed { why });
             }
             self.resolved = Some(class.resolved.clone().into());
@@ -72,7 +73,7 @@ impl Preflight {
         if !is_refused_too {
             return (is_late || control.is_some_and(is_ready)).then_some(Phase::Failed { why });
         }
-        if let Some(why) = strands(class, seen) {
+        if let Some(why) = objection(class, seen) {
             return Some(Phase::Failed { why });
         }
         if self.goal == PreflightCheck::Node {
@@ -89,9 +90,14 @@ impl Preflight {
     }
 }
 
-/// Karpenter calls a class ready that has any AMI and any subnet at all.
-fn strands(scratch: &Class, seen: &Snapshot) -> Option<String> {
-    let stranded = fit::stranded([&Offer::of(seen.class()?), &Offer::of(scratch)], &seen.usage, seen.allow());
-    let why = stranded.first().map(|misfit| format!("{}: With the new spec, {}", misfit.reason, misfit.message()));
-    why.or_else(|| releases::objection(scratch, seen))
+/// Returns why the new spec will not do, although Karpenter calls any class ready that has an AMI and a subnet at all.
+fn objection(scratch: &Class, seen: &Snapshot) -> Option<String> {
+    let class = seen.class()?;
+    let stranded = fit::stranded([&Offer::of(class), &Offer::of(scratch)], &seen.usage, seen.allow());
+    if let Some(misfit) = stranded.first() {
+        return Some(format!("{}: With the new spec, {}", misfit.reason, misfit.message()));
+    }
+    let subject = Subject { live: Some(scratch), ..seen.subject(&scratch.spec) };
+    let finding = checks::misselected(&subject, &seen.subject(&class.spec));
+    finding.map(|it| format!("{}: {}", it.reason, it.message)).or_else(|| releases::objection(scratch, seen))
 }

@@ -147,6 +147,10 @@ fn an_ami_must_fit_its_family() {
         (V1_14, selecting("Windows2022", "name", "bottlerocket-aws-k8s-1.32-aarch64-v1.40.0-*"), "AMIFamilyMismatch"),
         (V1_14, selecting("AL2023", "ssmParameter", parameter), ""),
         (V1_14, selecting("AL2", "ssmParameter", parameter), "AMIFamilyMismatch"),
+        (V1_14, selecting("AL2023", "name", "al2023-ami-2023.*-x86_64"), "AMIFamilyMismatch"),
+        (V1_14, selecting("AL2", "ssmParameter", "/aws/service/ami-amazon-linux-latest/amzn2"), "AMIFamilyMismatch"),
+        (V1_14, selecting("Windows2022", "name", "Windows_Server-2022-English-Full-Base-*"), "AMIFamilyMismatch"),
+        (V1_14, selecting("Custom", "name", "al2023-ami-2023.*-x86_64"), ""),
     ]);
 }
 
@@ -171,6 +175,55 @@ fn an_ami_must_fit_the_kubernetes_version() {
     }
 }
 
+/// Returns the findings of `spec` for a class that has it, and this status.
+fn with_status(spec: &Value, status: Value) -> Vec<Finding> {
+    let live: Class = serde_json::from_str(&json!({"spec": spec, "status": status}).to_string()).unwrap();
+    run(&Subject { live: Some(&live), ..subject(V1_14, spec) })
+}
+
+#[test]
+fn an_ami_is_judged_by_the_name_that_karpenter_has_found_however_it_is_selected() {
+    let newer = "amazon-eks-node-al2023-x86_64-standard-1.33-v20251120";
+    for (spec, name, expected) in [
+        (selecting("AL2023", "id", "ami-1"), newer, "AMIVersionUnsupported spec.amiSelectorTerms[0].id"),
+        (selecting("AL2023", "name", "amazon-eks-*"), newer, "AMIVersionUnsupported spec.amiSelectorTerms[0].name"),
+        (selecting("AL2023", "name", newer), newer, "AMIVersionUnsupported spec.amiSelectorTerms[0].name"),
+        (selecting("AL2023", "id", "ami-1"), "amazon-eks-node-al2023-x86_64-standard-1.32-v20251120", ""),
+        (
+            selecting("AL2023", "id", "ami-1"),
+            "amazon-eks-node-1.32-v2025",
+            "AMIFamilyMismatch spec.amiSelectorTerms[0].id",
+        ),
+        (selecting("AL2023", "id", "ami-1"), "al2023-ami-2023.9", "AMIFamilyMismatch spec.amiSelectorTerms[0].id"),
+        (selecting("AL2023", "alias", "al2023@latest"), newer, ""),
+    ] {
+        let ami = json!({"id": "ami-1", "name": name});
+        let found = with_status(&spec, json!({"amis": [ami, ami]}));
+        let found: Vec<_> = found.iter().map(|it| format!("{} {}", it.reason, it.path)).collect();
+        assert_eq!(found.join(", "), expected, "{spec} as {name}");
+    }
+}
+
+#[test]
+fn several_security_groups_are_a_finding_only_if_each_is_known_to_have_the_clusters_tag() {
+    let (by_tag, discovery) =
+        (json!({"tags": {"kubernetes.io/cluster/prod": "owned"}}), json!({"tags": {"karpenter.sh/discovery": "prod"}}));
+    for (terms, names, is_found) in [
+        (json!([by_tag]), ["nodes", "eks-cluster-sg-prod-1"], true),
+        (json!([by_tag]), ["nodes", "more"], true),
+        (json!([by_tag, {"id": "sg-1"}]), ["nodes", "eks-cluster-sg-prod-1"], true),
+        (json!([by_tag, {"id": "sg-1"}]), ["nodes", "database"], false),
+        (json!([by_tag, {"name": "data*"}]), ["nodes", "database"], false),
+        (json!([by_tag, discovery]), ["nodes", "more"], false),
+        (json!([discovery]), ["nodes", "eks-cluster-sg-prod-1"], false),
+    ] {
+        let groups = json!([{"id": "sg-0", "name": names[0]}, {"id": "sg-1", "name": names[1]}]);
+        let spec = class("al2023", json!({"securityGroupSelectorTerms": terms}));
+        let found = brief(&with_status(&spec, json!({"securityGroups": groups})));
+        assert_eq!(found, if is_found { "SeveralClusterSecurityGroups" } else { "" }, "{terms} {names:?}");
+    }
+}
+
 #[test]
 fn the_latest_ami_is_a_finding_only_with_manual_approval() {
     for (version, spec, expected) in [
@@ -182,6 +235,14 @@ fn the_latest_ami_is_a_finding_only_with_manual_approval() {
             "AMINotPinned",
         ),
         (V0, json!({"amiFamily": "Bottlerocket"}), "AMINotPinned"),
+        (V1_14, selecting("AL2023", "name", "amazon-eks-node-al2023-x86_64-standard-1.32-*"), "AMINotPinned"),
+        (V1_14, selecting("AL2023", "name", "amazon-eks-node-al2023-*-standard-1.32-v202511??"), "AMINotPinned"),
+        (V1_14, selecting("AL2023", "name", "amazon-eks-node-al2023-*-standard-1.32-v20251120"), ""),
+        (V1_14, selecting("Bottlerocket", "name", "bottlerocket-aws-k8s-1.32-x86_64-v1.45.*"), "AMINotPinned"),
+        (V1_14, selecting("Bottlerocket", "name", "bottlerocket-aws-k8s-1.32-x86_64-v1.45.0-*"), ""),
+        (V1_14, selecting("AL2023", "name", "golden"), ""),
+        (V1_14, json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"tags": {"stage": "prod"}}]}), "AMINotPinned"),
+        (V1_14, json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"tags": {"version": "2.4.1"}}]}), ""),
     ] {
         assert_eq!(brief(&run(&subject(version, &spec))), "", "{spec}");
         assert_eq!(brief(&run(&Subject { manual_approval: true, ..subject(version, &spec) })), expected, "{spec}");

@@ -21,7 +21,7 @@ pub fn subject<'a>(hash_version: &str, spec: &'a Value) -> Subject<'a> {
     let class: Class =
         serde_json::from_value(json!({"metadata": {"annotations": {HASH_VERSION: hash_version}}})).unwrap();
     let release = Release::of(Some(&class), if hash_version == V0 { "v1beta1" } else { "v1" });
-    Subject { spec, release, kubernetes_minor: Some(32), pools: &[], manual_approval: false, allow: "" }
+    Subject { spec, live: None, release, kubernetes_minor: Some(32), pools: &[], manual_approval: false, allow: "" }
 }
 
 /// A spec for the latest AMI of a family, with `edit` merged in. `custom` has an AMI of its own.

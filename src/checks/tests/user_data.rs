@@ -69,6 +69,22 @@ fn user_data_for_another_family_is_named() {
             "UserDataIgnored",
         ),
         (V1_14, on("al2023", "#!/bin/sh\n/etc/eks/bootstrap.sh hunter2"), "UserDataWrongFormat"),
+        (
+            V1_14,
+            on("al2023", "#!/bin/sh\nf=/etc/kubernetes/kubelet/kubelet-config.json\nsed -i s/a/hunter2/ $f"),
+            "UserDataWrongFormat",
+        ),
+        (V1_14, on("al2023", "#!/bin/sh\necho a >> /etc/eks/containerd/containerd-config.toml"), "UserDataWrongFormat"),
+        (V1_14, on("al2023", "#!/bin/sh\n# It was /etc/kubernetes/kubelet/kubelet-config.json\nls"), ""),
+        (
+            V1_14,
+            on(
+                "al2023",
+                "#!/bin/sh\nls /etc/kubernetes/kubelet/kubelet-config.json /etc/kubernetes/kubelet/config.json",
+            ),
+            "",
+        ),
+        (V1_14, on("al2", "#!/bin/sh\nsed -i s/a/b/ /etc/kubernetes/kubelet/kubelet-config.json"), ""),
         (V1_14, on("bottlerocket", SCRIPT), "UserDataInvalid!"),
         (V1_14, on("bottlerocket", NODE_CONFIG), "UserDataInvalid!"),
         (V1_14, on("windows2022", "Write-Host hunter2"), ""),

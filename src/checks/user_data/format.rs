@@ -15,7 +15,7 @@ pub fn wrong_format(class: &Context, report: &mut Report) {
         (_, Document::Mime(parts)) => archive(class, parts),
         _ => None,
     };
-    if let Some(fault) = fault.or_else(|| missing_bootstrap_script(class)) {
+    if let Some(fault) = fault.or_else(|| written_for_al2(class)) {
         report.warn(&path(), fault);
     }
 }
@@ -83,12 +83,33 @@ fn archive(class: &Context, parts: &[mime::Part]) -> Option<String> {
     })
 }
 
-fn missing_bootstrap_script(class: &Context) -> Option<String> {
-    let is_al2023 = class.family == Family::Al2023 || stock_family(class) == Some(Family::Al2023);
+/// Files that only AL2 has, each with its counterpart on AL2023.
+const AL2_FILES: [(&str, &str); 2] = [
+    ("/etc/kubernetes/kubelet/kubelet-config.json", "/etc/kubernetes/kubelet/config.json"),
+    ("/etc/eks/containerd/containerd-config.toml", "/etc/containerd/config.toml"),
+];
+
+fn written_for_al2(class: &Context) -> Option<String> {
+    if class.family != Family::Al2023 && stock_family(class) != Some(Family::Al2023) {
+        return None;
+    }
+    let script = class.user_data;
     // A script that serves both systems tests for the file, and so names it twice.
-    let is_unconditional = class.user_data.matches("/etc/eks/bootstrap.sh").count() == 1;
-    let call = bootstrap_call(class.user_data).filter(|_| is_al2023 && is_unconditional)?;
-    Some(format!("runs AL2's bootstrap.sh at {call}, which does not work on AL2023. Put its settings in a NodeConfig."))
+    if let Some(call) = bootstrap_call(script).filter(|_| script.matches("/etc/eks/bootstrap.sh").count() == 1) {
+        return Some(format!(
+            "runs AL2's bootstrap.sh at {call}, which does not work on AL2023. Put its settings in a NodeConfig."
+        ));
+    }
+    AL2_FILES.iter().find_map(|(file, counterpart)| {
+        let (offset, _) = parse::lines(script).find(|(_, line)| line.contains(file) && !line.starts_with('#'))?;
+        let at = Position(script, offset);
+        // A script that serves both systems names both files, or has a NodeConfig beside it and tests for the file.
+        let is_guarded =
+            script.contains("NodeConfig") && ["[ -f ", "[ -e ", "test -f "].iter().any(|it| script.contains(it));
+        (!script.contains(counterpart) && !is_guarded).then(|| {
+            format!("names AL2's {file} at {at}, which AL2023 does not read. Put its settings in a NodeConfig.")
+        })
+    })
 }
 
 fn windows(text: &str) -> Option<String> {

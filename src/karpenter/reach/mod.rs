@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::api::MAX_LISTED;
 use crate::api::{Change, ChangedValue, Impact, PathImpact};
 use crate::karpenter::label::ZONE;
-use crate::karpenter::resolved::{Identified, Resolved};
+use crate::karpenter::resolved::{Resolved, SecurityGroup};
 use crate::karpenter::{Class, NodeClaim, Prediction, Stage, Usage};
 
 /// A prediction, brought to bear on the NodeClaims that there are.
@@ -96,9 +96,8 @@ fn settle<'a>(
     new: &'a Resolved,
     usage: &Usage,
 ) -> Option<(PathImpact, Test<'a>)> {
-    let is_current = class.not_ready().is_none() && class.has_verdict();
-    let old = is_current.then_some(&class.resolved);
-    let ids = |items: &[Identified]| items.iter().map(|item| item.id.clone()).collect::<BTreeSet<_>>();
+    let old = class.is_ready().then_some(&class.resolved);
+    let ids = |items: &[SecurityGroup]| items.iter().map(|item| item.id.clone()).collect::<BTreeSet<_>>();
     let field =
         effect.path.strip_prefix("spec.")?.split(['.', '[']).next().filter(|_| effect.impact == Impact::MayReplace)?;
     let (impact, reason, test): (_, _, Test) = match field {

@@ -50,7 +50,7 @@ pub fn entry(edit: &Edit, keeper: Option<&DesiredNodeClass>, before: &Before, us
     let allowed = stored.metadata.annotation(ALLOW);
     entry.settings.extend(settings::allow(live.and_then(|live| live.metadata.annotation(ALLOW)), allowed));
     let (pools, allow, kubernetes_minor) = (&usage.pools, allowed.unwrap_or_default(), before.kubernetes_minor);
-    let subject = Subject { spec: &stored.spec, release, kubernetes_minor, pools, manual_approval: false, allow };
+    let subject = Subject { spec: &stored.spec, live, release, kubernetes_minor, pools, manual_approval: false, allow };
     let introduced = checks::introduced(&subject, live.map(|live| &live.spec));
     introduced.iter().for_each(|finding| entry.mark_unsafe(finding.reason));
     entry.spec = Some(stored.spec.clone());

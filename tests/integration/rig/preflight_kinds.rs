@@ -1,5 +1,6 @@
 //! A scratch node is like the real ones: their DaemonSets run on it, and no other pod does.
 
+use super::abort::command;
 use super::fit::{ask_for_node, requiring};
 use super::preflight::{generation, leaves_nothing, operator_with_rights, says, soak, tried};
 use crate::support::*;
@@ -218,4 +219,57 @@ fn a_change_that_leaves_a_node_pool_no_node_fails_although_the_class_is_ready() 
         &["NodePool zone can launch no node", "only in test-zone-1a"],
     );
     assert_eq!(["zone", "windows"].map(|class| generation(fleet, class)), [1, 1]);
+}
+
+#[test]
+fn a_scratch_node_registers_with_the_label_that_keeps_load_balancers_away() {
+    const LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+    let fleet = &Fleet::real();
+    let _operator = operator_with_rights(fleet);
+    let families = [("al2023", ALIAS), ("bottlerocket", "bottlerocket@v1.45.0")];
+    let class =
+        |alias: &str, edit| merged(json!({"amiSelectorTerms": [{"alias": alias}], "blockDeviceMappings": []}), edit);
+    for (name, alias) in families {
+        fleet.declare(name, class(alias, none()), tried(soak("1h")));
+        fleet.set_budget(name, "100%");
+        fleet.scale(name, "amd64", 1);
+    }
+    assert!(fleet.steady(2).iter().all(|instance| !instance.user_data.contains(LABEL)));
+    for (name, alias) in families {
+        fleet.declare(name, class(alias, json!({"tags": {"team": "ml"}})), tried(soak("1h")));
+        let claim = fleet.scratch_claim(name, "Registered");
+        let instance = fleet.instances().into_iter().find(|instance| instance.backs(&claim)).unwrap();
+        assert_has(&instance.user_data, &[LABEL]);
+        assert_eq!(fleet.api.get(&format!("/api/v1/nodes/{}", instance.id))["metadata"]["labels"][LABEL], "true");
+    }
+}
+
+#[test]
+fn a_class_preflight_fails_an_ami_for_a_newer_kubernetes_by_id_and_two_security_groups_of_the_cluster() {
+    let fleet = &Fleet::real();
+    let _operator = fleet.operator();
+    let options = json!({"rollout": {"preflight": {"check": "Class"}, "joinTimeout": "10s"}});
+    let newer = format!("amazon-eks-node-al2023-x86_64-standard-1.{}-v20251120", fleet.minor_version() + 1);
+    let ami = fleet.aws(|aws| {
+        let tag = |group: &mut Resource| drop(group.tags.insert("kubernetes.io/cluster/prod".into(), "owned".into()));
+        aws.security_groups.iter_mut().for_each(tag);
+        aws.add_image(&newer, "amd64")
+    });
+    let cases = [
+        ("ami", json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"id": ami}]}), "AMIVersionUnsupported"),
+        (
+            "groups",
+            json!({"securityGroupSelectorTerms": [{"tags": {"kubernetes.io/cluster/prod": "owned"}}]}),
+            "SeveralClusterSecurityGroups",
+        ),
+    ];
+    cases.iter().for_each(|(class, ..)| fleet.populate(class, options.clone(), 1, "0"));
+    fleet.established(2);
+    cases.iter().for_each(|(class, edit, _)| fleet.declare(class, edit.clone(), options.clone()));
+    for (class, edit, reason) in cases {
+        assert_has(&fleet.message(class, "PreflightFailed"), &[reason]);
+        fleet.keep(class, edit, none());
+        fleet.warns(class, &[reason]);
+        assert_has(&command(fleet, &["doctor"]).out, &[reason]);
+    }
 }
