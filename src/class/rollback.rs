@@ -76,7 +76,9 @@ pub fn has_pin_in_doubt(stable: &Rollout, fleet: Fleet) -> bool {
 
 fn is_for_older_kubernetes(stable: &Rollout, fleet: Fleet) -> bool {
     let then = stable.status.launches_from.as_ref().and_then(|source| source.kubernetes_minor);
-    then.is_some() && fleet.facts.class.and_then(ami::built_for) > then
+    // Only an alias follows the control plane. An AMI that is selected by id may be for any version.
+    let class = fleet.facts.class.filter(|class| karpenter::alias(&class.spec).is_some());
+    then.is_some() && class.and_then(ami::built_for) > then
 }
 
 /// Returns where a rollback would lead. `stable` is the digest that the record or the mark has.

@@ -14,7 +14,7 @@ use crate::spec;
 use crate::time::later;
 
 /// Load balancer controllers register even a cordoned or tainted node as a target, unless it has this label. Karpenter
-/// passes a NodeClaim's labels to the kubelet, so the Node has it when it registers.
+/// copies it from the NodeClaim in its first write to the Node, which also lifts the taint `karpenter.sh/unregistered`.
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const KARPENTERS_FINALIZER: &str = "karpenter.k8s.aws/termination";
 /// Karpenter lets a class with no NodeClaim go within this time, if it can.

@@ -79,6 +79,8 @@ fn node(instance: &Instance, claim: &Value, fault: Option<Boot>) -> Value {
     let unregistered = [json!({"key": "karpenter.sh/unregistered", "effect": "NoExecute"})];
     let mut taints = [&unregistered, items(&claim["spec"]["taints"]), items(&claim["spec"]["startupTaints"])].concat();
     let mut labels = merged(claim["metadata"]["labels"].clone(), json!({"kubernetes.io/hostname": instance.id}));
+    // Karpenter gives the kubelet no label under kubernetes.io, and no kubelet sets this one by itself.
+    labels = merged(labels, json!({"node.kubernetes.io/exclude-from-external-load-balancers": null}));
     if instance.user_data.contains(UNSYNCED) && !instance.user_data.contains("karpenter.sh/unregistered") {
         (taints, labels[UNSYNCED]) = (unregistered.into(), "true".into());
     }

@@ -222,25 +222,16 @@ fn a_change_that_leaves_a_node_pool_no_node_fails_although_the_class_is_ready() 
 }
 
 #[test]
-fn a_scratch_node_registers_with_the_label_that_keeps_load_balancers_away() {
+fn a_scratch_node_has_the_label_that_keeps_load_balancers_away_from_karpenters_first_write_on() {
     const LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     let fleet = &Fleet::real();
     let _operator = operator_with_rights(fleet);
-    let families = [("al2023", ALIAS), ("bottlerocket", "bottlerocket@v1.45.0")];
-    let class =
-        |alias: &str, edit| merged(json!({"amiSelectorTerms": [{"alias": alias}], "blockDeviceMappings": []}), edit);
-    for (name, alias) in families {
-        fleet.declare(name, class(alias, none()), tried(soak("1h")));
-        fleet.set_budget(name, "100%");
-        fleet.scale(name, "amd64", 1);
-    }
-    assert!(fleet.steady(2).iter().all(|instance| !instance.user_data.contains(LABEL)));
-    for (name, alias) in families {
-        fleet.declare(name, class(alias, json!({"tags": {"team": "ml"}})), tried(soak("1h")));
-        let claim = fleet.scratch_claim(name, "Registered");
-        let instance = fleet.instances().into_iter().find(|instance| instance.backs(&claim)).unwrap();
-        assert_has(&instance.user_data, &[LABEL]);
-        assert_eq!(fleet.api.get(&format!("/api/v1/nodes/{}", instance.id))["metadata"]["labels"][LABEL], "true");
+    fleet.populate("web", tried(soak("1h")), 1, "100%");
+    fleet.steady(1);
+    fleet.declare("web", disk("60Gi"), tried(soak("1h")));
+    let scratch = fleet.scratch_claim("web", "Registered")["status"]["nodeName"].take();
+    for node in fleet.api.list("/api/v1/nodes") {
+        assert_eq!(node["metadata"]["labels"][LABEL] == "true", node["metadata"]["name"] == scratch, "{node}");
     }
 }
 
@@ -269,7 +260,7 @@ fn a_class_preflight_fails_an_ami_for_a_newer_kubernetes_by_id_and_two_security_
     for (class, edit, reason) in cases {
         assert_has(&fleet.message(class, "PreflightFailed"), &[reason]);
         fleet.keep(class, edit, none());
-        fleet.warns(class, &[reason]);
+        fleet.warns(class, &[reason, "RolloutBlocked"]);
         assert_has(&command(fleet, &["doctor"]).out, &[reason]);
     }
 }
