@@ -41,6 +41,7 @@ fn is_a_start(id: Id, source: &Source, links: &Links, by_path: &Index) -> bool {
     let is_named_so = || words::speaks_of_karpenter(&source.title().1);
     let speaks = || is_named_so() || words::speaks_of_karpenter(&source.text);
     source.defines()
+        || words::is_karpenters_crd(&source.kind, &source.name)
         || match source.form {
             Form::Release | Form::Chart | Form::Terraform => speaks(),
             // What these do to files that are not at hand cannot be told.

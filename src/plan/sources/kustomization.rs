@@ -135,5 +135,6 @@ fn path_of(entry: &Value) -> Option<&str> {
 fn may_bear(patch: &Value) -> bool {
     let text = patch.to_string();
     let kinds: Vec<_> = words::assigned(&text, "kind").collect();
-    kinds.is_empty() || kinds.iter().any(|kind| words::is_judged("", kind) || INSTALLERS.contains(kind))
+    let deletes_crd = kinds.contains(&words::CRD) && text.contains("$patch") && words::has_any_sign(&text);
+    kinds.is_empty() || deletes_crd || kinds.iter().any(|kind| words::is_judged("", kind) || INSTALLERS.contains(kind))
 }

@@ -88,7 +88,8 @@ impl Sources {
     }
 
     fn unjudged(&self) -> impl Iterator<Item = (Id, &Source)> {
-        self.with_sources(&self.involved | &self.overlays).filter(|(_, it)| it.form != Form::Judged)
+        self.with_sources(&self.involved | &self.overlays)
+            .filter(|(_, it)| it.form != Form::Judged && !it.is_karpenters_crd())
     }
 
     pub fn named(&self, kind: &str, name: &str) -> impl Iterator<Item = &Source> {
@@ -119,7 +120,9 @@ impl Sources {
 
     /// A tool applies a folder. Where a Kustomization says what, that is compared instead.
     fn moved(&self, (id, source): (Id, &Source), base: &Self) -> Option<NotJudged> {
-        let folder = |it: &Source| Some(it.place.as_ref().filter(|_| it.form == Form::Judged)?.parent()?.to_owned());
+        let folder = |it: &Source| {
+            Some(it.place.as_ref().filter(|_| it.form == Form::Judged || it.is_karpenters_crd())?.parent()?.to_owned())
+        };
         let (new, old) = (folder(source)?, base.named(&source.kind, &source.name).find_map(folder)?);
         let mut users = self.with_sources(self.links.users(id).map(|(user, _)| user));
         let Source { kind, name, origin, .. } = source;

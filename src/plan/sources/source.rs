@@ -108,6 +108,11 @@ impl Source {
         }
     }
 
+    /// What such a CRD says is not compared, but it matters whether it is applied. A patch that deletes one is not one.
+    pub fn is_karpenters_crd(&self) -> bool {
+        words::is_karpenters_crd(&self.kind, &self.name) && self.object.get("$patch").is_none()
+    }
+
     /// Whether it defines one with blanks, which any tool may fill from any file.
     pub fn is_template(&self) -> bool {
         self.form == Form::Unrendered || (self.object.is_null() && self.defines())

@@ -17,6 +17,7 @@ const OWN_FIELDS: [&str; 6] = [
     "consolidationPolicy",
     "consolidateAfter",
 ];
+pub const CRD: &str = "CustomResourceDefinition";
 /// By this annotation Flux is told that a manifest has no variables.
 const SUBSTITUTE: &str = "/metadata/annotations/kustomize.toolkit.fluxcd.io~1substitute";
 
@@ -24,6 +25,12 @@ const SUBSTITUTE: &str = "/metadata/annotations/kustomize.toolkit.fluxcd.io~1sub
 pub fn is_judged(api_version: &str, kind: &str) -> bool {
     let is_foreign = kind == POOL.1 && api_version.contains('/') && !api_version.contains("karpenter");
     KINDS.iter().any(|(_, ours)| kind == *ours) && !is_foreign
+}
+
+/// Deleting such a CRD deletes every object of its kind.
+pub fn is_karpenters_crd(kind: &str, name: &str) -> bool {
+    let group = name.split_once('.').map(|(_, group)| group);
+    kind == CRD && KINDS.iter().any(|(ours, _)| group == Some(ours))
 }
 
 /// Whether a manifest lies inside `object`, as a map or as text.

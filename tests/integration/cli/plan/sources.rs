@@ -20,6 +20,10 @@ fn repository() -> Vec<(&'static str, String)> {
         ("plain/class.yaml", class("a", json!({"userData": "echo ${HOME} ${zone} {{ ds.name }}"})).to_string()),
         ("plain/batch.yaml", pool("batch", "a", none()).to_string()),
         ("plain/web.yaml", object("Deployment", "web", web)),
+        ("crds/pools.yaml", object("CustomResourceDefinition", "nodepools.karpenter.sh", "spec: {scope: FIRST}")),
+        ("crds/certs.yaml", object("CustomResourceDefinition", "issuers.cert-manager.io", "spec: {}")),
+        ("crds/kustomization.yaml", "resources: [pools.yaml, certs.yaml]".into()),
+        ("cluster/kustomization.yaml", "resources: [../crds, ../apps/colours.yaml]".into()),
         ("plain/kustomization.yaml", "resources: [class.yaml, batch.yaml, web.yaml]\nimages: [{newTag: OLD}]".into()),
         ("flux/class.yaml", of("flux", "node-${cluster}-OLD")),
         (
@@ -168,4 +172,20 @@ fn other_line_endings_change_a_heredoc_and_no_manifest() {
 fn a_file_that_names_karpenter_is_refused_past_the_limit_of_size() {
     let ran = replacing("tf/main.tf", "boot.sh", &"#".repeat(16 << 20));
     assert_has(&ran.err, &["new/tf/main.tf: larger than the limit of 16 MiB"]);
+}
+
+#[test]
+fn karpenters_crd_must_stay_applied_though_its_file_stays_and_it_may_change() {
+    let deletion = "]\npatches: [{patch: '{$patch: delete, kind: CustomResourceDefinition, metadata: {name: nodepools.karpenter.sh}}'}]";
+    for (file, old, new, code) in [
+        ("crds/kustomization.yaml", "pools.yaml,", "", 1),
+        ("cluster/kustomization.yaml", "../crds,", "", 1),
+        ("cluster/kustomization.yaml", "]", deletion, 1),
+        ("crds/kustomization.yaml", ", certs.yaml", "", 0),
+        ("cluster/kustomization.yaml", ", ../apps/colours.yaml", "", 0),
+        ("crds/pools.yaml", "FIRST", "SECOND", 0),
+    ] {
+        let ran = replacing(file, old, new);
+        assert_eq!((ran.code, ran.out.contains("No all-clear")), (code, code == 1), "{file} with {new:?}: {ran:?}");
+    }
 }
