@@ -265,8 +265,9 @@ impl Default for RolloutSpec {
 }
 
 impl RolloutSpec {
+    /// A value of zero is refused, and must not fail every node meanwhile.
     pub fn join_timeout(&self) -> SignedDuration {
-        duration::parse(&self.join_timeout).unwrap_or(SignedDuration::from_mins(10))
+        duration::parse(&self.join_timeout).filter(|it| !it.is_zero()).unwrap_or(SignedDuration::from_mins(10))
     }
 }
 

@@ -66,6 +66,11 @@ impl Wave {
         share.unwrap_or(1).max(1).min(size)
     }
 
+    /// Whether it replaces no more nodes than `other`, in a small group and in a large one.
+    pub fn is_no_larger_than(&self, other: &Self) -> bool {
+        [10, 100, 1000, 10_000].into_iter().all(|size| self.share_of(size) <= other.share_of(size))
+    }
+
     pub fn bake(&self) -> SignedDuration {
         duration::parse(&self.bake).unwrap_or(SignedDuration::from_mins(10))
     }

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Problem, Reason};
-use crate::api::{PREFIX, Spec};
+use crate::api::{PREFIX, RolloutSpec, Spec, Wave};
 use crate::karpenter::{self, tag};
-use crate::spec::{self, Pointer};
+use crate::spec::{self, Pointer, duration};
 
 /// Status holds up to four templates, and an object at most 1.5 MiB. EC2 takes 16 KB of user data.
 const MAX_TEMPLATE_BYTES: usize = 64 * 1024;
@@ -34,6 +34,27 @@ pub fn validate(spec: &Spec, live: Option<&Value>) -> Result<(), Problem> {
         ));
     }
     spec.ignore.iter().try_for_each(|text| pointer(text, spec, live))
+}
+
+/// Why the settings of `spec.rollout` are refused, although the CRD accepts each of their values.
+pub fn settings(rollout: &RolloutSpec) -> Option<Problem> {
+    let refuse = |message: String| Some(Problem::new(Reason::InvalidTemplate, message));
+    if duration::parse(&rollout.join_timeout).is_some_and(|timeout| timeout.is_zero()) {
+        let message = "spec.rollout.joinTimeout is zero, so every new node would have failed at once. Write the time that \
+                       a node may take to join, such as 10m.";
+        return refuse(message.into());
+    }
+    let mut waves = rollout.waves.iter().enumerate();
+    let (index, wave, earlier) = waves.find_map(|(index, wave)| {
+        let is_larger = |earlier: &&Wave| wave.is_no_larger_than(earlier) && !earlier.is_no_larger_than(wave);
+        Some((index, wave, rollout.waves.iter().take(index).find(is_larger)?))
+    })?;
+    refuse(format!(
+        "spec.rollout.waves[{index}] ends at {}, and an earlier wave at {}, so it would replace nothing. A wave's nodes \
+         are a total, which includes the waves before it. Raise it, or remove it.",
+        wave.describe(),
+        earlier.describe()
+    ))
 }
 
 /// Whether an annotation of the class has another writer than the template.

@@ -22,7 +22,7 @@ pub use self::state::State;
 pub use self::undo::{Undo, undo};
 use crate::api::{ALLOW, Adoption, Approval, Impact, Phase, PreflightCheck, Verb, Warning};
 use crate::checks::fit::{self, Offer};
-use crate::class::{Command, Problem, Reason, Snapshot, earlier, lifecycle, watched_alias};
+use crate::class::{Command, Problem, Reason, Snapshot, earlier, lifecycle, validate, watched_alias};
 use crate::karpenter::ami::Alias;
 use crate::karpenter::{self, Class};
 use crate::spec::{self, Path};
@@ -90,7 +90,9 @@ pub fn review<'a>(seen: &'a Snapshot, context: Context<'a>) -> Result<Review<'a>
         let message = "The class is being deleted, and launches no nodes.";
         return Ok(Review::Refused(Problem::new(Reason::ClassTerminating, message)));
     }
-    if let Some(problem) = releases::refusal(&seen.desired.spec) {
+    if let Some(problem) =
+        releases::refusal(&seen.desired.spec).or_else(|| validate::settings(&seen.desired.spec.rollout))
+    {
         return Ok(Review::Refused(problem));
     }
     if lifecycle::current(&context.state.record, seen).is_some_and(|keeping| keeping.current.is_for(seen)) {

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::entry::{Line, Setting};
 use super::object::version_of;
-use crate::api::{ALLOW, Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, Spec, Wave};
+use crate::api::{
+    ALLOW, Adoption, Approval, DeletionPolicy, DesiredNodeClass, Mode, OnFailure, PAUSED, PreflightCheck, Spec, Wave,
+};
 use crate::checks::{self, Subject};
 use crate::karpenter::Release;
 use crate::karpenter::ami::Alias;
@@ -87,6 +89,7 @@ fn loss(path: &Path, old: &Spec, new: &Spec) -> Option<&'static str> {
         "onFailure" => (now.on_failure == OnFailure::Report, "a change that breaks nodes is no longer rolled back"),
         "joinTimeout" => (now.join_timeout() > was.join_timeout(), "nodes that do not join are noticed later"),
         "check" => (now.preflight.check < was.preflight.check, "less of a change is tried before it reaches the class"),
+        "soak" if was.preflight.check < PreflightCheck::Node => return None,
         "soak" => (now.preflight.soak() < was.preflight.soak(), "the pre-flight node is watched for less time"),
         "waves" if now.waves.is_empty() => (true, "only budgets limit how many nodes a bad change reaches"),
         "waves" => (!is_as_careful(&now.waves, &was.waves), "a bad change reaches more nodes, or reaches them sooner"),
@@ -109,7 +112,7 @@ fn is_as_careful(new: &[Wave], old: &[Wave]) -> bool {
     let mut new = new.iter();
     old.iter().all(|old| {
         new.any(|new| {
-            [10, 100, 1000, 10_000].into_iter().all(|size| new.share_of(size) <= old.share_of(size))
+            new.is_no_larger_than(old)
                 && new.bake() >= old.bake()
                 && (new.approval == Approval::Manual || old.approval == Approval::Automatic)
         })
