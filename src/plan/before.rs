@@ -38,11 +38,16 @@ pub struct Before {
 
 impl Before {
     pub async fn in_cluster(cluster: &impl ApiServer, crds: &Crds, declared: &Declared) -> Result<Self, Error> {
-        let pointed_at: Vec<_> = declared.pools.values().filter_map(|pool| pool.as_pool().ok()?.class).collect();
-        let pointed_at = pointed_at.iter().filter(|name| crate::manifests::check_name(name).is_ok());
-        let kept: BTreeSet<_> = declared.desired.keys().chain(declared.classes.keys()).map(String::as_str).collect();
-        let named = kept.iter().copied().chain(pointed_at.map(String::as_str)).collect();
-        let classes = cluster.classes_named(crds.class.as_ref().map_or("", |it| &it.version), &named);
+        let version = crds.class.as_ref().map_or("", |it| &it.version);
+        let mut others: Vec<_> = declared.pools.values().filter_map(|pool| pool.as_pool().ok()?.class).collect();
+        // A change in AWS can bear on any class, whoever applies it.
+        if !declared.aws.is_empty() {
+            cluster.for_each(List::Karpenter(Kind::CLASS, version), |class: Class| others.push(class.name)).await?;
+        }
+        let others = others.iter().filter(|name| crate::manifests::check_name(name).is_ok());
+        let named: BTreeSet<_> =
+            declared.desired.keys().chain(declared.classes.keys()).chain(others).map(String::as_str).collect();
+        let classes = cluster.classes_named(version, &named);
         let pools = async {
             let Some(stored) = &crds.pool else { return Ok(Vec::new()) };
             cluster.list::<Object>(List::Karpenter(Kind::NODE_POOL, &stored.version)).await
@@ -53,7 +58,7 @@ impl Before {
         };
         let desired = async {
             let earlier = declared.desired.values().flat_map(|it| &it.spec.rollout.after).map(String::as_str);
-            match cluster.desired_named::<Object>(&kept.iter().copied().chain(earlier).collect()).await {
+            match cluster.desired_named::<Object>(&named.iter().copied().chain(earlier).collect()).await {
                 // The class's mark gives the same forecast, and few are granted rights on a CRD that is not installed.
                 Err(Error::Denied(_)) => Ok(None),
                 other => other.map(Some),
@@ -121,6 +126,10 @@ impl Before {
         let pools = base.pools.iter().map(|(name, pool)| (name.clone(), stored(pool))).collect();
         let unknown = "how many nodes there are, and which Karpenter runs: without a cluster, v1 is judged as for v1.12 \
                        to v1.14 and v1beta1 as for v0.32 to v0.35";
-        Self { classes, desired: base.desired.clone(), pools, not_checked: vec![unknown.into()], ..Self::default() }
+        let mut not_checked = vec![unknown.into()];
+        if declared.aws.iter().any(|change| classes.is_empty() || change.bears_on_a_usual_class()) {
+            not_checked.push("what its changes in AWS do to classes outside the state: add --dry-run client".into());
+        }
+        Self { classes, desired: base.desired.clone(), pools, not_checked, ..Self::default() }
     }
 }

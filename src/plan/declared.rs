@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::aws::AwsChange;
 use super::crds::Crds;
 use super::object::{Object, version_of};
 use super::report::NotJudged;
 use super::settings;
-use super::sources::{Files, KINDS, Sources};
+use super::sources::{Files, KINDS, Sources, words};
 use crate::Failure;
 use crate::api::{Adoption, DesiredNodeClass};
 use crate::manifests::{self, CLASS, DESIRED, GroupKind, Input, Manifest, POOL};
@@ -23,6 +24,8 @@ pub struct Declared {
     pub needs_cluster: Vec<NotJudged>,
     /// The kind and name of each object that the apply deletes, and then creates again.
     pub recreated: BTreeSet<(String, String)>,
+    /// What the apply changes in AWS that a class could notice.
+    pub aws: Vec<AwsChange>,
     /// The kind and name of each manifest that cannot be read, and why.
     mistakes: Vec<(GroupKind, String, Failure)>,
     input: Input,
@@ -195,8 +198,7 @@ fn of_other_kind(manifest: &Manifest) -> NotJudged {
 }
 
 pub fn is_karpenters_crd(manifest: &Manifest) -> bool {
-    let group = manifest.name.split_once('.').map(|(_, group)| group);
-    manifest.kind() == "CustomResourceDefinition" && KINDS.iter().any(|(ours, _)| group == Some(ours))
+    words::is_karpenters_crd(manifest.kind(), &manifest.name)
 }
 
 pub fn of_deleted_crd(crd: &Manifest) -> NotJudged {

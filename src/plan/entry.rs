@@ -183,6 +183,17 @@ impl Entry {
         }
     }
 
+    /// For an object whose nodes may all go for another reason than its own change.
+    pub fn also_reaching_all(mut self, effects: Vec<PathImpact>) -> Self {
+        if self.is_removal || !self.accepted {
+            self.reasons.extend(effects);
+            return self;
+        }
+        let impact = if self.replaces_nodes() { self.impact } else { Impact::MayReplace };
+        let summary = if impact == Impact::Replace { "replaces its nodes" } else { "may replace its nodes" };
+        Self { impact, ..self.reaching_all(effects, summary) }
+    }
+
     /// Counts the nodes of such a change.
     pub fn count(&mut self, members: &[Member]) {
         if self.claims.is_some() {

@@ -2,10 +2,11 @@
 //!
 //! A `change` comes from `sources` or from `terraform`. `declared` is what it asks for, and `before` what that is compared
 //! with. The `planner` has each object judged by `desired`, `plain` or `removal`, which gives an `entry` of the `report`,
-//! then each pair by `fit`, and each replacement by `pace` and `blockers`. `text` and `markdown` show that.
+//! then the changes in `aws`, each pair by `fit`, and each replacement by `pace` and `blockers`. `text` and `markdown` show that.
 //! Every request goes through the trait in `server`.
 
 mod apply;
+mod aws;
 mod before;
 mod blockers;
 mod change;

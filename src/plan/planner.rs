@@ -18,8 +18,8 @@ use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
 use super::server::ApiServer;
-use super::{defaults, desired, fit, releases, removal, settings};
-use crate::api::DesiredNodeClass;
+use super::{aws, defaults, desired, fit, releases, removal, settings};
+use crate::api::{DesiredNodeClass, PAUSED, Wave};
 use crate::class::Error;
 use crate::class::earlier::{self, Earlier};
 use crate::class::write::set;
@@ -72,6 +72,7 @@ impl<S: ApiServer> Planner<'_, S> {
             entries.push(plain::class::entry(&edit, keeper, before, &usage(name)));
         }
         let mut entries: Vec<_> = entries.into_iter().map(|entry| self.with_recreation(entry)).collect();
+        aws::judge(&declared.aws, before, &mut entries);
         if let Some(members) = &before.members {
             entries.iter_mut().for_each(|entry| entry.count(members));
         }
@@ -107,6 +108,7 @@ impl<S: ApiServer> Planner<'_, S> {
         };
         let (old, members) = (by_name(self.before.pools.values()), self.before.members.as_deref().unwrap_or_default());
         for entry in &mut drifting {
+            entry.waves = entry.waves.take().or_else(|| self.waves_for_outside_cause(entry));
             for (name, nodes) in entry.by_node_pool.clone() {
                 let size = residents.size_of(&name, members);
                 pools.get(name.as_str()).into_iter().for_each(|it| pace::judge(entry, it, nodes, &size, self.now));
@@ -116,6 +118,18 @@ impl<S: ApiServer> Planner<'_, S> {
         let blind = "whether pods, their budgets or limits below use stop the rollout: only a cluster shows that";
         let blind = (self.cluster.is_none() && !drifting.is_empty()).then(|| blind.into());
         residents.not_checked.into_iter().chain(blind).collect()
+    }
+
+    /// The operator paces whatever drifts the nodes of a class that it keeps, and not only a change of its template.
+    fn waves_for_outside_cause(&self, entry: &Entry) -> Option<String> {
+        let class = if entry.kind == POOL.1 {
+            self.before.pools.get(&entry.name)?.as_pool().ok()?.class?
+        } else {
+            let class = self.before.classes.get(&entry.name)?;
+            self.declared.aws.iter().find_map(|change| change.impact_on(&class.spec)).map(|_| class.name.clone())?
+        };
+        let is_paused = self.before.desired.get(&class).is_some_and(|it| it.annotation(PAUSED).is_some());
+        Wave::describe_all(&self.resource(&class).filter(|it| !it.is_paused() && !is_paused)?.spec.rollout.waves)
     }
 
     fn not_checked(&self, pool_edits: &[Edit]) -> Vec<String> {

@@ -40,6 +40,17 @@ pub struct Resource<'a> {
     pub change: &'a RawValue,
 }
 
+impl Resource<'_> {
+    /// Most resources of a plan are, and need not be parsed whole.
+    pub fn is_unchanged(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Change {
+            actions: Vec<String>,
+        }
+        serde_json::from_str(self.change.get()).is_ok_and(|change: Change| change.actions == ["no-op"])
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Deferred<'a> {
     #[serde(borrow)]

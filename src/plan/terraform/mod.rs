@@ -1,8 +1,9 @@
 //! A saved Terraform plan as a change: the manifests of its state are the base.
 //!
 //! `format` is what Terraform prints, `resource` finds the manifests in that, `incomplete` tells of
-//! those with unknown values, and `sensitive` keeps its secrets.
+//! those with unknown values, `aws` finds the other resources that bear on nodes, and `sensitive` keeps its secrets.
 
+mod aws;
 mod format;
 mod incomplete;
 mod resource;
@@ -16,6 +17,7 @@ pub use format::is_output;
 pub use resource::UNKNOWN;
 pub use sensitive::Sensitive;
 
+use super::aws::AwsChange;
 use super::change::Change;
 use super::declared::{Declared, is_karpenters_crd, of_deleted_crd};
 use super::entry::Entry;
@@ -23,7 +25,7 @@ use super::removal::{self, Pruning};
 use super::report::NotJudged;
 use super::sources::{self, KINDS, words};
 use crate::Failure;
-use crate::manifests::{File, GroupKind, Manifest};
+use crate::manifests::{File, GroupKind, Manifest, POOL};
 use crate::text;
 use format::{Plan, Resource};
 use resource::{Deletion, Sides};
@@ -36,6 +38,7 @@ struct Found {
     /// Those of `after` that have a value which is not known yet.
     incomplete: Vec<Manifest>,
     deleted: BTreeSet<(String, String)>,
+    aws: Vec<AwsChange>,
     not_judged: Vec<NotJudged>,
     needs_cluster: Vec<NotJudged>,
     sensitive: Sensitive,
@@ -47,7 +50,7 @@ pub fn change(plans: &[(File, String)]) -> Result<Change, Failure> {
     for (file, text) in plans {
         found.read(file, text).map_err(|why| format!("{file}: {why}"))?;
     }
-    if !found.speaks_of_karpenter && found.not_judged.is_empty() {
+    if !found.speaks_of_karpenter && found.not_judged.is_empty() && found.aws.is_empty() {
         return Err("nothing to do: the Terraform plan has nothing of Karpenter's. Is it the right one?".into());
     }
     let sensitive = std::mem::take(&mut found.sensitive);
@@ -65,8 +68,17 @@ impl Found {
             let sides = self.sides(resource, &plan).map_err(|why| format!("{}: {why}", resource.address))?;
             all.extend(sides.map(|sides| (resource, sides)));
         }
-        for resource in deferred.filter(|it| it.type_.ends_with("_manifest")) {
+        for resource in deferred.clone().filter(|it| it.type_.ends_with("_manifest")) {
             self.list(resource, "Terraform has deferred it to a later plan");
+        }
+        let is_in_question = |it: &&Resource| aws::is_relevant(&it.type_) && !it.is_unchanged();
+        for Resource { type_, address, change } in plan.resource_changes.iter().chain(deferred).filter(is_in_question) {
+            let effects = aws::effects(type_, &plan.parse(change).map_err(|why| format!("{address}: {why}"))?);
+            self.aws.extend(effects.into_iter().map(|effect| AwsChange {
+                type_: type_.clone(),
+                address: address.clone(),
+                effect,
+            }));
         }
         let manifests: Vec<_> = all.iter().flat_map(|(_, it)| it.before.iter().chain(&it.after)).collect();
         let marked: Vec<_> = all.iter().flat_map(|(_, it)| it.sensitive.clone()).collect();
@@ -171,7 +183,20 @@ impl Found {
             .collect()
     }
 
-    fn into_change(self) -> Result<Change, Failure> {
+    /// Without a cluster, the state has all the classes that are known. If it has none, they are kept some other way.
+    fn doubt_aws_changes(&mut self) {
+        let is_class = |manifest: &Manifest| kind_of(manifest).is_some_and(|kind| kind != POOL);
+        if self.before.iter().chain(&self.after).chain(&self.incomplete).any(is_class) {
+            return;
+        }
+        let reason = "it may drift the nodes of a class, and the plan has no class. Add --dry-run client";
+        let doubtful = self.aws.iter().filter(|it| it.bears_on_a_usual_class() || !self.speaks_of_karpenter);
+        let resources: BTreeSet<_> = doubtful.map(|it| (&it.address, &it.type_)).collect();
+        self.needs_cluster.extend(resources.into_iter().map(|(address, type_)| NotJudged::new(type_, address, reason)));
+    }
+
+    fn into_change(mut self) -> Result<Change, Failure> {
+        self.doubt_aws_changes();
         let not_checked = self.not_checked();
         let remaining: BTreeSet<_> = self.after.iter().chain(&self.incomplete).map(identity).collect();
         let mut settled: Vec<_> = self.incomplete.iter().filter_map(|it| incomplete::entry(it, &self.before)).collect();
@@ -180,6 +205,7 @@ impl Found {
         declared.list_only_changes_since(&base);
         declared.not_judged.extend(self.not_judged);
         declared.needs_cluster = self.needs_cluster;
+        declared.aws = self.aws;
         declared.recreated = self.deleted.intersection(&remaining).cloned().collect();
 
         let is_gone = |entry: &Entry| {

@@ -84,7 +84,7 @@ pub fn of_kubectl(change: &Value, plan: &Plan) -> Result<Sides, String> {
     })
 }
 
-fn fill_unknown(value: &mut Value, mask: &Value) {
+pub fn fill_unknown(value: &mut Value, mask: &Value) {
     match (value, mask) {
         (value, Value::Bool(true)) => *value = UNKNOWN.into(),
         (Value::Object(map), Value::Object(masks)) => {

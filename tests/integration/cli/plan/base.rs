@@ -286,3 +286,40 @@ fn an_edit_that_takes_a_brake_off_may_release_nodes() {
         assert_eq!((&entry["impact"], &entry["attention"]), (&json!("MayReplace"), &attention));
     }
 }
+
+#[test]
+fn a_join_timeout_of_zero_and_waves_that_shrink_are_refused() {
+    let waves = |all: &[&str]| json!({"waves": all.iter().map(|nodes| json!({"nodes": nodes})).collect::<Value>()});
+    for (rollout, says) in [
+        (json!({"joinTimeout": "0s"}), "joinTimeout is zero"),
+        (json!({"joinTimeout": "0h0m"}), "joinTimeout is zero"),
+        (waves(&["5", "2"]), "waves[1] ends at 2 nodes, and an earlier wave at 5 nodes"),
+        (waves(&["50%", "10%"]), "waves[1] ends at 10%"),
+        (waves(&["50%", "20", "2"]), "waves[2] ends at 2 nodes, and an earlier wave at 50%"),
+        (waves(&["1", "1", "25%"]), ""),
+        (waves(&["5", "10%"]), ""),
+    ] {
+        let ran = plan(&[kept(none(), none())], &[kept(none(), json!({"rollout": rollout}))], &["--fail-on=replace"]);
+        assert_has(&ran.out, &[says]);
+        assert_eq!(ran.code, if says.is_empty() { 0 } else { 2 }, "{rollout}");
+    }
+}
+
+#[test]
+fn a_shorter_soak_weakens_only_a_node_preflight() {
+    let with =
+        |check: &str, soak: &str| kept(none(), json!({"rollout": {"preflight": {"check": check, "soak": soak}}}));
+    for (before, is_weakened) in [("None", false), ("Class", false), ("Node", true)] {
+        let ran = plan(&[with(before, "2m")], &[with("Node", "30s")], &[]);
+        assert_eq!(ran.out.contains("Guard weakened"), is_weakened, "{ran:?}");
+    }
+}
+
+#[test]
+fn the_waves_of_its_class_pace_an_edit_of_a_node_pool() {
+    for (mode, is_paced) in [("Enforce", true), ("Observe", false)] {
+        let keeper = kept(none(), json!({"mode": mode, "rollout": {"waves": [{"nodes": 1, "bake": "5m"}]}}));
+        let ran = plan(&[keeper.clone(), pool("p", "a", none())], &[keeper, pool("p", "a", tainted())], &[]);
+        assert_eq!(ran.out.contains("Waves: 1 node, 5m, then the rest"), is_paced, "{ran:?}");
+    }
+}

@@ -60,3 +60,110 @@ fn an_unknown_value_of_a_template_may_replace_nodes() {
     assert_has(&ran.out, &lines);
     assert_eq!(ran.code, 1);
 }
+
+/// A plan that changes one resource of AWS's, and leaves these manifests as they are.
+fn aws_plan(manifests: &[Value], type_: &str, actions: &str, change: &Value) -> String {
+    let unchanged = |manifest: &Value| {
+        let change = json!({"actions": ["no-op"], "before": {"manifest": manifest}, "after": {"manifest": manifest}});
+        json!({"address": "kubernetes_manifest.it", "type": "kubernetes_manifest", "change": change})
+    };
+    let change = merged(change.clone(), json!({"actions": Vec::from_iter(actions.split(' '))}));
+    let changed = json!({"address": format!("{type_}.it"), "type": type_, "change": change});
+    let all: Vec<_> = manifests.iter().map(unchanged).chain([changed]).collect();
+    json!({"format_version": "1.2", "terraform_version": "1.15.0", "resource_changes": all}).to_string()
+}
+
+fn judged(plan: String) -> Ran {
+    run(&mut offline(&["plan", "-f", "-", "--fail-on=replace"]), plan)
+}
+
+fn tagged(id: &str, cluster: &str) -> Value {
+    let tags = json!({"karpenter.sh/discovery": cluster});
+    json!({"id": id, "name": "nodes", "tags": tags, "tags_all": tags})
+}
+
+fn created(values: Value, unknown: Value) -> Value {
+    json!({"after": merged(values, json!({"id": null})), "after_unknown": merged(json!({"id": true}), unknown)})
+}
+
+fn upgrade() -> Value {
+    json!({"before": {"version": "1.33"}, "after": {"version": "1.34"}})
+}
+
+#[test]
+fn a_change_in_aws_may_replace_the_nodes_of_just_the_classes_that_notice_it() {
+    let by_name = json!({
+        "amiFamily": "AL2023", "amiSelectorTerms": [{"ssmParameter": "/golden"}, {"name": "golden-*"}],
+        "securityGroupSelectorTerms": [{"name": "workers-*"}, {"id": "sg-9"}], "subnetSelectorTerms": [{"id": "subnet-9"}],
+    });
+    let classes = [class("tags", none()), class("names", by_name)];
+    let update = |before: &Value, edit| json!({"before": before, "after": merged(before.clone(), edit)});
+    let (ours, theirs) = (tagged("sg-1", "prod"), tagged("sg-2", "other"));
+    let replaced = |before: Value| merged(created(before.clone(), none()), json!({"before": before}));
+    let tag = |id, value| json!({"resource_id": id, "key": "karpenter.sh/discovery", "value": value});
+    let prefixed = |prefix| created(json!({"name_prefix": prefix}), json!({"name": true, "tags_all": true}));
+    for (type_, actions, change, expected) in [
+        ("aws_eks_cluster", "update", upgrade(), "tags"),
+        ("aws_eks_cluster", "update", update(&json!({"version": "1.33"}), json!({"tags": {"a": "b"}})), ""),
+        ("aws_eks_cluster", "create", created(json!({"version": "1.34"}), none()), ""),
+        ("aws_eks_cluster", "delete create", upgrade(), "names tags"),
+        ("aws_security_group", "create", created(ours.clone(), none()), "tags"),
+        ("aws_security_group", "create", created(theirs.clone(), none()), ""),
+        ("aws_security_group", "create", created(json!({"name": "db"}), json!({"tags_all": true})), ""),
+        ("aws_security_group", "create", created(json!({"name": "db"}), json!({"tags": true})), "tags"),
+        ("aws_security_group", "create", prefixed("workers-"), "names"),
+        ("aws_security_group", "create", prefixed("db-"), ""),
+        ("aws_security_group", "delete create", replaced(ours.clone()), "tags"),
+        ("aws_security_group", "create delete", replaced(tagged("sg-9", "other")), "names"),
+        ("aws_security_group", "delete create", replaced(theirs.clone()), ""),
+        ("aws_security_group", "delete", json!({"before": ours}), "tags"),
+        ("aws_security_group", "forget", json!({"before": ours}), ""),
+        ("aws_security_group", "update", update(&ours, tagged("sg-1", "other")), "tags"),
+        ("aws_security_group", "update", update(&theirs, json!({"tags": null, "tags_all": ours["tags"]})), "tags"),
+        ("aws_security_group", "update", update(&ours, json!({"tags_all": {"owner": "ada"}, "ingress": [{}]})), ""),
+        ("aws_subnet", "create", created(tagged("", "prod"), none()), "tags"),
+        ("aws_subnet", "delete create", replaced(tagged("subnet-9", "prod")), "names tags"),
+        ("aws_subnet", "update", update(&tagged("subnet-1", "prod"), json!({"tags": null, "tags_all": null})), "tags"),
+        ("aws_ec2_tag", "create", created(tag("sg-1", "prod"), none()), "tags"),
+        ("aws_ec2_tag", "delete", json!({"before": tag("subnet-1", "prod")}), "tags"),
+        ("aws_ec2_tag", "create", created(tag("vpc-1", "prod"), none()), ""),
+        ("aws_ec2_tag", "create", created(tag("sg-1", "other"), none()), ""),
+        (
+            "aws_ssm_parameter",
+            "update",
+            update(&json!({"name": "/golden", "value": "a"}), json!({"value": "b"})),
+            "names",
+        ),
+        ("aws_ssm_parameter", "update", update(&json!({"name": "/other", "value": "a"}), json!({"value": "b"})), ""),
+        ("aws_ami_copy", "create", created(json!({"name": "golden-2"}), none()), "names"),
+    ] {
+        let ran = judged(aws_plan(&classes, type_, actions, &change));
+        let reached = ran
+            .out
+            .lines()
+            .filter_map(|it| it.strip_prefix("EC2NodeClass ")?.strip_suffix(": apply, may replace its nodes"));
+        assert_eq!(Vec::from_iter(reached).join(" "), expected, "{type_} {actions} {change}: {ran:?}");
+        assert_eq!((ran.code, ran.out.contains(type_)), (!expected.is_empty() as i32, !expected.is_empty()), "{ran:?}");
+    }
+}
+
+#[test]
+fn with_no_class_in_the_state_a_change_in_aws_is_judged_only_beside_a_cluster() {
+    let world = World::new(V1_14);
+    world.api.apply("argocd", &world.manifest("a", none())).unwrap();
+    world.declare("a", none(), json!({"rollout": {"waves": [{"nodes": 1}]}}));
+    world.karpenter().launch("node", "a", "p");
+    for (type_, actions, change, code) in [
+        ("aws_eks_cluster", "update", upgrade(), 1),
+        ("aws_security_group", "create", created(tagged("", "prod"), none()), 1),
+        ("aws_security_group", "create", created(tagged("", "other"), none()), 0),
+    ] {
+        let plan = aws_plan(&[], type_, actions, &change);
+        let alone = judged(plan.clone());
+        assert_has(&alone.out, &[&format!("Not judged: {type_} {type_}.it"), "Add --dry-run client", "No all-clear"]);
+        let beside = world.cli(&["plan", "-f", "-", "--fail-on=replace", "--dry-run=client"], &plan);
+        let says = ["a: apply, may replace its nodes", "Waves: 1 node", "May replace up to 1 node"];
+        assert_has(&beside.out, if code == 1 { &says } else { &["Replaces no nodes."] });
+        assert_eq!((alone.code, beside.code), (1, code));
+    }
+}
