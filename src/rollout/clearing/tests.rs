@@ -188,3 +188,14 @@ fn a_pod_that_has_merely_restarted_sends_no_node_past_the_waves() {
         assert_eq!(trial.running(pod).with_fleet("J", shows), goes, "{pod}");
     }
 }
+
+#[test]
+fn a_condition_that_the_old_nodes_had_too_sends_no_node_past_the_waves() {
+    for (before, goes) in [("w", true), ("K", false)] {
+        let mut trial = Trial::new();
+        trial.at(HOUR - 1).running(before).look("D");
+        let mut trial = roll_back(trial, true, "1");
+        let shows = |fleet: Fleet| fleet.facts.usage.claims().any(|claim| shows_failure(claim, fleet));
+        assert_eq!(trial.running("K").with_fleet("J", shows), goes, "{before}");
+    }
+}

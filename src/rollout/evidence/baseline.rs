@@ -49,11 +49,15 @@ impl Baseline {
         self.steady_seconds.get(&key.and(arch)).map(|seconds| SignedDuration::from_secs((*seconds).into()))
     }
 
-    /// Whether the workload has a say. A node agent's condition has none if over a tenth of the stable nodes have it.
+    /// Whether the workload has a say.
     pub(super) fn has_worked(&self, key: Key, pods: &Pods, pod_index: &PodIndex) -> bool {
-        let is_common = |count: &PodCount| pods.follows.is_some() && count.unsteady.saturating_mul(10) > count.pods;
         pod_index.arches.iter().any(|arch| self.lasted(pods.follows.unwrap_or(key), *arch).is_some())
-            && !self.workloads.get(&key).is_some_and(is_common)
+            && !(pods.follows.is_some() && self.is_common(key))
+    }
+
+    /// Whether over a tenth of the stable nodes have this condition of a node agent. It then has no say.
+    pub(super) fn is_common(&self, condition: Key) -> bool {
+        self.workloads.get(&condition).is_some_and(|count| count.unsteady.saturating_mul(10) > count.pods)
     }
 
     /// Notes how the workloads do on the stable nodes that are left.

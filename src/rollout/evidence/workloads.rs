@@ -203,7 +203,8 @@ impl Fleet<'_> {
             self.history.started().iter().rev().take_while(|rollout| !rollout.has_succeeded() || rollout.is_rollback())
         };
         let has_failed = |key: Key| undone().flat_map(|it| it.own_failures()).any(|it| it.workload == Some(key));
-        pods.chain([&node.kubelet]).chain(&node.faults).any(|member| {
+        let faults = node.faults.iter().filter(|fault| !baseline.is_common(fault.workload));
+        pods.chain([&node.kubelet]).chain(faults).any(|member| {
             let state = member.state(clock).0;
             state == HealthState::Failing || (state == HealthState::Unsteady && has_failed(member.workload))
         })
