@@ -211,6 +211,10 @@ fn own_blocks(claim: &Claim, view: &ClassView) -> Vec<Block> {
             blocks
         }
         None if is_leaving(claim, inventory) => Vec::new(),
+        None if claim.is_rebooting => {
+            let after = " is rebooting for repair, and Karpenter replaces it only afterwards";
+            vec![Block::new(Reason::NodeNotInitialized, "NodeClaim", &claim.name, after)]
+        }
         None if claim.stage != Stage::Initialized => {
             let after = " is not initialized, so Karpenter does not replace it";
             vec![Block::new(Reason::NodeNotInitialized, "NodeClaim", &claim.name, after)]

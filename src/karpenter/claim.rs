@@ -38,6 +38,8 @@ pub struct NodeClaim {
     pub pool_hash: Option<Box<str>>,
     pub stage: Stage,
     pub initialized_at: Option<Timestamp>,
+    /// Karpenter is rebooting it for repair, and replaces it if it does not come back.
+    pub is_rebooting: bool,
     /// Why it has not got beyond its stage, if Karpenter says.
     pub obstacle: Option<Box<Obstacle>>,
     pub image: Option<String>,
@@ -140,7 +142,8 @@ struct WireStatus {
 impl From<Wire> for NodeClaim {
     fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
         let conditions = &status.conditions;
-        let (stage, awaited) = if conditions.is_true("Initialized") {
+        // Karpenter reboots only a node that has joined. It makes `Initialized` Unknown again, and `Rebooting` stays afterwards.
+        let (stage, awaited) = if conditions.is_true("Initialized") || conditions.get("Rebooting").is_some() {
             (Stage::Initialized, None)
         } else if conditions.is_true("Registered") {
             (Stage::Registered, conditions.get("Initialized"))
@@ -182,6 +185,7 @@ impl From<Wire> for NodeClaim {
                 .get("Initialized")
                 .filter(|it| it.is_true())
                 .and_then(|it| it.last_transition_time),
+            is_rebooting: conditions.is_true("Rebooting"),
             obstacle: awaited.filter(says_why).map(obstacle).map(Box::new),
             image: status.image_id,
             node: status.node_name,
@@ -213,6 +217,23 @@ mod tests {
             (json!({"name": "a", "group": "eks.amazonaws.com", "kind": "NodeClass"}), false),
         ] {
             assert_eq!(claim(json!({"spec": {"nodeClassRef": reference}})).class.is_some(), ours, "{reference}");
+        }
+    }
+
+    #[test]
+    fn a_node_has_joined_throughout_a_reboot_and_after_it() {
+        for (rebooting, initialized, expected) in [
+            (None, "NodeNotReady", (Stage::Registered, false)),
+            (Some("True"), "Rebooting", (Stage::Initialized, true)),
+            (Some("False"), "ResourceNotRegistered", (Stage::Initialized, false)),
+        ] {
+            let mut conditions = vec![
+                json!({"type": "Registered", "status": "True"}),
+                json!({"type": "Initialized", "status": "Unknown", "reason": initialized}),
+            ];
+            conditions.extend(rebooting.map(|status| json!({"type": "Rebooting", "status": status})));
+            let read = claim(json!({"status": {"conditions": conditions}}));
+            assert_eq!((read.stage, read.is_rebooting), expected, "{initialized}");
         }
     }
 

@@ -97,6 +97,9 @@ pub fn fault(claim: &NodeClaim, fleet: Fleet) -> Option<Fault> {
     if claim.stage != Stage::Initialized {
         return Some(Fault::Uninitialized);
     }
+    if claim.is_rebooting {
+        return None;
+    }
     let facts = fleet.facts;
     let pod_cache = facts.pod_view.cache()?;
     let node = pod_cache.node(claim)?;
@@ -281,7 +284,7 @@ impl<'a> Clearing<'a> {
         let Some((exit, blocks)) = found else { return };
         match exit {
             Exit::Blocked(obstacle) => drop(self.plan.obstacles.insert(obstacle)),
-            Exit::ByKarpenter if !is_current => {}
+            Exit::ByKarpenter if !is_current || claim.is_rebooting => {}
             _ if !self.is_going(claim) && self.has_room_for(claim, blocks) && is_recent => {
                 self.plan.requests.push(ClearUp::DeleteClaim(claim.name.clone()));
             }

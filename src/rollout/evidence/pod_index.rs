@@ -122,7 +122,9 @@ impl<'a> PodIndex<'a> {
         for (claim, node) in &own {
             let arch = *arches.entry(claim.label(ARCH)).or_insert_with_key(|arch| Key::of_arch(*arch));
             let place = match is_new(claim) {
-                true if claim.stage != Stage::Initialized || claim.deleted_at.is_some() => Place::Elsewhere,
+                true if claim.stage != Stage::Initialized || claim.is_rebooting || claim.deleted_at.is_some() => {
+                    Place::Elsewhere
+                }
                 true => {
                     let is_empty = cache.pods_on(&node.name).all(|pod| pod.role == Role::PerNode);
                     counter.pod_index.new_nodes.push(NewNode {

@@ -196,7 +196,7 @@ impl Fleet<'_> {
         let baseline = self.history.latest().and_then(|rollout| rollout.status.baseline.as_deref());
         let (Some(baseline), Some(cache)) = (baseline, self.facts.pod_view.cache()) else { return false };
         let (arch, clock) = (Key::of_arch(claim.label(ARCH)), self.facts.clock());
-        let Some(node) = cache.node(claim) else { return false };
+        let Some(node) = cache.node(claim).filter(|_| !claim.is_rebooting) else { return false };
         let pods =
             cache.pods_on(&node.name).filter(|pod| node.is_ready() && baseline.lasted(pod.workload, arch).is_some());
         let undone = || {

@@ -53,6 +53,9 @@ impl Old<'_> {
     pub fn can_be_released(&self, is_rollback: bool) -> bool {
         let is_ours =
             |node: &Node| node.hold.holder == Holder::Us && (is_rollback || node.hold.reasons.freeze.is_none());
-        self.claim.stage == Stage::Initialized && !self.is_leaving() && self.node.is_some_and(is_ours)
+        self.claim.stage == Stage::Initialized
+            && !self.claim.is_rebooting
+            && !self.is_leaving()
+            && self.node.is_some_and(is_ours)
     }
 }
