@@ -32,6 +32,8 @@ jobs:
           grep -qx "version: $version" deploy/helm/nodeclass-keeper/Chart.yaml
           grep -qx "appVersion: $version" deploy/helm/nodeclass-keeper/Chart.yaml
       - run: scripts/fetch-karpenter-crds "$RUNNER_TEMP/karpenter-crds"
+      - name: Let a test make a network namespace of its own
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
         env:
           KARPENTER_CRDS: ${{ runner.temp }}/karpenter-crds

@@ -96,15 +96,9 @@ spec:
           args:
             - run
             - --leader-elect
-            # The pod's own address, IPv4 or IPv6.
-            - --listen=[$(POD_IP)]:8080
+            - --listen=:8080
             - --log-format=json
             - --log-level=info
-          env:
-            - name: POD_IP
-              valueFrom:
-                fieldRef:
-                  fieldPath: status.podIP
           ports:
             - name: http
               containerPort: 8080

@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,9 +14,9 @@ use crate::telemetry::{self, Metrics, logs};
     after_help = "Example:\n  nodeclass-keeper run --leader-elect --log-format json\n\nExits with 0 after SIGTERM."
 )]
 pub struct Options {
-    /// Where to serve /metrics, /healthz and /readyz
+    /// Where to serve /metrics, /healthz and /readyz. :8080 means every address, of IPv4 and IPv6
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
-    listen: SocketAddr,
+    listen: Listen,
     /// Write only while holding the Lease nodeclass-keeper, so that other replicas can stand by
     #[arg(long)]
     leader_elect: bool,
@@ -31,11 +31,20 @@ pub struct Options {
     log_level: LevelFilter,
 }
 
-/// Brackets may stand around an IPv4 address too, so that `[$(POD_IP)]:8080` suits both kinds of cluster.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let parsed =
-        text.parse().or_else(|_| text.replace(['[', ']'], "").parse::<std::net::SocketAddrV4>().map(Into::into));
-    parsed.map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8080 or [::1]:8080".into())
+/// The first of these addresses that can be bound is used.
+#[derive(Clone)]
+struct Listen(Vec<SocketAddr>);
+
+fn address(text: &str) -> Result<Listen, &'static str> {
+    // A socket on `::` takes IPv4 connections too, but a kernel may have no IPv6.
+    if let Some(port) = text.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        return Ok(Listen(vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]));
+    }
+    // Brackets may stand around an IPv4 address too, so that `[$(POD_IP)]:8080` suits both kinds of cluster.
+    let parsed = text.parse().or_else(|_| text.replace(['[', ']'], "").parse::<SocketAddrV4>().map(Into::into));
+    parsed
+        .map(|address| Listen(vec![address]))
+        .map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8080, [::1]:8080 or :8080")
 }
 
 pub async fn run(options: Options, connection: &Connection) -> Result<(), Failure> {
@@ -47,8 +56,11 @@ pub async fn run(options: Options, connection: &Connection) -> Result<(), Failur
     };
 
     let cluster = connection.open(10).await?;
-    let unusable = |error| format!("cannot serve on {}: {error}. Choose another address with --listen", options.listen);
-    let listener = TcpListener::bind(options.listen).await.map_err(unusable)?;
+    let Listen(addresses) = options.listen;
+    let unusable = |error| {
+        format!("cannot serve on {}: {error}. Choose another address with --listen", crate::text::list(&addresses))
+    };
+    let listener = TcpListener::bind(addresses.as_slice()).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = cluster.url(), listen = %address, "starting");
 

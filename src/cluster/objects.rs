@@ -213,11 +213,15 @@ impl Cluster {
         self.get(&format!("{}/{NAME}", leases_url(namespace))).await
     }
 
-    /// The operator's, in whichever namespace it is installed.
+    /// The operator's, in whichever namespace it is installed. The operator itself may read only the one in its own, and so
+    /// may a command that runs in its pod.
     pub async fn leases(&self) -> Result<Vec<Lease>, Error> {
         let mut all = Vec::new();
         let named = Self::pages().fields(&format!("metadata.name={NAME}"));
-        self.for_each(Resource::LEASE, named, |lease| all.push(lease)).await.map(|()| all)
+        match self.for_each(Resource::LEASE, named, |lease| all.push(lease)).await {
+            Err(denied @ Error::Denied(_)) => Ok(vec![self.lease(self.default_namespace()).await?.ok_or(denied)?]),
+            listed => listed.map(|()| all),
+        }
     }
 
     /// Creates the lease, or replaces it if it is still as it was read.

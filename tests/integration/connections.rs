@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::support::*;
 
 /// A kubeconfig for a loopback port at which nothing listens, and that port's address.
-fn dead_end(folder: &Path, name: &str) -> (PathBuf, String) {
+pub fn dead_end(folder: &Path, name: &str) -> (PathBuf, String) {
     let (path, url) = (folder.join(name), format!("http://127.0.0.1:{}", free_port()));
     let config = json!({
         "current-context": name, "clusters": [{"name": name, "cluster": {"server": url}}],

@@ -58,6 +58,9 @@ fn the_chart_installs_upgrades_and_uninstalls_leaving_classes_editable() {
     if world.minor_version() >= 30 {
         until(|| edit("?dryRun=All"), Result::is_err).unwrap_err();
     }
+    let in_pod = world.kubeconfig(&world.url, &world.token_of("platform", "nodeclass-keeper"), "platform");
+    let status = run(world.command(Operator::binary()).env("KUBECONFIG", in_pod).args(["status", "-o", "json"]), "");
+    assert_eq!(status.json()["operator"], Value::Null, "{status:?}");
     drop(operator);
 
     helm(&["uninstall", "keeper"]).ok();
@@ -101,4 +104,26 @@ fn the_plain_manifests_install_and_grant_no_more_than_is_needed() {
     run(world.kubectl().args(["delete", "-k"]).arg(repo("crds")), "").ok();
     assert_eq!(world.class("a"), kept);
     until(|| world.api.merge("user", &world.class_url("a"), &json!({"spec": disk("1Gi")})), Result::is_ok).unwrap();
+}
+
+/// `kubectl port-forward` connects to the loopback address inside the pod. The operator runs in a network namespace of its
+/// own, with no way out.
+#[test]
+fn the_pod_answers_on_its_own_addresses_and_on_loopback_with_ipv4_and_ipv6() {
+    const SCRIPT: &str = r#"
+        ip link set lo up && ip address add 192.0.2.7/32 dev lo && ip address add 2001:db8::7/128 dev lo || exit
+        "$0" run "$1" --kubeconfig "$2" 2>/dev/null &
+        trap 'kill $!' EXIT
+        for host in 127.0.0.1 '[::1]' 192.0.2.7 '[2001:db8::7]'; do
+          curl --silent --globoff --noproxy '*' --retry 30 --retry-delay 1 --retry-connrefused "http://$host:8080/healthz"
+        done"#;
+    let folder = tempfile::tempdir().unwrap();
+    let objects = read_yaml(repo("deploy/base/deployment.yaml"));
+    let pod = &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"];
+    let mut args = pod["containers"][0]["args"].as_array().unwrap().iter().filter_map(Value::as_str);
+    let listen = args.find(|arg| arg.starts_with("--listen")).unwrap();
+    let (kubeconfig, _) = crate::connections::dead_end(folder.path(), "none");
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--net", "--map-root-user", "sh", "-c", SCRIPT]).arg(Operator::binary()).arg(listen).arg(kubeconfig);
+    assert_eq!(run(&mut command, "").ok(), "ok\n".repeat(4));
 }

@@ -11,7 +11,8 @@ use crate::support::*;
 fn run_pod(world: &World, namespace: &str, pod_ip: &str) -> Operator {
     let deployment = world.api.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments/nodeclass-keeper"));
     let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
-    let args = args.iter().map(|arg| arg.as_str().unwrap().replace("$(POD_IP)", pod_ip).replace(":8080", ":0"));
+    let args =
+        args.iter().map(|arg| arg.as_str().unwrap().replace("--listen=:8080", &format!("--listen=[{pod_ip}]:0")));
     let kubeconfig = world.kubeconfig(&world.url, &world.token_of(namespace, "nodeclass-keeper"), namespace);
     Operator::spawn(world, world.command(Operator::binary()).env("KUBECONFIG", kubeconfig).args(args))
 }

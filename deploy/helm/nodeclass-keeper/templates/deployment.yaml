@@ -49,15 +49,9 @@ spec:
           args:
             - run
             - --leader-elect
-            # The pod's own address, IPv4 or IPv6.
-            - --listen=[$(POD_IP)]:{{ .Values.port }}
+            - --listen=:{{ .Values.port }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
-          env:
-            - name: POD_IP
-              valueFrom:
-                fieldRef:
-                  fieldPath: status.podIP
           ports:
             - name: http
               containerPort: {{ .Values.port }}
