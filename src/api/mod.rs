@@ -38,7 +38,7 @@ pub const RELEASES_LABEL: &str = "nodeclass-keeper.dev/releases";
 pub const ALLOW: &str = "nodeclass-keeper.dev/allow";
 /// With any value, this annotation has the effect of `mode: Observe`. Unlike that field, it is not Git's to set back.
 pub const PAUSED: &str = "nodeclass-keeper.dev/paused";
-/// `freeze` sets this annotation on a kept class, whose changes and waves then wait. The class is not Git's to set back.
+/// `freeze` sets this annotation on a class, whose changes and waves then wait. GitOps tools leave it alone.
 pub const FROZEN: &str = "nodeclass-keeper.dev/frozen";
 /// The most paths that one list in status holds.
 pub const MAX_LISTED: usize = 50;

@@ -2,8 +2,8 @@
 
 mod command;
 mod doctor;
-mod freeze;
 mod history;
+mod holds;
 mod import;
 
 mod plan;
@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::holds::{cleanup, freeze, thaw};
 use crate::cluster::{self, Cluster, Kind};
 use crate::karpenter::Crd;
 use crate::{Failure, NAME, api, text};
@@ -45,8 +46,9 @@ enum Command {
     #[command(flatten)]
     Operator(command::Subcommand),
     History(history::Options),
-    Freeze(freeze::Freeze),
-    Thaw(freeze::Thaw),
+    Freeze(freeze::Options),
+    Thaw(thaw::Options),
+    Cleanup(cleanup::Options),
     /// Print the CRDs of DesiredNodeClass and NodeClassRollout
     #[command(after_help = "Example:\n  nodeclass-keeper crd | kubectl apply --server-side -f -")]
     Crd,
@@ -180,8 +182,9 @@ async fn dispatch(Cli { command, connection }: Cli) -> Result<u8, Failure> {
         Command::Status(options) => status::run(options, &connection).await,
         Command::Operator(subcommand) => command::run(subcommand, &connection).await,
         Command::History(options) => history::run(options, &connection).await.map(|()| 0),
-        Command::Freeze(options) => freeze::freeze(options, &connection).await.map(|()| 0),
-        Command::Thaw(options) => freeze::thaw(options, &connection).await,
+        Command::Freeze(options) => freeze::run(options, &connection).await.map(|()| 0),
+        Command::Thaw(options) => thaw::run(options, &connection).await,
+        Command::Cleanup(options) => cleanup::run(options, &connection).await,
         Command::Crd => print(&api::crds().map(|crd| yaml::write(&serde_json::json!(crd))).join("---\n")).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();

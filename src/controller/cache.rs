@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::api::DesiredNodeClass;
+use crate::api::{DesiredNodeClass, RolloutSpec};
 use crate::class::earlier::{self, Earlier};
 use crate::class::watched_alias;
 use crate::class::{Karpenter, Scratch, Snapshot};
 use crate::cluster::{Error, Update};
 use crate::health::{PodCache, PodView};
-use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Usage, scratch};
+use crate::karpenter::{Class, Crd, NodeClaim, NodePool, PackedClass, Release, Usage, scratch};
+use crate::rollout::freeze::{self, FreezeRequest};
 use crate::rollout::holds::HoldReason;
-use crate::rollout::{History, Rollout};
+use crate::rollout::{Facts, Fleet, History, Rollout};
 
 /// A watch may fail for this long, as it does when an API server restarts, before its data stops counting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -316,6 +317,25 @@ impl Cache {
                 self.desired.get(class).map_or(!self.desired_sync.is_usable(), |desired| desired.is_keeping());
             HoldReason::of(hold, is_kept).map(move |reason| (class, reason))
         })
+    }
+
+    /// What is to be done for each frozen class, with the version at which that is stored.
+    pub fn freeze_requests(&self, now: Timestamp) -> Vec<(Arc<Class>, String, FreezeRequest)> {
+        // Only the rollouts show which nodes a rollback is to be rid of.
+        let is_known = self.claims.sync == SyncState::Synced && self.rollouts.sync != SyncState::Pending;
+        let Some(crd) = self.classes.crd.as_ref().filter(|_| is_known) else { return Vec::new() };
+        let (version, pod_view) = (crd.storage_version(), self.pod_view());
+        let request = |class: Arc<Class>| {
+            let name = &class.name;
+            let claims = self.claims.of(name).filter(|claim| claim.preflight_of.is_none()).collect();
+            let usage = Usage { claims: Some(claims), pools: self.pools.of(name).collect() };
+            let (release, join_timeout) = (Release::of(Some(&class), version), RolloutSpec::default().join_timeout());
+            let facts = Facts { pod_view: &pod_view, ..Facts::of(Some(&class), &usage, release, join_timeout, now) };
+            let request = freeze::next_request(Fleet::new(&History::new(name, self.rollouts.of(name)), facts))?;
+            Some((class, version.to_owned(), request))
+        };
+        let frozen = self.classes.by_name.values().filter(|class| class.without_spec().is_frozen());
+        frozen.cloned().map(unpack).filter_map(request).collect()
     }
 
     /// The scratch objects whose `DesiredNodeClass` or last follower has gone, and that are not being deleted yet.

@@ -3,6 +3,7 @@
 
 mod cache;
 mod driver;
+mod freezes;
 mod health;
 mod leader;
 mod observe;
@@ -87,7 +88,8 @@ impl Operator {
             driver::drive(self, outbox, followers),
             pods::watch(self, following),
             delivery,
-            sweep::sweep(self)
+            sweep::sweep(self),
+            freezes::keep(self)
         );
     }
 

@@ -6,10 +6,9 @@ use serde::Serialize;
 
 use super::few;
 use crate::api::DesiredNodeClass;
-use crate::rollout::holds::{self, HoldReason};
-
+use crate::karpenter::Freeze;
 use crate::rollout::Fleet;
-
+use crate::rollout::holds::{self, HoldReason};
 use crate::{NAME, text};
 
 /// Its JSON form is public interface.
@@ -17,6 +16,9 @@ use crate::{NAME, text};
 pub struct Holds {
     pub reason: HoldReason,
     pub nodes: Vec<String>,
+    /// Who froze the class, why and until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freeze: Option<Freeze>,
     /// What they wait for, and what a person can do.
     pub message: String,
 }
@@ -61,12 +63,25 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
     let describe = |(reason, mut nodes): (_, Vec<String>)| {
         nodes.sort();
         let which = if nodes.is_empty() { String::new() } else { format!(" ({})", few(&nodes)) };
+        let freeze = class.filter(|_| reason == HoldReason::Freeze).and_then(Freeze::of);
         let why = match (reason, keeper) {
             (HoldReason::Waves, _) => "held for later waves".into(),
-            (HoldReason::Freeze, _) if unheld > 0 => {
-                format!("frozen until {}; {unheld} not held, until {} is run again", command("thaw"), command("freeze"))
+            (HoldReason::Freeze, _) => {
+                let mut parts = vec![format!("frozen until {}", command("thaw"))];
+                parts.extend(freeze.as_ref().map(Freeze::to_string));
+                if freeze.as_ref().is_some_and(|freeze| freeze.has_ended(fleet.facts.now)) {
+                    parts.push(
+                        "that time has passed, and no operator with the chart value rollouts.enabled has ended it"
+                            .into(),
+                    );
+                } else if unheld > 0 {
+                    parts.push(format!(
+                        "{unheld} not held, until an operator holds them or {} is run again",
+                        command("freeze")
+                    ));
+                }
+                parts.join("; ")
             }
-            (HoldReason::Freeze, _) => format!("frozen until {}", command("thaw")),
             (HoldReason::Abandoned, Keeper::Found(_)) => {
                 "held for waves, which do not go on until the DesiredNodeClass keeps the class again".into()
             }
@@ -77,7 +92,7 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
                 )
             }
         };
-        Holds { reason, message: format!("{}{which} {why}", text::count(nodes.len(), "node")), nodes }
+        Holds { reason, freeze, message: format!("{}{which} {why}", text::count(nodes.len(), "node")), nodes }
     };
     by_reason.into_iter().map(describe).collect()
 }

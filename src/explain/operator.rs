@@ -19,6 +19,19 @@ pub struct Absence {
     pub message: String,
 }
 
+fn is_recent(time: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(time) < SILENCE
+}
+
+/// Whether an operator holds one of these Leases, and has renewed it lately.
+pub fn is_leading(leases: &[Lease], now: Timestamp) -> bool {
+    let is_held = |spec: &LeaseSpec| {
+        spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty())
+            && spec.renew_time.as_ref().is_some_and(|it| is_recent(it.0, now))
+    };
+    leases.iter().flat_map(|lease| &lease.spec).any(is_held)
+}
+
 /// None if an operator leads, or there is no resource for one to keep. `leases` are those of its name, in any namespace,
 /// if they could be listed.
 pub fn absence<'a>(
@@ -26,13 +39,9 @@ pub fn absence<'a>(
     leases: Option<&[Lease]>,
     now: Timestamp,
 ) -> Option<Absence> {
-    let is_recent = |time: Timestamp| now.duration_since(time) < SILENCE;
-    let is_held = |spec: &LeaseSpec| {
-        spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty())
-            && spec.renew_time.as_ref().is_some_and(|it| is_recent(it.0))
-    };
+    let is_recent = |time| is_recent(time, now);
     let mut resources = resources.into_iter().peekable();
-    if resources.peek().is_none() || leases.into_iter().flatten().flat_map(|lease| &lease.spec).any(is_held) {
+    if resources.peek().is_none() || is_leading(leases.unwrap_or_default(), now) {
         return None;
     }
     let ignored = resources.find(|it| !it.is_observed() && it.template_written().is_some_and(|time| !is_recent(time)));

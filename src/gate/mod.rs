@@ -24,7 +24,7 @@ use crate::api::{ALLOW, Adoption, Approval, Impact, Phase, PreflightCheck, Verb,
 use crate::checks::fit::{self, Offer};
 use crate::class::{Command, Problem, Reason, Snapshot, earlier, lifecycle, validate, watched_alias};
 use crate::karpenter::ami::Alias;
-use crate::karpenter::{self, Class};
+use crate::karpenter::{self, Freeze};
 use crate::spec::{self, Path};
 use crate::time::later;
 use crate::{checks, preflight, releases, text};
@@ -216,9 +216,9 @@ fn unsafe_template(case: &Case) -> Option<Block> {
 /// A class that has stayed as it was is taken up again, so that a new resource of its name still repairs it.
 fn frozen(case: &Case) -> Option<Block> {
     let is_change = case.baseline.spec.as_ref() != Some(&case.proposal.target.spec);
-    let message =
-        format!("The class is frozen. The change goes on after `nodeclass-keeper thaw {}`.", case.seen.desired.name());
-    block(Reason::Frozen, message).filter(|_| is_change && case.seen.class().is_some_and(Class::is_frozen))
+    let freeze = case.seen.class().filter(|_| is_change).and_then(Freeze::of)?;
+    let thaw = format!("`nodeclass-keeper thaw {}`", case.seen.desired.name());
+    block(Reason::Frozen, format!("The class is frozen: {freeze}. The change goes on once that ends, as by {thaw}."))
 }
 
 fn class_preflight(case: &Case) -> Option<Block> {
@@ -284,7 +284,7 @@ mod tests {
 
     use super::*;
     use crate::api::DesiredNodeClass;
-    use crate::karpenter::{HASH_VERSION, Usage};
+    use crate::karpenter::{Class, HASH_VERSION, Usage};
 
     fn parse<T: serde::de::DeserializeOwned>(object: Value) -> T {
         serde_json::from_str(&object.to_string()).unwrap()

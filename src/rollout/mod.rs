@@ -20,6 +20,7 @@ mod cause;
 pub mod clearing;
 mod evidence;
 pub mod failed;
+pub mod freeze;
 mod history;
 pub mod holds;
 mod lag;

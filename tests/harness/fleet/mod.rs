@@ -91,8 +91,13 @@ impl Fleet {
 
     /// The same, with these flags for the API server.
     pub fn real_with(flags: &[&str]) -> Self {
-        let rig = Rig::start(Release::of_rig());
-        let world = World::on(Plane::start(flags), Release::of_rig()).with_keeper();
+        Self::real_at(Release::of_rig(), flags)
+    }
+
+    /// The same, for what only this release of Karpenter does.
+    pub fn real_at(release: Release, flags: &[&str]) -> Self {
+        let rig = Rig::start(release);
+        let world = World::on(Plane::start(flags), release).with_keeper();
         world.install(rig.crds());
         let mut fleet = Self::start(world, Controllers::Real(rig));
         fleet.neighbours = vec![fleet.scheduler(), fleet.controller_manager(CONTROLLERS)];

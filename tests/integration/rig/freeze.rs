@@ -28,9 +28,10 @@ fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator(fleet: &Fleet) {
     let frozen = command(fleet, &["freeze", "web"]).ok();
     assert_has(&frozen, &["web: 2 nodes frozen, 0 drifted", "someone else's do-not-disrupt: 1", "thaw web"]);
     assert_eq!(command(fleet, &["freeze", "web"]).ok(), frozen);
-    for object in [fleet.classes(), fleet.nodes("nodepools")].iter().flat_map(|url| fleet.api.list(url)) {
-        assert!(!object.to_string().contains("nodeclass-keeper"), "{object}");
-    }
+    assert_eq!(
+        fleet.api.list(&fleet.classes()).iter().map(|it| &it["metadata"]["generation"]).collect::<Vec<_>>(),
+        [1, 1]
+    );
 
     // The other class shows that Karpenter has had its turn.
     ["web", "other"].iter().for_each(|class| drop(fleet.api.apply("git", &fleet.manifest(class, disk("60Gi")))));
@@ -52,6 +53,46 @@ fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator(fleet: &Fleet) {
     assert_has(&command(fleet, &["thaw"]).ok(), &["Nothing is frozen"]);
 }
 
+#[cfg(feature = "rig-tests")]
+#[test]
+fn the_operator_holds_the_nodes_that_come_later_and_ends_a_freeze_on_time() {
+    let fleet = &Fleet::real().with_rollout_rights();
+    let mut operator = fleet.operator();
+    fleet.populate("kept", none(), 1, "100%");
+    fleet.api.apply("git", &fleet.manifest("plain", none())).unwrap();
+    fleet.set_budget("plain", "100%");
+    fleet.steady(1);
+    for wrong in ["0s", "-1h", "2d"] {
+        assert_has(&command(fleet, &["freeze", &format!("--for={wrong}")]).err, &["such as 90m or 48h"]);
+    }
+    let frozen = command(fleet, &["freeze", "--reason", "INC-7\n\u{1b}[31m"]).ok();
+    assert_has(&frozen, &["kept: 1 node frozen", "plain: 0 nodes frozen", "froze it at", r#"for "INC-7\n\u{1b}[31m""#]);
+    assert_eq!(command(fleet, &["freeze", "--for=1s"]).ok().lines().next(), frozen.lines().next());
+
+    fleet.scale("kept", "amd64", 2);
+    fleet.scale("plain", "amd64", 2);
+    let before = fleet.steady(4);
+    until(|| fleet.held().len(), |held| *held == 4);
+    fleet.api.apply("git", &fleet.manifest("plain", disk("60Gi"))).unwrap();
+    fleet.declare("kept", disk("60Gi"), none());
+    assert_has(&fleet.message("kept", "Frozen"), &["froze it at", "INC-7"]);
+    until(|| fleet.drift().len(), |drifted| *drifted == 2);
+    let freeze = command(fleet, &["status", "plain", "-o", "json"]).json()["classes"][0]["holds"][0]["freeze"].take();
+    assert!(freeze["by"].is_string() && freeze["until"].is_null(), "{freeze}");
+    assert_eq!(fleet.left_of(&before), 4);
+
+    // With no operator, the end of a freeze passes, and `status` says so.
+    command(fleet, &["thaw", "plain", "--yes"]).ok();
+    until(|| fleet.left_of(&before), |left| *left == 2);
+    operator.process.kill();
+    command(fleet, &["thaw", "--yes"]).ok();
+    command(fleet, &["freeze", "--for=2s"]).ok();
+    until(|| command(fleet, &["status", "plain"]).out, |out| out.contains("that time has passed"));
+    let _operator = fleet.operator();
+    until(|| (fleet.held().len(), fleet.left_of(&before)), |counts| *counts == (0, 0));
+    assert!(!json!(fleet.api.list(&fleet.classes())).to_string().contains("nodeclass-keeper.dev/frozen"));
+}
+
 #[test]
 fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
     let world = World::new(V1_14);
@@ -63,7 +104,7 @@ fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
     world.karpenter().launch("node", "a", "pool");
     until(|| world.dnc("a")["status"]["nodes"]["total"].take(), |total| total == 1);
     let second = world.keep("a", disk("60Gi"), protected.clone());
-    assert_has(&keeper(&["freeze"]), &["Changes of its template wait", "Still launching, so run this again: 1"]);
+    assert_has(&keeper(&["freeze"]), &["Changes of its template wait", "Still launching, and so not held yet: 1"]);
 
     world.undeclare("a");
     world.keep("a", disk("60Gi"), none());

@@ -11,6 +11,8 @@ mod after;
 #[cfg(feature = "rig-tests")]
 mod checks;
 #[cfg(feature = "rig-tests")]
+mod cleanup;
+#[cfg(feature = "rig-tests")]
 mod clearing;
 #[cfg(feature = "rig-tests")]
 mod evidence;
@@ -33,6 +35,8 @@ mod preflight_kinds;
 #[cfg(feature = "rig-tests")]
 mod promote;
 mod protection;
+#[cfg(feature = "rig-tests")]
+mod reboot;
 #[cfg(feature = "rig-tests")]
 mod recreation;
 #[cfg(feature = "rig-tests")]
