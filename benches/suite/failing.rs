@@ -20,7 +20,7 @@ fn measure(claims: usize) -> Duration {
     let fleet = &Fleet::new(Contender::Keeper, 1, 0);
     let (world, class, (operator, _)) = (&fleet.world, &name(0), fleet.start_keeper());
     fleet.declare(class, json!({"context": "bad"}), unguarded(json!({})));
-    world.synced(class, "InSync");
+    world.karpenter().answering_lookups(|| world.synced(class, "InSync"));
     world.karpenter().stamp(class);
 
     let (start, before) = (Instant::now(), cpu(&operator.process));

@@ -51,9 +51,11 @@ pub fn run() {
         ours.push(with_repairs(&|| {
             world.declare("default", json!({"tags": {"round": round}}), options.clone());
             let is_written = |(_, event): &(_, Value)| event["object"]["spec"]["tags"]["round"] == round;
-            while !writes.take().iter().any(is_written) {
-                std::thread::sleep(Duration::from_millis(20));
-            }
+            world.karpenter().answering_lookups(|| {
+                while !writes.take().iter().any(is_written) {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+            });
         }));
         // The operator leaves a freeze be.
         bare.push(with_repairs(&|| {

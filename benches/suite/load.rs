@@ -61,7 +61,8 @@ impl<'a> Load<'a> {
         spread(ROLLING_NODES, |index| crowd::add_node(world, &before, index, &[]));
         let waves: Value = (1..10).map(|n| json!({"nodes": format!("{n}0%"), "bake": "2s"})).collect();
         fleet.declare(ROLLING, json!({}), unguarded(json!({"onFailure": "Abort", "waves": waves})));
-        within(LONG, || world.class(ROLLING)["spec"].get("userData").map(drop).ok_or("not written".into()));
+        let is_written = || world.class(ROLLING)["spec"].get("userData").map(drop).ok_or("not written".into());
+        world.karpenter().answering_lookups(|| within(LONG, is_written));
         Self { fleet, rolling: crowd::resolve(world, ROLLING), ticks: Default::default() }
     }
 

@@ -32,7 +32,7 @@ pub fn run() {
 
     let start = Instant::now();
     world.declare("default", json!({"tags": {"rolled": "once"}}), json!({}));
-    wait("not written", &|dnc| dnc["status"]["history"][0].is_object());
+    world.karpenter().answering_lookups(|| wait("not written", &|dnc| dnc["status"]["history"][0].is_object()));
     println!("  the change is written after {:.1?}", start.elapsed());
     world.karpenter().stamp("default");
     let (class, start, before) = (world.class("default"), Instant::now(), steps(&operator));
@@ -53,7 +53,8 @@ pub fn run() {
         world.dnc("default")["status"].to_string().len() / 1000
     );
 
-    world.command(Operator::binary()).args(["abort", "default", "--yes"]).output().unwrap();
+    let mut abort = world.command(Operator::binary());
+    world.karpenter().answering_lookups(|| abort.args(["abort", "default", "--yes"]).output().unwrap());
     world.synced("default", "Aborted");
     world.karpenter().stamp("default");
     let start = Instant::now();

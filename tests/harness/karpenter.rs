@@ -2,11 +2,13 @@
 //! release's Go types are hashed, and its blind spots follow from that.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::api::Answer;
-use super::{Api, Release, World, condition, merged};
+use super::{Api, PREFLIGHT_LABEL, Release, World, condition, merged};
 
 const HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
 const HASH_VERSION: &str = "karpenter.k8s.aws/ec2nodeclass-hash-version";
@@ -28,6 +30,29 @@ impl Karpenter<'_> {
             let terminating = class["metadata"]["deletionTimestamp"].is_string();
             let _ = if terminating { self.try_finalize(&class) } else { self.try_stamp(&class) };
         }
+    }
+
+    /// Runs `change`, and meanwhile resolves each new scratch class to the AMIs of the class that it is a copy of. The
+    /// operator waits for that before it writes a class that has AMIs.
+    pub fn answering_lookups<T>(&self, change: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+                    let scratch = self.0.api.list(&format!("{}?labelSelector={PREFLIGHT_LABEL}", self.0.classes()));
+                    scratch.iter().filter(|class| class["status"].is_null()).for_each(|class| self.resolve_copy(class));
+                }
+            });
+            change()
+        })
+    }
+
+    /// The operator may have deleted the copy meanwhile.
+    fn resolve_copy(&self, copy: &Value) {
+        let original = self.0.class(copy["metadata"]["labels"][PREFLIGHT_LABEL].as_str().unwrap());
+        let status = json!({"status": {"amis": original["status"]["amis"]}});
+        let resolved = self.0.api.merge("karpenter", &(Api::url(copy) + "/status"), &status);
+        drop(resolved.and_then(|copy| self.try_set_ready(&copy, "True", "Ready")));
     }
 
     fn try_stamp(&self, class: &Value) -> Answer {

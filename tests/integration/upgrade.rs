@@ -138,10 +138,11 @@ fn rollouts_of_record_v2_open_whole_and_keep_their_rollback() {
     run(world.command(Operator::binary()).args(["resume", "paused"]), "").ok();
     assert_has(&abort(&world, "held").ok(), &["Aborting cancels it"]);
     for name in ["rolling", "corrected", "paused", "held", "failing", "done"] {
-        abort(&world, name).ok();
+        world.karpenter().answering_lookups(|| abort(&world, name)).ok();
         assert_eq!(world.class(name)["spec"], first, "{name}");
     }
-    assert_eq!(world.resource("let-go").manual().keep()["spec"], first);
+    let reverted = world.karpenter().answering_lookups(|| world.resource("let-go").manual().keep());
+    assert_eq!(reverted["spec"], first);
     for name in ["aborted", "reverted"] {
         assert_has(&abort(&world, name).err, &["cannot be aborted"]);
     }

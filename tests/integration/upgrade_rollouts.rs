@@ -126,7 +126,7 @@ impl Cluster {
 
     #[track_caller]
     fn assert_abort_leads_to(&self, name: &str, spec: &Value) {
-        abort(&self.world, name).ok();
+        self.world.karpenter().answering_lookups(|| abort(&self.world, name)).ok();
         self.world.synced(name, "Aborted");
         assert_eq!(&self.world.class(name)["spec"], spec, "{name}");
     }
@@ -264,7 +264,7 @@ mod record_v4 {
         cluster.assert_no_node_is_lost();
 
         world.apply_file("crds/nodeclassrollouts.yaml");
-        world.synced("at-rest", "InSync");
+        world.karpenter().answering_lookups(|| world.synced("at-rest", "InSync"));
         assert_eq!(world.class("at-rest")["spec"], merged(stable.clone(), disk("70Gi")));
         cluster.stored("DesiredNodeClass").for_each(|resource| assert_is_converted(&cluster, name_of(resource)));
         cluster.assert_no_node_is_lost();

@@ -92,7 +92,7 @@ fn is_at_work(resource: &Value) -> bool {
 fn is_stopped(resource: &Value) -> bool {
     let status = &resource["status"];
     let is_skipped = status["releases"]["candidates"][0]["state"] == "Skipped";
-    let is_held = status["held"] == "Aborted" || status["held"] == "PreflightFailed";
+    let is_held = ["Aborted", "PreflightFailed", "PinNotResolving"].iter().any(|reason| status["held"] == *reason);
     is_skipped || is_held || status["rollout"]["state"] == "Halted" || status["history"][0]["outcome"] == "Aborted"
 }
 
