@@ -635,7 +635,7 @@ spec:
                             description: The state in words.
                             type: string
                           state:
-                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Superseded was followed by another within half of minAge. Withdrawn was withdrawn by AWS.
+                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Superseded was followed by another within half of minAge, or 84 hours if that is less. Withdrawn was withdrawn by AWS.
                             enum:
                               - Waiting
                               - AwaitingOthers

@@ -56,7 +56,7 @@ pub struct Candidate {
     /// Such as v20251120.
     pub version: String,
     /// Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted.
-    /// Superseded was followed by another within half of minAge. Withdrawn was withdrawn by AWS.
+    /// Superseded was followed by another within half of minAge, or 84 hours if that is less. Withdrawn was withdrawn by AWS.
     pub state: CandidateState,
     /// When it was first seen with the variants in use.
     pub first_seen: Time,

@@ -147,6 +147,10 @@ impl Applying {
     pub fn task(&self) -> Task {
         if self.purpose == Purpose::Abort { Task::Abort } else { Task::Template }
     }
+
+    pub fn is_rollback(&self) -> bool {
+        matches!(self.purpose, Purpose::Revert | Purpose::Abort)
+    }
 }
 
 impl Precondition {

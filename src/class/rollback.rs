@@ -67,8 +67,8 @@ pub fn stable_spec<'a>(digest: &str, history: &'a History) -> Option<(&'a Rollou
     (revision.template.spec.is_object() && revision.digest() == digest).then_some((rollout, revision))
 }
 
-/// Whether the control plane has been upgraded since `stable` ran another pin than the class has now. Nothing shows whether
-/// that version exists for the new Kubernetes, and if it does not, writing it stops every launch.
+/// Whether the control plane has been upgraded since `stable` ran another pin than the class has now. No node has run that
+/// version on the new Kubernetes, so a rollback would replace every node with untried images, if they exist at all.
 pub fn has_pin_in_doubt(stable: &Rollout, fleet: Fleet) -> bool {
     let pin = fleet.facts.class.and_then(|class| Alias::of(&class.spec)).map(|alias| alias.to_string());
     stable.spec.release.is_some() && stable.spec.release != pin && is_for_older_kubernetes(stable, fleet)

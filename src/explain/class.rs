@@ -160,6 +160,9 @@ fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> 
         _ if is_paused => {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
         }
+        (_, failure, Some(warnings::PIN_NOT_RESOLVING)) if failure.is_none_or(is_candidates) => {
+            "choose an AMI version that resolves, as the message of PinNotResolving says".into()
+        }
         (State::NodesNotJoining | State::WorkloadsFailing | State::NotReady, Some(failure), _) => {
             let advice =
                 advice::for_failure(failure, &view.judged, &view.inventory.class_version, arguments, view.facts());

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::scratch::{ScratchRequest, class_named, class_object};
 use crate::api::ALLOW;
-use crate::checks;
 use crate::class::{Problem, Reason, Snapshot};
 use crate::karpenter::ami::{self, Image};
 use crate::karpenter::warnings::PIN_NOT_RESOLVING;
 use crate::karpenter::{self, Class, scratch};
 use crate::spec;
 use crate::time::later;
+use crate::{NAME, checks};
 
 /// Karpenter gets this long to try again after a lookup has failed, as when AWS throttles it.
 const GRACE: SignedDuration = SignedDuration::from_secs(5);
@@ -51,13 +51,18 @@ impl Lookup {
         self.resolves(seen) == Some(true) && seen.now >= later(self.since, FRESH)
     }
 
+    /// Returns whether the alias resolves, once that is known.
+    pub fn outcome(&self, seen: &Snapshot) -> Option<bool> {
+        self.resolves(seen).filter(|resolves| *resolves || seen.now >= later(self.since, GRACE))
+    }
+
     /// Returns why the spec cannot be written, or cannot be yet. `refusal` is why the scratch class could not be created.
-    pub fn problem(&self, refusal: Option<&str>, seen: &Snapshot) -> Option<Problem> {
-        let [has_lasted, is_late] = self.deadlines().map(|deadline| seen.now >= deadline);
+    pub fn problem(&self, is_rollback: bool, refusal: Option<&str>, seen: &Snapshot) -> Option<Problem> {
+        let is_late = seen.now >= later(self.since, PATIENCE);
         let (alias, name) = (&self.alias, self.class_name(seen));
-        match self.resolves(seen) {
+        match self.outcome(seen) {
             Some(true) => None,
-            Some(false) if has_lasted => Some(Problem::new(Reason::PinNotResolving, self.not_resolving(seen))),
+            Some(false) => Some(Problem::new(Reason::PinNotResolving, self.not_resolving(is_rollback, seen))),
             // The current spec may be what has stopped Karpenter, and its cure must not wait for Karpenter.
             None if is_late && !seen.class().is_some_and(Class::is_ready) => None,
             None if is_late => {
@@ -71,18 +76,30 @@ impl Lookup {
                 );
                 Some(Problem::new(Reason::PreflightInconclusive, message))
             }
-            _ => Some(Problem::new(Reason::Preflight, format!("Karpenter is looking up {alias} on a scratch class."))),
+            None => {
+                Some(Problem::new(Reason::Preflight, format!("Karpenter is looking up {alias} on a scratch class.")))
+            }
         }
     }
 
-    fn not_resolving(&self, seen: &Snapshot) -> String {
+    fn not_resolving(&self, is_rollback: bool, seen: &Snapshot) -> String {
         let amis = self.of_latest().class(seen).into_iter().flat_map(|class| &class.resolved.amis);
         let advice = match amis.filter_map(Image::of).max_by(|a, b| a.version.cmp(&b.version)) {
+            Some(Image { family, version, .. }) if seen.pinned.is_some() => format!(
+                "{family}@{version} does. The class takes the next release that is due, or this one after \
+                 `{NAME} take {} --release {version}`.",
+                seen.desired.name()
+            ),
+            Some(Image { family, version, .. }) if is_rollback => format!(
+                "Revert the change in Git, and in the same commit give the alias a version that resolves. The latest is \
+                 {family}@{version}."
+            ),
             Some(Image { family, version, .. }) => format!("Change the alias to {family}@{version}, which does."),
             None => "No release of its family is known to resolve. Karpenter's log has the cause.".into(),
         };
+        let write = if is_rollback { "The rollback" } else { "Writing the spec" };
         format!(
-            "Writing the spec would stop every launch, so the class is unchanged: {} does not resolve to any AMI for this \
+            "{write} would stop every launch, so the class is unchanged: {} does not resolve to any AMI for this \
              cluster. {advice}",
             self.alias
         )
@@ -96,13 +113,14 @@ impl Lookup {
     /// Returns the name of each scratch class that it needs, with the request that creates it if it is missing.
     pub(super) fn classes(&self, seen: &Snapshot) -> Vec<(String, Option<ScratchRequest>)> {
         let latest = self.of_latest();
-        let names_a_version = self.resolves(seen) == Some(false) && latest.alias != self.alias;
+        // The lookup of `@latest` finds a version to name in place of one that has failed.
+        let needs_latest = self.resolves(seen) == Some(false) && latest.alias != self.alias;
         let describe = |lookup: &Self| {
             let name = lookup.class_name(seen);
             let create = || ScratchRequest::CreateLookup(class_object(&name, &lookup.spec, seen));
             (name.clone(), class_named(&name, seen).is_none().then(create))
         };
-        [self].into_iter().chain(names_a_version.then_some(&latest)).map(describe).collect()
+        [self].into_iter().chain(needs_latest.then_some(&latest)).map(describe).collect()
     }
 
     /// Returns None until Karpenter has reported on the scratch class.

@@ -217,18 +217,21 @@ impl Step<'_> {
     /// A pre-flight would take minutes to fail on an alias that does not resolve, and would name no other. But a release
     /// that the operator has chosen is to fail there, so that it is skipped.
     fn look_up_alias_before_preflight(&mut self, spec: &Value) -> Option<Problem> {
-        if self.state.stored.preflight.is_some() || self.seen.pinned.is_some() {
+        let keeps_alias = self.seen.class().is_some_and(|class| class.selects_as(spec, "amiSelectorTerms"));
+        let takes_a_release = self.seen.pinned.is_some() && !keeps_alias;
+        if self.state.stored.preflight.is_some() || takes_a_release {
             return None;
         }
-        self.look_up_alias(spec)
+        self.look_up_alias(spec, false)
     }
 
     /// Returns why a change or a rollback cannot be written yet. Its alias must resolve, and then its nodes must be held.
     fn prepare(&mut self, applying: &Applying, goes_in_waves: bool) -> Option<Problem> {
-        let is_rollback = matches!(applying.purpose, Purpose::Revert | Purpose::Abort);
-        // Rights may be missing for days, and a lookup is good for minutes.
+        let is_rollback = applying.is_rollback();
+        // There is no lookup while the rights to hold nodes are missing, or it would be repeated for days.
         let lacks_rights = goes_in_waves && !is_rollback && self.waves_unavailable().is_some();
-        if !lacks_rights && let Some(problem) = self.look_up_alias(&applying.next.current.spec(self.seen.class())) {
+        let spec = applying.next.current.spec(self.seen.class());
+        if !lacks_rights && let Some(problem) = self.look_up_alias(&spec, is_rollback) {
             return Some(problem);
         }
         match (goes_in_waves, is_rollback) {
@@ -284,7 +287,7 @@ impl Step<'_> {
         };
         let (revision, is_new) = (keeping.current.number, matches!(record.lifecycle, Lifecycle::Applying(_)));
         // Nodes may have come since the revision was stored. Holds that were not stored with it are for a later one.
-        let is_rollback = matches!(&record.lifecycle, Lifecycle::Applying(it) if matches!(it.purpose, Purpose::Revert | Purpose::Abort));
+        let is_rollback = matches!(&record.lifecycle, Lifecycle::Applying(it) if it.is_rollback());
         if is_new && !is_rollback && self.awaits_holds() && self.is_holding_stored() {
             return Break(());
         }

@@ -16,7 +16,7 @@ pub(super) struct Lookups {
 
 impl Step<'_> {
     /// Returns why `spec` cannot be written yet, unless its alias has just been seen to resolve.
-    pub(super) fn look_up_alias(&mut self, spec: &Value) -> Option<Problem> {
+    pub(super) fn look_up_alias(&mut self, spec: &Value, is_rollback: bool) -> Option<Problem> {
         let (seen, lookups) = (self.seen, &mut self.state.lookups);
         let new = Lookup::before_writing(spec, seen)?;
         lookups.running.retain(|lookup| !lookup.is_outdated(seen));
@@ -25,7 +25,10 @@ impl Step<'_> {
             lookups.running.push(new.clone());
             new
         });
-        let problem = lookup.problem(lookups.refusal.as_deref(), seen);
+        let problem = lookup.problem(is_rollback, lookups.refusal.as_deref(), seen);
+        if let Some((releases, resolves)) = self.state.stored.releases.as_mut().zip(lookup.outcome(seen)) {
+            releases.note_lookup(spec, resolves);
+        }
         lookup.deadlines().into_iter().for_each(|deadline| self.wake(Some(deadline)));
         self.aliases_in_question.push(lookup.alias);
         problem

@@ -50,7 +50,7 @@ impl ReleaseHistory {
 
     /// Whether the class cannot stay where it is.
     pub(super) fn is_pin_lost(&self, seen: &Snapshot) -> bool {
-        self.is_pin_withdrawn() || self.is_pin_gone(seen)
+        self.is_pin_withdrawn() || self.unresolved.is_some() || self.is_pin_gone(seen)
     }
 
     /// The newer releases, newest first. Once the pin is lost, AWS's latest is one too, even if it is older.

@@ -81,7 +81,7 @@ impl ReleaseHistory {
     /// the latest.
     fn first_pin(&self, record: &Record, seen: &Snapshot) -> Option<Version> {
         if let Some((class, spec)) = seen.class().zip(current_spec(record, seen)) {
-            if !class.has_verdict() || class.spec.get("amiSelectorTerms") != spec.get("amiSelectorTerms") {
+            if !class.has_verdict() || !class.selects_as(&spec, "amiSelectorTerms") {
                 return self.wanted.clone();
             }
             let running = ami::running(&self.family, class, &seen.usage);

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{current_spec, has_commit, pin, pinned, watch};
 use crate::api::{DesiredNodeClass, Phase, Template};
@@ -34,6 +35,9 @@ pub struct ReleaseHistory {
     /// The minor version of Kubernetes that Karpenter looks releases up for, and since when.
     pub(super) kubernetes: Option<(u32, Timestamp)>,
     pub(super) known: BTreeMap<Version, SeenRelease>,
+    /// The version that the class carries, if its latest lookup has found no AMI.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unresolved: Option<Version>,
     /// That of the family before, while the change from it may yet be reverted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) former: Option<Box<ReleaseHistory>>,
@@ -118,8 +122,8 @@ impl ReleaseHistory {
 
     /// With no message, which could quote the spec.
     pub fn for_mark(&self) -> Self {
-        let mut releases =
-            Self { wanted: None, former: self.former.as_ref().map(|it| it.for_mark().into()), ..self.clone() };
+        let former = self.former.as_ref().map(|it| it.for_mark().into());
+        let mut releases = Self { wanted: None, unresolved: None, former, ..self.clone() };
         for release in releases.known.values_mut() {
             if let Outcome::Skipped(why) | Outcome::Failed(why) = &mut release.outcome {
                 *why = "It was skipped before the resource was created again.".into();
@@ -167,6 +171,14 @@ impl ReleaseHistory {
         }
     }
 
+    /// Notes the outcome of a lookup of `spec`'s alias. Karpenter's cache can hide a withdrawal from the watch class.
+    pub fn note_lookup(&mut self, spec: &Value, resolves: bool) {
+        let version = Alias::of(spec).filter(|alias| alias.family == self.family).and_then(Alias::pin);
+        if version == self.in_force {
+            self.unresolved = version.filter(|_| !resolves);
+        }
+    }
+
     /// Follows the version that the class carries. One that someone has pinned it back from is skipped.
     pub(super) fn note_class(&mut self, record: &Record, seen: &Snapshot) {
         // The write may yet be called off.
@@ -175,6 +187,7 @@ impl ReleaseHistory {
         }
         let carried = self.carried(record, seen);
         let left = std::mem::replace(&mut self.in_force, carried.clone());
+        self.unresolved.take_if(|version| Some(&*version) != carried.as_ref());
         let Some(carried) = carried else { return };
         let is_rollback = seen.history.last_change().is_some_and(Rollout::is_rollback);
         if let Some(left) = left.filter(|left| carried < *left && !is_rollback) {

@@ -69,7 +69,7 @@ impl Pins {
             return Err("a release was reverted, though no commit had brought it");
         }
         // A resource that goes while its write is on the way leaves the class as it was.
-        if matches!(applying.purpose, Purpose::Abort | Purpose::Revert) || version(&server.class["spec"]) == Some(new) {
+        if applying.is_rollback() || version(&server.class["spec"]) == Some(new) {
             return Ok(());
         }
         let since = server.fleet.published.0.iter().find(|(version, _)| version == new).map(|(_, since)| *since);

@@ -49,7 +49,10 @@ fn a_withdrawn_pin_blocks_a_change_an_abort_and_a_revert_until_it_resolves_again
 
     fleet.declare("other", disk("60Gi"), none());
     let aborted = command(fleet, &["abort", "web", "--yes"]);
-    assert_has(&aborted.err, &["cannot be rolled back", "PinNotResolving", "al2023@v20251001, which does"]);
+    assert_has(
+        &aborted.err,
+        &["cannot be rolled back", "PinNotResolving", "Revert the change in Git, and in the same"],
+    );
     assert_eq!(aborted.code, 1);
     fleet.declare("web", none(), none());
     for class in ["web", "other"] {

@@ -62,6 +62,26 @@ fn plan(fleet: &Fleet, manifest: Value) -> Ran {
 }
 
 #[test]
+fn a_commit_on_a_pin_whose_withdrawal_was_never_seen_goes_with_the_next_release() {
+    let fleet = &Fleet::real();
+    let _operator = fleet.operator();
+    let options = following("168h", json!({"preflight": {"check": "Class"}}));
+    populate(fleet, "web", options.clone(), 1);
+    reaches(fleet, "web", FIRST);
+    fleet.aws(|aws| {
+        aws.publish("al2023@v20251001");
+        aws.images.retain(|image| image.alias != ALIAS);
+    });
+    candidate(fleet, "web", "v20251001", "Waiting");
+
+    fleet.declare("web", merged(latest(), disk("60Gi")), options);
+    assert_has(&fleet.message("web", "PinNotResolving"), &["take web --release v20251001"]);
+    command(fleet, &["take", "web", "--release", "v20251001", "--yes"]).ok();
+    reaches(fleet, "web", "v20251001");
+    fleet.steady_with(1, |instance| instance.volumes_gib == [60]);
+}
+
+#[test]
 fn a_chain_of_three_classes_ends_on_the_last_good_release_and_only_the_first_meets_a_bad_one() {
     let fleet = &Fleet::real().with_rollout_rights();
     let _operator = operator_with_rights(fleet);
