@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::before::Before;
 use super::entry::Entry;
@@ -12,8 +12,6 @@ use crate::manifests::{CLASS, DESIRED, POOL};
 use crate::{spec, text};
 
 pub const AMIS: &str = "amiSelectorTerms";
-/// The tag by which Karpenter's own manual has classes select their subnets and security groups.
-const DISCOVERY: &str = "karpenter.sh/discovery";
 
 /// What a plan does to one resource.
 #[derive(Clone, Debug)]
@@ -57,7 +55,7 @@ pub enum Tags {
     One(String, Text),
 }
 
-/// Whether a term selects a resource. A whole term is the least of its parts.
+/// Whether a term selects a resource. Every key of a term must match, so the least of their answers counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Selected {
     No,
@@ -100,22 +98,13 @@ impl AwsChange {
         };
         Some(PathImpact { path, impact: Impact::MayReplace, reason: format!("{} {what}", self.address) })
     }
-
-    /// Whether it would bear on a class like those in Karpenter's manual.
-    pub fn bears_on_a_usual_class(&self) -> bool {
-        let Effect::Selection { field, before, after, .. } = &self.effect else { return true };
-        let mut values = before.iter().chain(after).filter_map(|side| side.tags.get(DISCOVERY));
-        values.any(|value| {
-            let wanted = if let Text::Known(value) = value { value.as_str() } else { "*" };
-            self.impact_on(&json!({*field: [{"tags": {DISCOVERY: wanted}}]})).is_some()
-        })
-    }
 }
 
 impl Selectable {
     fn is_selected_by(&self, term: &Value) -> Selected {
-        let asked_for = ["id", "name", "alias", "ssmParameter"].into_iter().filter_map(|key| {
+        let asked_for = ["id", "name", "ssmParameter"].into_iter().filter_map(|key| {
             let pattern = term.get(key)?.as_str()?;
+            let pattern = if key == "ssmParameter" { parameter_name(pattern) } else { pattern };
             Some(self.attributes.get(key).map_or(Selected::No, |text| text.matches(pattern)))
         });
         let tags = term.get("tags").and_then(Value::as_object).map(|wanted| match &self.tags {
@@ -131,6 +120,11 @@ impl Selectable {
         });
         asked_for.chain(tags).min().unwrap_or(Selected::No)
     }
+}
+
+/// Returns one spelling for the name of an SSM parameter and for its ARN.
+pub fn parameter_name(name_or_arn: &str) -> &str {
+    name_or_arn.split_once(":parameter/").map_or(name_or_arn, |(_, name)| name).trim_start_matches('/')
 }
 
 impl Tags {

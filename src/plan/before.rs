@@ -127,7 +127,7 @@ impl Before {
         let unknown = "how many nodes there are, and which Karpenter runs: without a cluster, v1 is judged as for v1.12 \
                        to v1.14 and v1beta1 as for v0.32 to v0.35";
         let mut not_checked = vec![unknown.into()];
-        if declared.aws.iter().any(|change| classes.is_empty() || change.bears_on_a_usual_class()) {
+        if !declared.aws.is_empty() {
             not_checked.push("what its changes in AWS do to classes outside the state: add --dry-run client".into());
         }
         Self { classes, desired: base.desired.clone(), pools, not_checked, ..Self::default() }

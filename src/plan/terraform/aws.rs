@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::resource::{UNKNOWN, fill_unknown, has_action};
-use crate::plan::aws::{AMIS, Effect, Selectable, Tags, Text};
+use crate::plan::aws::{AMIS, Effect, Selectable, Tags, Text, parameter_name};
 
 const CLUSTER: &str = "aws_eks_cluster";
 const TAG: &str = "aws_ec2_tag";
@@ -40,7 +40,7 @@ pub fn effects(type_: &str, change: &Value) -> Vec<Effect> {
     }
 
     let is_replaced = match type_ {
-        PARAMETER => differs("value") || differs("insecure_value"),
+        PARAMETER => ["value", "insecure_value", "value_wo_version"].into_iter().any(differs),
         TAG => differs("resource_id"),
         _ => is_deleted,
     };
@@ -74,7 +74,10 @@ fn selectable(type_: &str, values: &Value) -> Selectable {
             (Vec::new(), Tags::One(key.into(), known_or(text(values, "value").unwrap_or_default(), None)))
         }
         (TAG, _) => (Vec::new(), Tags::Unknown),
-        (PARAMETER, _) => (vec![("ssmParameter", name)], Tags::All(Default::default())),
+        (PARAMETER, _) => {
+            let name = text(values, "name").map(|name| known_or(parameter_name(name), None));
+            (vec![("ssmParameter", name)], Tags::All(Default::default()))
+        }
         _ => (vec![("name", name), ("id", id.map(|id| Text::Known(id.into())))], tags(values)),
     };
     let attributes = attributes.into_iter().filter_map(|(key, text)| Some((key, text?))).collect();

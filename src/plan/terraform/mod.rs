@@ -190,8 +190,7 @@ impl Found {
             return;
         }
         let reason = "it may drift the nodes of a class, and the plan has no class. Add --dry-run client";
-        let doubtful = self.aws.iter().filter(|it| it.bears_on_a_usual_class() || !self.speaks_of_karpenter);
-        let resources: BTreeSet<_> = doubtful.map(|it| (&it.address, &it.type_)).collect();
+        let resources: BTreeSet<_> = self.aws.iter().map(|it| (&it.address, &it.type_)).collect();
         self.needs_cluster.extend(resources.into_iter().map(|(address, type_)| NotJudged::new(type_, address, reason)));
     }
 

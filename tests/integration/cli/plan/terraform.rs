@@ -92,8 +92,9 @@ fn upgrade() -> Value {
 
 #[test]
 fn a_change_in_aws_may_replace_the_nodes_of_just_the_classes_that_notice_it() {
+    let arn = "arn:aws:ssm:eu-west-1:111122223333:parameter/amis/gpu";
     let by_name = json!({
-        "amiFamily": "AL2023", "amiSelectorTerms": [{"ssmParameter": "/golden"}, {"name": "golden-*"}],
+        "amiFamily": "AL2023", "amiSelectorTerms": [{"ssmParameter": "/golden"}, {"ssmParameter": arn}, {"name": "golden-*"}],
         "securityGroupSelectorTerms": [{"name": "workers-*"}, {"id": "sg-9"}], "subnetSelectorTerms": [{"id": "subnet-9"}],
     });
     let classes = [class("tags", none()), class("names", by_name)];
@@ -135,6 +136,18 @@ fn a_change_in_aws_may_replace_the_nodes_of_just_the_classes_that_notice_it() {
             "names",
         ),
         ("aws_ssm_parameter", "update", update(&json!({"name": "/other", "value": "a"}), json!({"value": "b"})), ""),
+        (
+            "aws_ssm_parameter",
+            "update",
+            update(&json!({"name": "/amis/gpu", "value": "a"}), json!({"value": "b"})),
+            "names",
+        ),
+        (
+            "aws_ssm_parameter",
+            "update",
+            update(&json!({"name": "/golden", "value_wo_version": 1}), json!({"value_wo_version": 2})),
+            "names",
+        ),
         ("aws_ami_copy", "create", created(json!({"name": "golden-2"}), none()), "names"),
     ] {
         let ran = judged(aws_plan(&classes, type_, actions, &change));
@@ -157,6 +170,7 @@ fn with_no_class_in_the_state_a_change_in_aws_is_judged_only_beside_a_cluster() 
         ("aws_eks_cluster", "update", upgrade(), 1),
         ("aws_security_group", "create", created(tagged("", "prod"), none()), 1),
         ("aws_security_group", "create", created(tagged("", "other"), none()), 0),
+        ("aws_security_group", "delete", json!({"before": {"id": "sg-1", "name": "for karpenter.sh"}}), 0),
     ] {
         let plan = aws_plan(&[], type_, actions, &change);
         let alone = judged(plan.clone());
