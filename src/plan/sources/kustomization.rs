@@ -113,8 +113,30 @@ fn effect(kustomization: &Source, side: &Sources, other: &Sources) -> Option<(BT
         .collect();
     let is_inline = |patch: &&Value| path_of(patch).is_none() || patch.get("target").is_some();
     let patches: Vec<_> = items(kustomization, &PATCHES).filter(is_inline).filter(|it| may_bear(it)).collect();
+    let drops_crd = |patch: &&Value| {
+        let path = path_of(patch).map(|path| tidy(&folder.join(path)));
+        let files = path.iter().flat_map(|path| side.under(path));
+        may_drop_crd(patch, &files.map(|(file, _)| file.text.as_str()).collect::<String>())
+    };
+    let drops: Vec<_> = items(kustomization, &PATCHES).filter(drops_crd).collect();
     let unparsed = kustomization.object.is_null().then_some(&kustomization.text);
-    (!reached.is_empty() || unparsed.is_some()).then(|| (reached, json!([settings, patches, unparsed])))
+    (!reached.is_empty() || unparsed.is_some()).then(|| (reached, json!([settings, patches, drops, unparsed])))
+}
+
+/// Whether a patch, with the text of its file, may take one of Karpenter's CRDs out of what is applied.
+fn may_drop_crd(patch: &Value, file: &str) -> bool {
+    let text = format!("{patch} {file}");
+    let removes = words::assigned(&text, "$patch").any(|it| it == "delete") || text.contains("local-config");
+    // A target overrides the kind and the name in the patch, and its name is a regular expression.
+    let may_select_one = match patch.get("target") {
+        Some(target) => {
+            let field = |key| target.get(key).and_then(Value::as_str);
+            field("kind").is_none_or(|kind| kind == words::CRD)
+                && field("name").is_none_or(|name| words::has_any_sign(name) || name.contains(['*', '+']))
+        }
+        None => text.contains(words::CRD) && words::has_any_sign(&text),
+    };
+    removes && may_select_one
 }
 
 /// The paths and URLs of its resources, and the files of those patches that say themselves what they are for.
@@ -135,6 +157,5 @@ fn path_of(entry: &Value) -> Option<&str> {
 fn may_bear(patch: &Value) -> bool {
     let text = patch.to_string();
     let kinds: Vec<_> = words::assigned(&text, "kind").collect();
-    let deletes_crd = kinds.contains(&words::CRD) && text.contains("$patch") && words::has_any_sign(&text);
-    kinds.is_empty() || deletes_crd || kinds.iter().any(|kind| words::is_judged("", kind) || INSTALLERS.contains(kind))
+    kinds.is_empty() || kinds.iter().any(|kind| words::is_judged("", kind) || INSTALLERS.contains(kind))
 }

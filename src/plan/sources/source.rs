@@ -108,9 +108,11 @@ impl Source {
         }
     }
 
-    /// What such a CRD says is not compared, but it matters whether it is applied. A patch that deletes one is not one.
+    /// What such a CRD says is not compared, but it matters whether it is applied. A patch that deletes one is not one,
+    /// and neither is one that kustomize is told to leave out.
     pub fn is_karpenters_crd(&self) -> bool {
-        words::is_karpenters_crd(&self.kind, &self.name) && self.object.get("$patch").is_none()
+        let is_left_out = self.object.pointer("/metadata/annotations/config.kubernetes.io~1local-config").is_some();
+        words::is_karpenters_crd(&self.kind, &self.name) && self.object.get("$patch").is_none() && !is_left_out
     }
 
     /// Whether it defines one with blanks, which any tool may fill from any file.

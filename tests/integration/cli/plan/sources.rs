@@ -23,6 +23,8 @@ fn repository() -> Vec<(&'static str, String)> {
         ("crds/pools.yaml", object("CustomResourceDefinition", "nodepools.karpenter.sh", "spec: {scope: FIRST}")),
         ("crds/certs.yaml", object("CustomResourceDefinition", "issuers.cert-manager.io", "spec: {}")),
         ("crds/kustomization.yaml", "resources: [pools.yaml, certs.yaml]".into()),
+        ("cluster/drop.yaml", object("CustomResourceDefinition", "nodepools.karpenter.sh", "$patch: delete")),
+        ("cluster/drop-any.yaml", object("Any", "any", "$patch: delete")),
         ("cluster/kustomization.yaml", "resources: [../crds, ../apps/colours.yaml]".into()),
         ("plain/kustomization.yaml", "resources: [class.yaml, batch.yaml, web.yaml]\nimages: [{newTag: OLD}]".into()),
         ("flux/class.yaml", of("flux", "node-${cluster}-OLD")),
@@ -176,11 +178,26 @@ fn a_file_that_names_karpenter_is_refused_past_the_limit_of_size() {
 
 #[test]
 fn karpenters_crd_must_stay_applied_though_its_file_stays_and_it_may_change() {
-    let deletion = "]\npatches: [{patch: '{$patch: delete, kind: CustomResourceDefinition, metadata: {name: nodepools.karpenter.sh}}'}]";
+    let patched = |patch: &str| format!("]\npatches: [{patch}]");
+    let dropping = |target: &str| patched(&format!("{{path: drop-any.yaml, target: {{{target}}}}}"));
+    let inline =
+        "{patch: '{$patch: delete, kind: CustomResourceDefinition, metadata: {name: nodepools.karpenter.sh}}'}";
+    let local = "nodepools.karpenter.sh, annotations: {config.kubernetes.io/local-config: 'true'}";
     for (file, old, new, code) in [
         ("crds/kustomization.yaml", "pools.yaml,", "", 1),
         ("cluster/kustomization.yaml", "../crds,", "", 1),
-        ("cluster/kustomization.yaml", "]", deletion, 1),
+        ("cluster/kustomization.yaml", "]", &patched(inline), 1),
+        ("cluster/kustomization.yaml", "]", &patched("{path: drop.yaml}"), 1),
+        ("cluster/kustomization.yaml", "]", &dropping("kind: CustomResourceDefinition"), 1),
+        ("cluster/kustomization.yaml", "]", &dropping("name: nodepools.karpenter.sh"), 1),
+        ("crds/pools.yaml", "nodepools.karpenter.sh", local, 1),
+        (
+            "cluster/kustomization.yaml",
+            "]",
+            &dropping("kind: CustomResourceDefinition, name: issuers.cert-manager.io"),
+            0,
+        ),
+        ("cluster/kustomization.yaml", "]", &dropping("kind: Deployment"), 0),
         ("crds/kustomization.yaml", ", certs.yaml", "", 0),
         ("cluster/kustomization.yaml", ", ../apps/colours.yaml", "", 0),
         ("crds/pools.yaml", "FIRST", "SECOND", 0),
