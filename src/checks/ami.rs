@@ -1,5 +1,6 @@
 //! An AMI, a family and a Kubernetes version that do not fit together.
 
+use jiff::civil::Date;
 use serde_json::Value;
 
 use super::context::{Context, Family, Karpenter, Report, entries};
@@ -64,8 +65,8 @@ fn declared_names<'a>(class: &Context<'a>) -> impl Iterator<Item = (Path, &'a st
     terms(class, "name").chain(terms(class, "ssmParameter"))
 }
 
-/// The same, and the names of the AMIs that Karpenter has found, each with the term that selects it. An alias always
-/// stands for AMIs of the right family and version.
+/// Returns the declared names and those of the AMIs that Karpenter has found, each with the term that selects it. An
+/// alias is left out, because it always stands for AMIs of the right family and version.
 fn names<'a>(class: &Context<'a>) -> Vec<(Path, &'a str)> {
     let resolved = class.resolved("amiSelectorTerms").filter(|_| terms(class, "alias").next().is_none());
     let found = resolved.into_iter().flat_map(|resolved| &resolved.amis).map(|ami| {
@@ -193,12 +194,27 @@ pub fn family_mismatch(class: &Context, report: &mut Report) {
     }
 }
 
-/// Whether a name has a date or a whole version in it, such as `v20251120` or `v1.47.0`.
+/// Whether a name has a date, a whole version or a commit in it, such as `v20251120`, `v1.47.0` or `9f3ab1c`.
 fn names_a_release(name: &str) -> bool {
-    name.split(|c: char| !c.is_ascii_digit() && c != '.').any(|word| {
-        let numbers: Vec<_> = word.split('.').filter(|number| !number.is_empty()).collect();
-        numbers.len() >= 3 || numbers.iter().any(|number| number.len() >= 8)
-    })
+    let words = |is_part: fn(char) -> bool| name.split(move |c| !is_part(c));
+    let is_date = |text: &str| {
+        let begins_with = |(length, format)| text.get(..length).is_some_and(|it| Date::strptime(format, it).is_ok());
+        [(8, "%Y%m%d"), (10, "%F")].into_iter().any(begins_with)
+    };
+    let mut years = name.match_indices("20").map(|(start, _)| name.split_at(start));
+    let has_date = years.any(|(before, rest)| !before.ends_with(char::is_numeric) && is_date(rest));
+
+    let mut versions: Vec<Vec<u32>> = words(|c| c.is_ascii_digit() || c == '.')
+        .map(|word| word.split('.').map_while(|number| number.parse().ok()).collect())
+        .collect();
+    // The first version that could be one of Kubernetes is taken for it, and many AMIs share that.
+    if let Some(kubernetes) = versions.iter_mut().find(|version| matches!(version[..], [1, 20..100, ..])) {
+        kubernetes.clear();
+    }
+    let is_commit = |word: &str| {
+        word.len() >= 7 && word.chars().all(|c| c.is_ascii_hexdigit()) && word.contains(char::is_alphabetic)
+    };
+    has_date || versions.iter().any(|version| version.len() >= 3) || words(char::is_alphanumeric).any(is_commit)
 }
 
 /// Of the AMIs that such a term matches, Karpenter takes the newest.

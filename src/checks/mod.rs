@@ -142,12 +142,12 @@ pub fn introduced(subject: &Subject, before: Option<&Value>) -> Vec<Finding> {
     found
 }
 
-/// Returns a finding about the AMIs or security groups that `subject` selects, unless `before` has one of that reason.
+/// Returns a finding about the AMIs or security groups that `subject` selects, unless `before` has the same one.
 /// Karpenter calls such a class ready, so a class pre-flight asks for this too.
 pub fn misselected(subject: &Subject, before: &Subject) -> Option<Finding> {
     const REASONS: [&str; 3] = ["AMIVersionUnsupported", "AMIFamilyMismatch", "SeveralClusterSecurityGroups"];
     let old = run(before);
-    let is_new = |finding: &Finding| old.iter().all(|old| old.reason != finding.reason);
+    let is_new = |finding: &Finding| old.iter().all(|old| old.message != finding.message);
     run(subject).into_iter().find(|finding| REASONS.contains(&finding.reason) && is_new(finding))
 }
 

@@ -205,6 +205,21 @@ fn an_ami_is_judged_by_the_name_that_karpenter_has_found_however_it_is_selected(
 }
 
 #[test]
+fn a_selection_is_faulted_for_what_is_new_even_if_the_old_one_had_a_fault_of_that_reason() {
+    let spec = selecting("AL2023", "id", "ami-1");
+    let live = |minor: u32| -> Class {
+        let name = format!("amazon-eks-node-al2023-x86_64-standard-1.{minor}-v20251120");
+        let class = json!({"spec": spec, "status": {"amis": [{"id": "ami-1", "name": name}]}});
+        serde_json::from_str(&class.to_string()).unwrap()
+    };
+    for (before, after, is_faulted) in [(32, 33, true), (27, 33, true), (27, 27, false), (27, 32, false)] {
+        let (old, new) = (live(before), live(after));
+        let [old, new] = [&old, &new].map(|live| Subject { live: Some(live), ..subject(V1_14, &spec) });
+        assert_eq!(misselected(&new, &old).is_some(), is_faulted, "1.{before} to 1.{after}");
+    }
+}
+
+#[test]
 fn several_security_groups_are_a_finding_only_if_each_is_known_to_have_the_clusters_tag() {
     let (by_tag, discovery) =
         (json!({"tags": {"kubernetes.io/cluster/prod": "owned"}}), json!({"tags": {"karpenter.sh/discovery": "prod"}}));
@@ -241,6 +256,10 @@ fn the_latest_ami_is_a_finding_only_with_manual_approval() {
         (V1_14, selecting("Bottlerocket", "name", "bottlerocket-aws-k8s-1.32-x86_64-v1.45.*"), "AMINotPinned"),
         (V1_14, selecting("Bottlerocket", "name", "bottlerocket-aws-k8s-1.32-x86_64-v1.45.0-*"), ""),
         (V1_14, selecting("AL2023", "name", "golden"), ""),
+        (V1_14, selecting("AL2023", "name", "golden-1.34.2-*"), "AMINotPinned"),
+        (V1_14, selecting("AL2023", "name", "golden-111122223333-*"), "AMINotPinned"),
+        (V1_14, selecting("AL2023", "name", "golden-*-2025-11-20"), ""),
+        (V1_14, json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"tags": {"commit": "9f3ab1c"}}]}), ""),
         (V1_14, json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"tags": {"stage": "prod"}}]}), "AMINotPinned"),
         (V1_14, json!({"amiFamily": "AL2023", "amiSelectorTerms": [{"tags": {"version": "2.4.1"}}]}), ""),
     ] {

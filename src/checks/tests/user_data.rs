@@ -76,6 +76,7 @@ fn user_data_for_another_family_is_named() {
         ),
         (V1_14, on("al2023", "#!/bin/sh\necho a >> /etc/eks/containerd/containerd-config.toml"), "UserDataWrongFormat"),
         (V1_14, on("al2023", "#!/bin/sh\n# It was /etc/kubernetes/kubelet/kubelet-config.json\nls"), ""),
+        (V1_14, on("al2023", "#!/bin/sh\nls # It was /etc/kubernetes/kubelet/kubelet-config.json"), ""),
         (
             V1_14,
             on(

@@ -101,7 +101,8 @@ fn written_for_al2(class: &Context) -> Option<String> {
         ));
     }
     AL2_FILES.iter().find_map(|(file, counterpart)| {
-        let (offset, _) = parse::lines(script).find(|(_, line)| line.contains(file) && !line.starts_with('#'))?;
+        let names_it = |line: &str| !line.starts_with('#') && line.split(" #").take(1).any(|code| code.contains(file));
+        let (offset, _) = parse::lines(script).find(|(_, line)| names_it(line))?;
         let at = Position(script, offset);
         // A script that serves both systems names both files, or has a NodeConfig beside it and tests for the file.
         let is_guarded =
