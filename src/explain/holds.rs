@@ -67,7 +67,9 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
         let why = match (reason, keeper) {
             (HoldReason::Waves, _) => "held for later waves".into(),
             (HoldReason::Freeze, _) => {
-                let mut parts = vec![format!("frozen until {}", command("thaw"))];
+                let is_timed = freeze.as_ref().is_some_and(|freeze| freeze.until.is_some());
+                let sooner = if is_timed { ", or until its time is up" } else { "" };
+                let mut parts = vec![format!("frozen until {}{sooner}", command("thaw"))];
                 parts.extend(freeze.as_ref().map(Freeze::to_string));
                 if freeze.as_ref().is_some_and(|freeze| freeze.has_ended(fleet.facts.now)) {
                     parts.push(

@@ -218,7 +218,11 @@ fn frozen(case: &Case) -> Option<Block> {
     let is_change = case.baseline.spec.as_ref() != Some(&case.proposal.target.spec);
     let freeze = case.seen.class().filter(|_| is_change).and_then(Freeze::of)?;
     let thaw = format!("`nodeclass-keeper thaw {}`", case.seen.desired.name());
-    block(Reason::Frozen, format!("The class is frozen: {freeze}. The change goes on once that ends, as by {thaw}."))
+    let end = match freeze.until {
+        Some(_) => format!("after {thaw}, or at that time if the chart value rollouts.enabled is set"),
+        None => format!("after {thaw}"),
+    };
+    block(Reason::Frozen, format!("The class is frozen: {freeze}. The change goes on {end}."))
 }
 
 fn class_preflight(case: &Case) -> Option<Block> {

@@ -48,18 +48,16 @@ impl Freeze {
     }
 
     /// Returns the freeze that follows when this one is asked for on top of `earlier`. Someone may be relying on that one,
-    /// so it is never shortened.
+    /// so a shorter one changes nothing.
     pub fn after(&self, earlier: Self) -> Self {
-        let lasts_longer = earlier.until.is_some_and(|end| self.until.is_none_or(|until| until > end));
-        match (lasts_longer, &self.reason) {
-            (false, None) => earlier,
-            _ => Self {
-                since: earlier.since,
-                by: self.by.clone(),
-                reason: self.reason.clone().or(earlier.reason),
-                until: if lasts_longer { self.until } else { earlier.until },
-            },
+        if earlier.has_ended(self.since) {
+            return self.clone();
         }
+        let end = |freeze: &Self| freeze.until.unwrap_or(Timestamp::MAX);
+        if end(self) < end(&earlier) || (end(self) == end(&earlier) && self.reason.is_none()) {
+            return earlier;
+        }
+        Self { reason: self.reason.clone().or(earlier.reason), ..self.clone() }
     }
 
     pub fn has_ended(&self, now: Timestamp) -> bool {
@@ -83,25 +81,28 @@ mod tests {
 
     fn freeze(by: &str, reason: Option<&str>, until: Option<i64>) -> Freeze {
         let until = until.map(|second| Timestamp::from_second(second).unwrap());
-        Freeze { by: Some(by.into()), reason: reason.map(String::from), until, ..Freeze::default() }
+        let since = Timestamp::from_second(if by == "ada" { 1 } else { 3 }).unwrap();
+        Freeze { since, by: Some(by.into()), reason: reason.map(String::from), until }
     }
 
     #[test]
-    fn a_second_freeze_can_lengthen_the_first_or_give_a_reason_and_never_shortens_it() {
-        for (first, second, expected) in [
-            (None, Some(9), ("ada", None)),
-            (None, None, ("ada", None)),
-            (Some(9), Some(5), ("ada", Some(9))),
-            (Some(5), Some(9), ("bob", Some(9))),
-            (Some(5), None, ("bob", None)),
+    fn a_second_freeze_can_lengthen_the_first_or_give_a_reason_and_a_shorter_one_changes_nothing() {
+        for (first, second, reason, expected) in [
+            (None, Some(9), Some("sale"), freeze("ada", Some("outage"), None)),
+            (Some(9), Some(5), None, freeze("ada", Some("outage"), Some(9))),
+            (None, None, None, freeze("ada", Some("outage"), None)),
+            (None, None, Some("sale"), freeze("bob", Some("sale"), None)),
+            (Some(5), Some(9), None, freeze("bob", Some("outage"), Some(9))),
+            (Some(5), None, Some("sale"), freeze("bob", Some("sale"), None)),
         ] {
-            let earlier = freeze("ada", Some("outage"), first);
-            assert_eq!(
-                freeze("bob", None, second).after(earlier.clone()),
-                freeze(expected.0, Some("outage"), expected.1)
-            );
-            assert_eq!(freeze("bob", Some("sale"), second).after(earlier), freeze("bob", Some("sale"), expected.1));
+            assert_eq!(freeze("bob", reason, second).after(freeze("ada", Some("outage"), first)), expected);
         }
+    }
+
+    #[test]
+    fn a_freeze_inherits_nothing_from_one_that_has_ended() {
+        let second = freeze("bob", None, Some(9));
+        assert_eq!(second.after(freeze("ada", Some("outage"), Some(2))), second);
     }
 
     #[test]

@@ -47,7 +47,7 @@ pub async fn run(Options { names, lifetime, reason }: Options, connection: &Conn
     // The record of who did it is no reason to fail in an incident.
     let (fleets, by) = tokio::join!(scope.read(), scope.cluster.user());
     let (fleets, until) = (fleets?, lifetime.map(|lifetime| later(since, lifetime)));
-    let freeze = Freeze { since, by: by.ok().flatten(), reason, until };
+    let freeze = Freeze { since, by: by.ok().flatten(), reason: reason.filter(|it| !it.trim().is_empty()), until };
 
     // The nodes are held even if a class cannot be written.
     let annotated =
