@@ -93,7 +93,6 @@ impl Connection {
     /// For a person who is waiting: the cluster, and the version at which it stores classes.
     async fn open_with_karpenter(&self) -> Result<(Cluster, String), Failure> {
         let cluster = self.open(5).await?;
-        let crd: Option<Crd> = cluster.crd(Kind::CLASS).await.map_err(failure(&cluster))?;
         let missing = || {
             format!(
                 "{}: Karpenter's CRD {} is not installed. Is this the right cluster?",
@@ -101,9 +100,15 @@ impl Connection {
                 Kind::CLASS.crd_name()
             )
         };
-        let version = crd.ok_or_else(missing)?.storage_version().to_owned();
+        let version = storage_version(&cluster).await?.ok_or_else(missing)?;
         Ok((cluster, version))
     }
+}
+
+/// Returns the API version in which Karpenter's classes are stored, or None if its CRD is not installed.
+async fn storage_version(cluster: &Cluster) -> Result<Option<String>, Failure> {
+    let crd: Option<Crd> = cluster.crd(Kind::CLASS).await.map_err(failure(cluster))?;
+    Ok(crd.map(|crd| crd.storage_version().to_owned()))
 }
 
 fn failure(cluster: &Cluster) -> impl Fn(cluster::Error) -> Failure {

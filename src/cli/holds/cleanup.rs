@@ -1,18 +1,22 @@
 //! `cleanup`: removes what an operator that has been uninstalled leaves behind.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::{ClassNodes, Fleets, Scope};
+use super::{ClassNodes, Fleets, Scope, or_empty};
 use crate::NAME;
 use crate::api::DesiredNodeClass;
-use crate::cli::{Connection, Failure, confirm, diagnose, failure, print};
+use crate::cli::{Connection, Failure, confirm, diagnose, failure, print, storage_version};
 use crate::cluster::{Cluster, Error, Kind};
 use crate::explain::operator;
 use crate::health::{Node, ROLLBACK_TAINT, Reasons};
 use crate::karpenter::{self, Class, NodeClaim};
 use crate::text::{self, count};
+
+/// Karpenter gets this long to finish deleting scratch objects.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// Remove the holds, taints, scratch objects and finalizers that an uninstalled operator has left
 ///
@@ -24,7 +28,7 @@ Example:
   helm uninstall nodeclass-keeper --namespace nodeclass-keeper && nodeclass-keeper cleanup
 
 Rights: those of thaw; list on leases; delete on ec2nodeclasses and nodeclaims; patch on desirednodeclasses.
-Exit status: 0 once nothing is left, 1 if you declined or drifted nodes stay held, 2 for an error.")]
+Exit status: 0 once nothing is left, 1 if you declined or something is left, such as a drifted node's hold, 2 for an error.")]
 pub struct Options {
     /// Lift the holds of drifted nodes too, so that Karpenter replaces them as fast as its budgets allow
     #[arg(long)]
@@ -43,7 +47,10 @@ struct Leftovers {
 }
 
 pub async fn run(Options { release_drifted, yes }: Options, connection: &Connection) -> Result<u8, Failure> {
-    let scope = Scope::open(Vec::new(), connection).await?;
+    let cluster = connection.open(5).await?;
+    // The finalizers must go even if Karpenter has gone first. Its kinds are then not found at any version.
+    let version = storage_version(&cluster).await?.unwrap_or("v1".into());
+    let scope = Scope { cluster, version, names: Vec::new() };
     wait_for_operator_to_end(&scope.cluster).await?;
     let (fleets, leftovers) = (scope.read().await?, Leftovers::read(&scope).await?);
     let stays_held = |fleet: &ClassNodes, claim: &NodeClaim| !release_drifted && fleet.may_be_drifted(claim);
@@ -61,29 +68,54 @@ pub async fn run(Options { release_drifted, yes }: Options, connection: &Connect
     remove_taints(&scope.cluster, &fleets).await.map_err(failure(&scope.cluster))?;
     leftovers.remove(&scope).await.map_err(failure(&scope.cluster))?;
 
-    let held = fleets.values().map(|fleet| (fleet, fleet.tally(|_, node| is_held(node)))).filter(|(_, held)| *held > 0);
-    let held = text::list(held.map(|(fleet, held)| format!("{} of {}", count(held, "drifted node"), fleet.name)));
-    if held.is_empty() {
+    let terminating = Leftovers::wait_until_gone(&scope).await?;
+
+    let left = describe_what_is_left(&fleets, &terminating, &connection.flags());
+    if left.is_empty() {
         return print("Nothing is left.\n").map(|()| 0);
     }
-    let flags = connection.flags();
-    print(&format!(
-        "Still held, and so neither replaced nor consolidated: {}.\nGive the class back the spec of those nodes and run \
-         this again, or let them go with `{NAME} cleanup --release-drifted{flags}`.\n",
-        text::one_line(&held)
-    ))
-    .map(|()| 1)
+    print(&left.iter().map(|line| text::one_line(line) + "\n").collect::<String>()).map(|()| 1)
+}
+
+fn describe_what_is_left(fleets: &Fleets, terminating: &[String], flags: &str) -> Vec<String> {
+    let list = |test: fn(&Node) -> bool| {
+        let counts = fleets.values().map(|fleet| (fleet, fleet.tally(|_, node| test(node))));
+        let counts = counts.filter(|(_, nodes)| *nodes > 0);
+        text::list(counts.map(|(fleet, nodes)| format!("{} of {}", count(nodes, "drifted node"), fleet.name)))
+    };
+    let (held, tainted) = (list(is_held), list(|node| node.has_taint(ROLLBACK_TAINT)));
+    let mut lines = Vec::new();
+    if !held.is_empty() {
+        lines.push(format!("Still held, and so neither replaced nor consolidated: {held}."));
+        lines.push(format!(
+            "`{NAME} cleanup --release-drifted{flags}` lets them go. To keep them, give the class back their spec and run \
+             this again."
+        ));
+    }
+    if !tainted.is_empty() {
+        lines.push(format!("Still tainted by a rollback, until Karpenter replaces them: {tainted}."));
+    }
+    if !terminating.is_empty() {
+        lines.push(format!(
+            "Karpenter has yet to finish deleting {}. If a class stays, it probably lacks iam:ListInstanceProfiles.",
+            text::list(terminating)
+        ));
+    }
+    lines
 }
 
 /// An operator would put everything back. One that has lost its rights before it stopped could not give up its Lease, which
 /// then looks held for a while.
 async fn wait_for_operator_to_end(cluster: &Cluster) -> Result<(), Failure> {
-    let Ok(first) = cluster.leases().await else {
-        diagnose("warning", "leases cannot be listed, so nothing shows whether the operator has stopped");
-        return Ok(());
+    let first = match cluster.leases().await {
+        Err(Error::Denied(_)) => {
+            diagnose("warning", "you may not list leases, so nothing shows whether the operator has stopped");
+            return Ok(());
+        }
+        other => other.map_err(failure(cluster))?,
     };
     while operator::is_leading(&first, Timestamp::now()) {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(POLL_EVERY).await;
         let leases = cluster.leases().await.map_err(failure(cluster))?;
         if !operator::is_leading(&leases, Timestamp::now()) {
             break;
@@ -138,18 +170,32 @@ impl Leftovers {
     async fn read(scope: &Scope) -> Result<Self, Failure> {
         let (cluster, version) = (&scope.cluster, &scope.version);
         let (mut claims, mut classes) = tokio::try_join!(
-            cluster.scratch_claims(Kind::NODE_CLAIM.at(version)),
-            cluster.list::<Class>(Kind::CLASS.at(version))
+            or_empty(cluster.scratch_claims(Kind::NODE_CLAIM.at(version))),
+            or_empty(cluster.list::<Class>(Kind::CLASS.at(version)))
         )
         .map_err(failure(cluster))?;
-        claims.retain(|claim| claim.preflight_of.is_some() && claim.deleted_at.is_none());
-        classes.retain(|class| class.is_scratch() && class.deleted_at.is_none());
+        claims.retain(|claim| claim.preflight_of.is_some());
+        classes.retain(Class::is_scratch);
         let resources = scope.resources().await?.ok_or("nothing was done: you may not list desirednodeclasses")?;
         Ok(Self {
             claims,
             classes,
             resources: resources.into_values().filter(DesiredNodeClass::has_finalizer).collect(),
         })
+    }
+
+    /// Returns the names of the NodeClaims and classes that Karpenter has not let go in time.
+    async fn wait_until_gone(scope: &Scope) -> Result<Vec<String>, Failure> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let Self { claims, classes, .. } = Self::read(scope).await?;
+            let names: Vec<_> =
+                claims.into_iter().map(|it| it.name).chain(classes.into_iter().map(|it| it.name)).collect();
+            if names.is_empty() || Instant::now() >= deadline {
+                return Ok(names);
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
     }
 
     fn describe(&self) -> impl Iterator<Item = String> {

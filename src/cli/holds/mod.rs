@@ -52,11 +52,10 @@ impl Scope {
         Ok(Self { cluster, version, names })
     }
 
-    /// By name. None if they may not be listed.
+    /// Returns the DesiredNodeClasses by name, or None if they may not be listed.
     async fn resources(&self) -> Result<Option<BTreeMap<String, DesiredNodeClass>>, Failure> {
-        let all = match self.cluster.all_desired().await {
+        let all = match or_empty(self.cluster.all_desired()).await {
             Err(Error::Denied(_)) => return Ok(None),
-            Err(Error::NotFound) => Vec::new(),
             listed => listed.map_err(failure(&self.cluster))?,
         };
         Ok(Some(all.into_iter().map(|desired| (desired.name().to_owned(), desired)).collect()))
@@ -67,8 +66,8 @@ impl Scope {
         let keep = |node: Node| drop(nodes.insert(node.name.clone(), node));
         // Karpenter has always moved its kinds to a new version together.
         let (classes, claims, ()) = tokio::try_join!(
-            cluster.list::<Class>(Kind::CLASS.at(&self.version)),
-            cluster.list::<NodeClaim>(Kind::NODE_CLAIM.at(&self.version)),
+            or_empty(cluster.list::<Class>(Kind::CLASS.at(&self.version))),
+            or_empty(cluster.list::<NodeClaim>(Kind::NODE_CLAIM.at(&self.version))),
             cluster.for_each(Resource::NODE, Cluster::pages().limit(100), keep),
         )
         .map_err(failure(cluster))?;
@@ -200,7 +199,7 @@ impl ClassNodes {
         self.rolled_back = rolled_back.map(|claim| claim.name.clone()).collect();
     }
 
-    /// Each with whether its node is drifted. A hold on a node of a change that was rolled back is only ever lifted.
+    /// Returns the patches, each with whether its node is drifted. A node of a change that was rolled back gets no new hold.
     fn patches(&self, wanted: impl Fn(&NodeClaim, Reasons) -> Reasons) -> Vec<(bool, HoldPatch)> {
         let patch = |(claim, node): &(_, Node)| {
             let reasons =
@@ -215,7 +214,15 @@ impl ClassNodes {
     }
 }
 
-/// Those that count any node.
+/// A kind whose CRD is not installed has no objects.
+async fn or_empty<T>(list: impl Future<Output = Result<Vec<T>, Error>>) -> Result<Vec<T>, Error> {
+    match list.await {
+        Err(Error::NotFound) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+/// Returns a sentence for each note that counts a node.
 fn sentences<'a>(notes: impl IntoIterator<Item = (usize, &'a str)>) -> String {
     notes.into_iter().filter(|(nodes, _)| *nodes > 0).map(|(nodes, note)| format!(" {note}: {nodes}.")).collect()
 }

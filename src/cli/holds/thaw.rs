@@ -62,7 +62,7 @@ pub async fn run(Options { names, yes }: Options, connection: &Connection) -> Re
     print("Thawed.\n").map(|()| 0)
 }
 
-/// None if there is nothing to thaw.
+/// Returns None if the class has nothing to thaw.
 fn describe(
     fleet: &ClassNodes,
     thawed: impl Fn(Reasons) -> Reasons,

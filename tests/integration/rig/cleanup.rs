@@ -40,3 +40,17 @@ fn cleanup_leaves_only_the_holds_of_drifted_nodes_until_it_is_asked_to_release_t
     assert_has(&released, &["web: this lifts 2 holds, which releases 2 drifted nodes", "Nothing is left"]);
     until(|| fleet.left_of(&old), |left| *left == 0);
 }
+
+#[test]
+fn cleanup_removes_the_finalizers_although_karpenter_has_gone_first() {
+    let world = World::new(V1_14);
+    let mut operator = world.operator();
+    world.keep("web", none(), json!({"deletionPolicy": "Delete"}));
+    operator.process.kill();
+    let crds = ["ec2nodeclasses.karpenter.k8s.aws", "nodeclaims.karpenter.sh", "nodepools.karpenter.sh"];
+    run(world.kubectl().args(["delete", "crd", "--ignore-not-found"]).args(crds), "").ok();
+
+    let cleaned = run(world.command(Operator::binary()).args(["cleanup", "--yes"]), "").ok();
+    assert_has(&cleaned, &["DesiredNodeClass web: this removes its finalizer", "Nothing is left"]);
+    assert_eq!(world.dnc("web")["metadata"]["finalizers"], Value::Null);
+}
