@@ -8,7 +8,7 @@ use crate::karpenter::Freeze;
 #[derive(Debug, PartialEq)]
 pub enum FreezeRequest {
     PatchHolds(Vec<HoldPatch>),
-    /// The holds go first. Without the annotations, nothing would say that they are due to.
+    /// The annotations go after the holds, because only they say that the freeze has ended.
     RemoveAnnotations,
 }
 
