@@ -23,7 +23,7 @@ pub fn is_relevant(type_: &str) -> bool {
 }
 
 /// Returns nothing for a change that no class could notice, such as a new rule in a security group.
-pub fn effects(type_: &str, change: &Value) -> Vec<Effect> {
+pub fn effects(type_: &str, change: &Value, has_default_tags: bool) -> Vec<Effect> {
     let is_deleted = has_action(change, "delete");
     if !(is_deleted || has_action(change, "create") || has_action(change, "update")) {
         return Vec::new();
@@ -49,7 +49,8 @@ pub fn effects(type_: &str, change: &Value) -> Vec<Effect> {
             |values: &Value| text(values, "resource_id").is_some_and(|id| id == UNKNOWN || id.starts_with(prefix));
         types.contains(&type_) || (type_ == TAG && before.iter().chain(&after).any(may_tag_one))
     });
-    let [old, new] = [&before, &after].map(|side| side.as_ref().map(|values| selectable(type_, values)));
+    let [old, new] =
+        [&before, &after].map(|side| side.as_ref().map(|values| selectable(type_, values, has_default_tags)));
     let selection = |field| Effect::Selection { field, before: old.clone(), after: new.clone(), is_replaced };
     fields.filter(|_| is_replaced || old != new).map(|(field, ..)| selection(field)).collect()
 }
@@ -65,7 +66,7 @@ fn known_or(text: &str, start: Option<&str>) -> Text {
     }
 }
 
-fn selectable(type_: &str, values: &Value) -> Selectable {
+fn selectable(type_: &str, values: &Value, has_default_tags: bool) -> Selectable {
     let name = text(values, "name").map(|name| known_or(name, text(values, "name_prefix")));
     // No class can name an id that does not exist yet.
     let id = text(values, "placement_group_id").or(text(values, "id")).filter(|id| *id != UNKNOWN);
@@ -78,15 +79,16 @@ fn selectable(type_: &str, values: &Value) -> Selectable {
             let name = text(values, "name").map(|name| known_or(parameter_name(name), None));
             (vec![("ssmParameter", name)], Tags::All(Default::default()))
         }
-        _ => (vec![("name", name), ("id", id.map(|id| Text::Known(id.into())))], tags(values)),
+        _ => (vec![("name", name), ("id", id.map(|id| Text::Known(id.into())))], tags(values, has_default_tags)),
     };
     let attributes = attributes.into_iter().filter_map(|(key, text)| Some((key, text?))).collect();
     Selectable { attributes, tags }
 }
 
 /// `tags_all` adds the provider's default tags, and is unknown even for a new resource that has no tag.
-fn tags(values: &Value) -> Tags {
-    if text(values, "tags") == Some(UNKNOWN) {
+fn tags(values: &Value, has_default_tags: bool) -> Tags {
+    let is_unknown = |key| text(values, key) == Some(UNKNOWN);
+    if is_unknown("tags") || (has_default_tags && is_unknown("tags_all")) {
         return Tags::Unknown;
     }
     let all = ["tags_all", "tags"].into_iter().filter_map(|key| values.get(key)?.as_object()).flatten();

@@ -67,6 +67,13 @@ struct Variable<'a> {
 #[serde(default)]
 struct Configuration {
     root_module: Declarations,
+    provider_config: BTreeMap<String, Provider>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Provider {
+    expressions: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -151,6 +158,11 @@ impl<'a> Plan<'a> {
     pub fn spend(&self, values: usize) -> Result<(), String> {
         self.parsed.set(self.parsed.get() + values);
         if self.parsed.get() > MAX_NODES { Err(too_many(MAX_NODES)) } else { Ok(()) }
+    }
+
+    /// Whether a provider adds tags of its own to each resource.
+    pub fn has_default_tags(&self) -> bool {
+        self.configuration.provider_config.values().any(|provider| provider.expressions.contains_key("default_tags"))
     }
 
     pub fn sensitive_variables(&self) -> Result<Vec<Value>, String> {

@@ -73,7 +73,8 @@ impl Found {
         }
         let is_in_question = |it: &&Resource| aws::is_relevant(&it.type_) && !it.is_unchanged();
         for Resource { type_, address, change } in plan.resource_changes.iter().chain(deferred).filter(is_in_question) {
-            let effects = aws::effects(type_, &plan.parse(change).map_err(|why| format!("{address}: {why}"))?);
+            let change = plan.parse(change).map_err(|why| format!("{address}: {why}"))?;
+            let effects = aws::effects(type_, &change, plan.has_default_tags());
             self.aws.extend(effects.into_iter().map(|effect| AwsChange {
                 type_: type_.clone(),
                 address: address.clone(),

@@ -161,6 +161,17 @@ fn a_change_in_aws_may_replace_the_nodes_of_just_the_classes_that_notice_it() {
 }
 
 #[test]
+fn tags_that_are_unknown_may_be_selected_only_if_the_provider_has_default_tags() {
+    let change = created(json!({"name": "other"}), json!({"tags_all": true}));
+    let plan = aws_plan(&[class("a", none())], "aws_security_group", "create", &change);
+    for (expressions, code) in [(json!({"region": {}}), 0), (json!({"default_tags": [{"tags": {}}]}), 1)] {
+        let configuration = json!({"configuration": {"provider_config": {"aws": {"expressions": expressions}}}});
+        let ran = judged(merged(serde_json::from_str(&plan).unwrap(), configuration).to_string());
+        assert_eq!(ran.code, code, "{ran:?}");
+    }
+}
+
+#[test]
 fn with_no_class_in_the_state_a_change_in_aws_is_judged_only_beside_a_cluster() {
     let world = World::new(V1_14);
     world.api.apply("argocd", &world.manifest("a", none())).unwrap();
