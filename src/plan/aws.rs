@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::before::Before;
-use super::entry::Entry;
 use crate::api::{Impact, PathImpact};
 use crate::karpenter;
-use crate::manifests::{CLASS, DESIRED, POOL};
 use crate::{spec, text};
 
 pub const AMIS: &str = "amiSelectorTerms";
@@ -148,22 +145,5 @@ impl Text {
             Self::StartsWith(start) if literal != pattern && start.starts_with(literal) => Selected::Perhaps,
             _ => Selected::No,
         }
-    }
-}
-
-/// Adds what `changes` do to each class that exists. One that has no entry yet gets one.
-pub fn judge(changes: &[AwsChange], before: &Before, entries: &mut Vec<Entry>) {
-    for class in before.classes.values().filter(|class| !class.is_scratch()) {
-        let position = entries.iter().position(|entry| entry.name == class.name && entry.kind != POOL.1);
-        // A change of the class's own may be blocked at the gate, so the spec before it counts as well.
-        let specs = [Some(&class.spec), position.and_then(|index| entries.get(index)?.spec.as_ref())];
-        let impact = |change: &AwsChange| specs.iter().flatten().find_map(|spec| change.impact_on(spec));
-        let effects: Vec<_> = changes.iter().filter_map(impact).collect();
-        if effects.is_empty() {
-            continue;
-        }
-        let kind = if before.desired.contains_key(&class.name) { DESIRED } else { CLASS };
-        let entry = position.map_or_else(|| Entry::new(kind, &class.name), |index| entries.remove(index));
-        entries.push(entry.also_reaching_all(effects));
     }
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::apply::{self, Applied};
+use super::aws::AwsChange;
 use super::before::Before;
 use super::blockers::{self, Residents};
 use super::crds::Crds;
@@ -18,7 +19,7 @@ use super::pace::{self, Pool};
 use super::plain::{self, Edit};
 use super::report::Report;
 use super::server::ApiServer;
-use super::{aws, defaults, desired, fit, releases, removal, settings};
+use super::{defaults, desired, fit, releases, removal, settings};
 use crate::api::{DesiredNodeClass, PAUSED, Wave};
 use crate::class::Error;
 use crate::class::earlier::{self, Earlier};
@@ -72,7 +73,7 @@ impl<S: ApiServer> Planner<'_, S> {
             entries.push(plain::class::entry(&edit, keeper, before, &usage(name)));
         }
         let mut entries: Vec<_> = entries.into_iter().map(|entry| self.with_recreation(entry)).collect();
-        aws::judge(&declared.aws, before, &mut entries);
+        judge_aws_changes(&declared.aws, before, &mut entries);
         if let Some(members) = &before.members {
             entries.iter_mut().for_each(|entry| entry.count(members));
         }
@@ -284,5 +285,22 @@ impl<S: ApiServer> Planner<'_, S> {
         let quotable = self.before.classes.get(name).into_iter().flat_map(Class::quotable);
         let specs: Vec<&Value> = quotable.chain([spec]).collect();
         cluster.try_write(kind, object.version(), name, &write, &specs).await
+    }
+}
+
+/// Adds what `changes` do to each class that exists. One that has no entry yet gets one.
+fn judge_aws_changes(changes: &[AwsChange], before: &Before, entries: &mut Vec<Entry>) {
+    for class in before.classes.values().filter(|class| !class.is_scratch()) {
+        let position = entries.iter().position(|entry| entry.name == class.name && entry.kind != POOL.1);
+        // A change of the class's own may be blocked at the gate, so the spec before it counts as well.
+        let specs = [Some(&class.spec), position.and_then(|index| entries.get(index)?.spec.as_ref())];
+        let impact = |change: &AwsChange| specs.iter().flatten().find_map(|spec| change.impact_on(spec));
+        let effects: Vec<_> = changes.iter().filter_map(impact).collect();
+        if effects.is_empty() {
+            continue;
+        }
+        let kind = if before.desired.contains_key(&class.name) { DESIRED } else { CLASS };
+        let entry = position.map_or_else(|| Entry::new(kind, &class.name), |index| entries.remove(index));
+        entries.push(entry.also_reaching_all(effects));
     }
 }
