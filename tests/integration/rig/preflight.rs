@@ -169,9 +169,9 @@ fn no_scratch_object_or_verdict_outlives_its_template(fleet: &Fleet) {
     let (classes, claims) = (fleet.api.record(&fleet.classes()), fleet.api.record(&fleet.nodes("nodeclaims")));
     fleet.aws(|aws| aws.next_faults.push_back(Boot::NeverRegisters));
     fleet.declare("killed", good.clone(), tried(soak("1h")));
-    until(|| fleet.scratch("killed").len(), |objects| *objects >= 1);
+    until(|| fleet.scratch("killed"), |all| all.iter().any(is_class_of_preflight));
     restart(&mut operator);
-    until(|| fleet.scratch("killed").len(), |objects| *objects >= 2);
+    until(|| fleet.scratch("killed"), |all| all.iter().any(|it| it["kind"] == "NodeClaim"));
     restart(&mut operator);
     says(fleet, "killed", "is joining");
     until(|| fleet.aws(|aws| aws.next_faults.len()), |left| *left == 0);
@@ -203,6 +203,11 @@ fn no_scratch_object_or_verdict_outlives_its_template(fleet: &Fleet) {
     until(|| fleet.instances().len(), |machines| *machines == 5);
 }
 
+/// The scratch class of a lookup has an instance profile in place of the role.
+fn is_class_of_preflight(scratch: &Value) -> bool {
+    scratch["spec"]["role"].is_string()
+}
+
 #[test]
 fn no_node_is_launched_before_status_has_the_pre_flight() {
     let fleet = &Fleet::stand_in();
@@ -215,10 +220,11 @@ fn no_node_is_launched_before_status_has_the_pre_flight() {
     proxy.set_for("/status", Fault::Answer(503));
     let _operator = Operator::start(fleet, &proxy.url, &[]);
     fleet.declare("a", disk("60Gi"), tried(none()));
-    until(|| fleet.scratch("a"), |all| all.iter().any(|class| condition(class, "Ready")["status"] == "True"));
+    let is_ready = |class: &Value| is_class_of_preflight(class) && condition(class, "Ready")["status"] == "True";
+    until(|| fleet.scratch("a"), |all| all.iter().any(is_ready));
     let refused = proxy.struck();
     until(|| proxy.struck(), |requests| *requests >= refused + 2);
-    assert_eq!(fleet.scratch("a").len(), 1);
+    assert_eq!(fleet.scratch("a").iter().find(|it| it["kind"] != "EC2NodeClass"), None);
     proxy.set(Fault::None);
     until(|| generation(fleet, "a"), |generation| generation == 2);
 }
