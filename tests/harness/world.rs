@@ -270,6 +270,12 @@ impl World {
         self.api.apply("git", &desired(self.release, name, edit, options)).unwrap();
     }
 
+    /// Sets the reasons that a DesiredNodeClass allows, or with null removes them.
+    pub fn allow(&self, name: &str, reasons: impl Into<Value>) {
+        let patch = json!({"metadata": {"annotations": {"nodeclass-keeper.dev/allow": reasons.into()}}});
+        self.api.merge("admin", &self.dnc_url(name), &patch).unwrap();
+    }
+
     /// Declares, and returns the class once it is in sync.
     #[track_caller]
     pub fn keep(&self, name: &str, edit: Value, options: Value) -> Value {

@@ -185,6 +185,8 @@ fn karpenters_examples_are_not_held_on_a_version_that_they_support() {
     assert!(stored >= 40, "{stored}");
     // This one gives a shell script to Bottlerocket, to show that an alias and amiFamily may differ.
     let mut expected = BTreeSet::from(["custom-family-with-alias UserDataWrongFormat Warning".to_owned()]);
+    // This one has the alias of AL2023, and still edits AL2's kubelet file.
+    expected.insert("al2-kubelet-log-query UserDataWrongFormat Warning".into());
     expected.extend((world.minor_version() < 35).then(|| "windows-2025 AMIVersionUnsupported Unsafe".into()));
     assert_eq!(verdicts(&world), expected);
 }

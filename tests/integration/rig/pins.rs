@@ -135,14 +135,10 @@ fn a_silent_karpenter_blocks_a_change_but_not_a_repair_or_the_cure_of_a_class_th
     assert_has(&world.message("a", "PreflightInconclusive"), &["may not be running", "allow: PinNotResolving"]);
     assert_eq!(world.class("a")["spec"], before["spec"]);
 
-    let allow = |reasons: Value| {
-        let patch = json!({"metadata": {"annotations": {"nodeclass-keeper.dev/allow": reasons}}});
-        world.api.merge("admin", &world.dnc_url("a"), &patch).unwrap();
-    };
-    allow("PinNotResolving".into());
+    world.allow("a", "PinNotResolving");
     world.synced("a", "InSync");
     world.warns("a", &[]);
-    allow(Value::Null);
+    world.allow("a", Value::Null);
 
     // Karpenter has not reported on the spec that was just written.
     let written = world.class("a");

@@ -184,7 +184,6 @@ fn no_scratch_object_or_verdict_outlives_its_template(fleet: &Fleet) {
     restart(&mut operator);
     fleet.synced("killed", "InSync");
     leaves_nothing(fleet, &["killed"]);
-    let added = |events: Recording| events.take().iter().filter(|(_, event)| event["type"] == "ADDED").count();
     assert_eq!([added(classes), added(claims)], [1, 1]);
 
     // Each of the others is one short soak away from passing.
@@ -201,6 +200,15 @@ fn no_scratch_object_or_verdict_outlives_its_template(fleet: &Fleet) {
     leaves_nothing(fleet, &CLASSES);
     assert_eq!(CLASSES.map(|class| generation(fleet, class)), [2, 1, 1, 1, 1]);
     until(|| fleet.instances().len(), |machines| *machines == 5);
+}
+
+/// Counts the classes or NodeClaims that pre-flights have created.
+pub fn added(events: Recording) -> usize {
+    let is_of_preflight = |object: &Value| {
+        object["metadata"]["labels"][PREFLIGHT_LABEL].is_string()
+            && (object["kind"] == "NodeClaim" || is_class_of_preflight(object))
+    };
+    events.take().iter().filter(|(_, event)| event["type"] == "ADDED" && is_of_preflight(&event["object"])).count()
 }
 
 /// The scratch class of a lookup has an instance profile in place of the role.

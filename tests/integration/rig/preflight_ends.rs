@@ -2,14 +2,8 @@
 
 use super::abort::command;
 use super::fit::{ask_for_node, requiring};
-use super::preflight::{generation, leaves_nothing, operator_with_rights, says, soak, tried};
+use super::preflight::{added, generation, leaves_nothing, operator_with_rights, says, soak, tried};
 use crate::support::*;
-
-fn added(events: Recording) -> usize {
-    let is_new_scratch =
-        |event: &Value| event["type"] == "ADDED" && event["object"]["metadata"]["labels"][PREFLIGHT_LABEL].is_string();
-    events.take().iter().filter(|(_, event)| is_new_scratch(event)).count()
-}
 
 fn keep_for_ever(fleet: &Fleet, object: &Value) {
     let finalizer = json!([{"op": "add", "path": "/metadata/finalizers/-", "value": "example.com/stuck"}]);

@@ -98,6 +98,8 @@ fn a_second_bad_change_fails_although_no_node_ran_the_revert_before_it() {
     fleet.reaches("web", "WorkloadsHealthy", "WorkloadsFailing");
     let failed = fleet.rollout("web", "Template", "Halted");
 
+    // No alias can be looked up while Karpenter lags.
+    fleet.allow("web", "PinNotResolving");
     fleet.while_karpenter_lags(|| {
         fleet.keep("web", none(), none());
         fleet.keep("web", second, none());

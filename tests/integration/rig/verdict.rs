@@ -45,7 +45,8 @@ fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
     let [key, impaired, profile, stranded] = IDLE.map(|class| fleet.class(class));
     let [alias, late, arm] = ["alias", "late", "arm"].map(|class| fleet.class(class));
 
-    // The alias does not exist, and Karpenter never makes up its mind.
+    // The alias does not exist and is written unchecked, and Karpenter never makes up its mind.
+    fleet.allow("alias", "PinNotResolving");
     let impatient = merged(self_aborting(), json!({"rollout": {"joinTimeout": "1s"}}));
     fleet.declare("alias", json!({"amiSelectorTerms": [{"alias": "al2023@v20250101"}]}), impatient);
     // One NodePool is left with no image, which nothing shows before the write.

@@ -307,7 +307,8 @@ fn a_freeze_stops_the_waves_and_not_the_abort() {
     until(|| nodes_with(fleet, &ami), Vec::is_empty);
     fleet.steady(3);
     let is_only_frozen = |node: &String| !annotations(fleet, node)[HOLD].as_str().unwrap().contains("waves");
-    until(|| fleet.held().iter().filter(|node| is_only_frozen(node)).count(), |frozen| *frozen == 2);
+    // The freeze also holds the node that the rollback has brought.
+    until(|| fleet.held().iter().filter(|node| is_only_frozen(node)).count(), |frozen| *frozen == 3);
     assert_eq!(fleet.left_of(&old), 2);
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["thawing 2 nodes releases 0 drifted nodes"]);
+    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["thawing 3 nodes releases 0 drifted nodes"]);
 }
