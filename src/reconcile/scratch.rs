@@ -43,11 +43,12 @@ impl Step<'_> {
         let requests = requests.chain(watch::missing(seen).map(ScratchRequest::CreateWatch));
         state.findings.iter_mut().for_each(|findings| findings.watch_refusal = state.scratch.watch_refusal.clone());
         let mut requests = requests.filter(|request| match request {
-            // The next leader must know of it, or would delete it as left over.
-            ScratchRequest::LaunchClaim(_) => state.stored.is_preflight_stored(&seen.desired),
-            // While the gate waits for an answer, it may yet ask for the very class that looks left over: after a
-            // restart that came before status had the pre-flight, or between its two checks. It would then find it on
-            // its way out, and the attempt would be lost.
+            // The next leader must know of each object of a pre-flight, or would delete it as left over.
+            ScratchRequest::CreateClass(_) | ScratchRequest::LaunchClaim(_) => {
+                state.stored.is_preflight_stored(&seen.desired)
+            }
+            // Between the two checks of a pre-flight its class looks left over, and the gate may ask for it again as soon as
+            // its request is answered. The gate would then find the class on its way out, and the attempt would be lost.
             _ => !state.is_busy || !request.is_cleanup() || request.frees_karpenter(seen),
         });
         let is_due = |request: &ScratchRequest| state.scratch.recent.iter().all(|(recent, _)| recent != request);

@@ -217,7 +217,7 @@ fn is_class_of_preflight(scratch: &Value) -> bool {
 }
 
 #[test]
-fn no_node_is_launched_before_status_has_the_pre_flight() {
+fn no_class_or_node_of_a_pre_flight_is_created_before_status_has_it() {
     let fleet = &Fleet::stand_in();
     let first = operator_with_rights(fleet);
     fleet.populate("a", tried(none()), 1, "0");
@@ -225,14 +225,26 @@ fn no_node_is_launched_before_status_has_the_pre_flight() {
     drop(first);
 
     let proxy = Proxy::start(fleet);
+    let await_two_refusals = || {
+        let refused = proxy.struck();
+        until(|| proxy.struck(), |requests| *requests >= refused + 2);
+    };
+    let (classes, claims) = (fleet.api.record(&fleet.classes()), fleet.api.record(&fleet.nodes("nodeclaims")));
     proxy.set_for("/status", Fault::Answer(503));
     let _operator = Operator::start(fleet, &proxy.url, &[]);
+    let lookup = fleet.api.record(&fleet.classes());
     fleet.declare("a", disk("60Gi"), tried(none()));
-    let is_ready = |class: &Value| is_class_of_preflight(class) && condition(class, "Ready")["status"] == "True";
-    until(|| fleet.scratch("a"), |all| all.iter().any(is_ready));
-    let refused = proxy.struck();
-    until(|| proxy.struck(), |requests| *requests >= refused + 2);
-    assert_eq!(fleet.scratch("a").iter().find(|it| it["kind"] != "EC2NodeClass"), None);
+    // The lookup's class is deleted once the pre-flight has begun.
+    until(|| lookup.take(), |events| events.iter().any(|(_, event)| event["type"] == "DELETED"));
+    await_two_refusals();
+    assert_eq!(added(classes), 0);
+
+    // The pre-flight stops at the question of its rights, which is the last step before the launch.
+    proxy.set_for("/selfsubjectaccessreviews", Fault::Answer(503));
+    says(fleet, "a", "waits for its turn to launch");
+    proxy.set_for("/status", Fault::Answer(503));
+    await_two_refusals();
+    assert_eq!(added(claims), 0);
     proxy.set(Fault::None);
     until(|| generation(fleet, "a"), |generation| generation == 2);
 }
