@@ -25,11 +25,13 @@ pub fn for_failure(
             "fresh nodes of the stable spec fail too, so replacing more would not help. Mend the cause, and then run `{NAME} \
              retry {arguments}`"
         ),
-        Suspect::ClassEdit(_) => "undo that write of the class".into(),
-        Suspect::PoolEdit { pool, .. } => format!("undo that write of NodePool {pool}"),
+        Suspect::ClassEdit(_) => "undo that edit of the class".into(),
+        Suspect::PoolEdit { pool, .. } => format!("undo that edit of NodePool {pool}"),
         Suspect::ControlPlane(_) => old_amis(fleet),
         Suspect::NewAmi(_) => "pin the AMI version that the old nodes have".into(),
-        Suspect::Leftovers => "those nodes must go, and no PodDisruptionBudget should be loosened for that".into(),
+        Suspect::Leftovers => {
+            "let those nodes be replaced, and do not loosen a PodDisruptionBudget to speed that up".into()
+        }
     };
     match (rollout::suspects(failure, fleet).as_slice(), failure.source) {
         ([], Source::Launches) => {

@@ -12,7 +12,7 @@ use crate::meta::LastWrite;
 pub enum Suspect {
     /// The operator wrote the candidate at this time. It is the only suspect that a rollback undoes.
     Candidate(Timestamp),
-    /// The operator went back to the stable spec at this time.
+    /// The operator rolled back to the stable spec at this time.
     Rollback(Timestamp),
     /// Someone else wrote the class.
     ClassEdit(LastWrite),
@@ -32,15 +32,15 @@ impl Suspect {
     pub fn describe(&self) -> String {
         let at = |time: &Timestamp| time.strftime("%F %R UTC").to_string();
         match self {
-            Self::Candidate(time) => format!("the template's change of {}", at(time)),
-            Self::Rollback(time) => format!("the rollback of {}", at(time)),
-            Self::ClassEdit(write) => format!("the write of the class by {} at {}", write.manager, at(&write.time)),
+            Self::Candidate(time) => format!("the change of the template at {}", at(time)),
+            Self::Rollback(time) => format!("the rollback at {}", at(time)),
+            Self::ClassEdit(write) => format!("the edit of the class by {} at {}", write.manager, at(&write.time)),
             Self::PoolEdit { pool, write } => {
-                format!("the write of NodePool {pool} by {} at {}", write.manager, at(&write.time))
+                format!("the edit of NodePool {pool} by {} at {}", write.manager, at(&write.time))
             }
             Self::ControlPlane(minor) => format!("the upgrade of the control plane to Kubernetes 1.{minor}"),
-            Self::NewAmi(ami) => format!("{ami}, which the class has come to resolve to with no change of its spec"),
-            Self::Leftovers => "a change that has been undone, and ends when its nodes have gone".into(),
+            Self::NewAmi(ami) => format!("the new AMI {ami}, which the class's unchanged amiSelectorTerms now select"),
+            Self::Leftovers => "a change that has been undone, whose nodes have yet to go".into(),
         }
     }
 }
@@ -48,9 +48,9 @@ impl Suspect {
 /// Returns what is likely to have caused a failure, as a sentence.
 pub fn describe_suspects(suspects: &[Suspect]) -> String {
     if suspects.is_empty() {
-        return "No rollout under way and no edit of the class or of a NodePool explains it.".into();
+        return "No recent change of the class or of a NodePool explains it.".into();
     }
-    format!("It follows {}.", suspects.iter().map(Suspect::describe).collect::<Vec<_>>().join(", and "))
+    format!("The likely cause is {}.", suspects.iter().map(Suspect::describe).collect::<Vec<_>>().join(", or "))
 }
 
 /// Returns whatever has changed for the nodes that fail, and has not succeeded since.
@@ -96,7 +96,9 @@ pub(super) fn of_drift(known: &LaunchSource, fleet: Fleet) -> (RolloutCause, Str
         Some(Suspect::ControlPlane(minor)) => {
             (RolloutCause::ControlPlane, format!("The control plane was upgraded to Kubernetes 1.{minor}"), None)
         }
-        Some(Suspect::NewAmi(ami)) => (RolloutCause::Other, format!("The class has come to resolve to {ami}"), None),
+        Some(Suspect::NewAmi(ami)) => {
+            (RolloutCause::Other, format!("The class's amiSelectorTerms now select the new AMI {ami}"), None)
+        }
         _ => {
             let reason =
                 drift::causes(facts.usage, facts.class).into_iter().next().map(|it| it.reason).unwrap_or_default();
