@@ -124,7 +124,10 @@ pub enum WaveState {
 
 impl fmt::Display for WaveStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Wave {} of {}: {}", self.wave, self.waves, self.message)
+        match self.state {
+            WaveState::Pending => self.message.fmt(f),
+            _ => write!(f, "Wave {} of {}: {}", self.wave, self.waves, self.message),
+        }
     }
 }
 

@@ -107,11 +107,11 @@ impl Rollout {
     /// Returns its phase in words that follow its name.
     pub fn describe_phase(&self) -> &'static str {
         match self.status.phase {
-            Phase::Pending => "waits at the gate",
+            Phase::Pending => "is blocked at the gate",
             Phase::Progressing if self.is_rollback() => "is rolling back",
             Phase::Progressing if self.status.last_bake_since.is_some() => "is in its last bake",
-            Phase::Progressing => "has yet to succeed",
-            Phase::Halted => "has failed",
+            Phase::Progressing => "is under way",
+            Phase::Halted => "is halted",
             Phase::Succeeded if self.is_rollback() => "has rolled back",
             Phase::Succeeded => "has succeeded",
             Phase::RolledBack => "was rolled back",

@@ -325,7 +325,7 @@ fn lift_taints(history: &mut History, facts: Facts, alarm: &mut Alarm) {
 fn describe(history: &mut History, assessment: &Assessment, context: Context, alarm: &mut Alarm) {
     let Some(mut latest) = history.latest().cloned() else { return };
     let waves = latest.waves(&context.settings.waves).len() + 1;
-    if latest.is_under_way() {
+    if latest.is_under_way() && latest.total() > 0 {
         latest.status.wave = Some(format!("{}/{waves}", wait::wave_of(&latest).min(waves)));
     }
     if latest.total() > 0 || latest.is_under_way() {

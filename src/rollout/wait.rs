@@ -23,6 +23,11 @@ pub struct Wait {
     pub overdue_at: Option<Timestamp>,
 }
 
+/// Returns the sentence that sends the reader of a condition to `status`, which knows more and leaves the sentence out.
+pub fn see_status(class: &str) -> String {
+    format!(" `{NAME} status {class}` has the details.")
+}
+
 /// Returns the number of the wave that the slowest group is in. The last wave has a number past all others.
 pub(super) fn wave_of(rollout: &Rollout) -> usize {
     let in_waves = rollout.status.groups.iter().filter(|it| it.step != GroupStep::LastWave);
@@ -51,9 +56,10 @@ impl Wait {
 
         let mut wait = match (slowest, assessment.stuck()) {
             _ if rollout.is_halted() => Self::new(WaveState::Halted, halted(rollout, fleet)),
-            _ if fleet.is_frozen() && rollout.replaced() < rollout.total() => {
-                Self::new(WaveState::Frozen, format!("No node is released until `{NAME} thaw {name}`."))
-            }
+            _ if fleet.is_frozen() && rollout.replaced() < rollout.total() => Self::new(
+                WaveState::Frozen,
+                format!("The class is frozen, so no node is replaced until `{NAME} thaw {name}`."),
+            ),
             (_, Some(stuck)) if facts.pod_view.cache().is_some() => Self::awaiting("", stuck, facts.now, fleet),
             (None, _) => Self::in_last_wave(rollout, fleet, assessment),
             _ if facts.pod_view.cache().is_none() => {
@@ -67,7 +73,7 @@ impl Wait {
         };
         if wait.is_overdue(facts.now) && wait.state != WaveState::Pending {
             wait.message +=
-                &format!(" That should have ended by now. To go on all the same, run `{NAME} promote {name}`.");
+                &format!(" This wait has lasted too long. To go on in spite of it, run `{NAME} promote {name}`.");
             if fleet.history.may_blame_candidate() {
                 wait.message += &format!(" To roll the change back, run `{NAME} abort {name}`.");
             }
@@ -104,7 +110,7 @@ impl Wait {
             Some(evidence) => Self::awaiting(&format!("{tally}."), &evidence, since, fleet),
             None => Self::new(
                 WaveState::AwaitingPods,
-                format!("{tally}. If no pod comes to a new node, one more is released."),
+                format!("{tally}. No pod runs on a new node yet. If none comes, one more old node is replaced."),
             ),
         };
         let unknown_at =
@@ -112,7 +118,7 @@ impl Wait {
 
         if rollout.awaited_approval(&settings.waves) == Some(progress.wave) && progress.step == GroupStep::Waiting {
             let next = wave.map(Wave::describe).unwrap_or_default();
-            let message = format!("{tally}. Going on to {next} waits for `{NAME} approve {name}`.");
+            let message = format!("{tally}. This wave brings that to {next}, and waits for `{NAME} approve {name}`.");
             return Self::new(WaveState::AwaitingApproval, message);
         }
         if let Some(since) = progress.since.filter(|_| progress.step == GroupStep::AwaitingPods) {
@@ -122,13 +128,19 @@ impl Wait {
             let wait = match unknown_at(end).filter(|_| end <= facts.now) {
                 Some(evidence) => awaiting(end, Some(evidence)),
                 None => {
-                    Self::new(WaveState::Baking, format!("{tally}. The bake ends at {}.", end.strftime("%F %T UTC")))
+                    // The finish is reckoned from the start of the bake, so that the stored message stays the same.
+                    let at_start = Facts { now: progress.since.unwrap_or(end), ..facts };
+                    let finish =
+                        waves::earliest_finish(Fleet::new(fleet.history, at_start), &settings.waves).unwrap_or(end);
+                    let [end, finish] = [end, finish].map(|time| time.strftime("%F %T UTC"));
+                    let message = format!("{tally}. The bake ends at {end}. The earliest finish is {finish}.");
+                    Self::new(WaveState::Baking, message)
                 }
             };
             return Self { bake_ends, ..wait };
         }
         if let Some(since) = progress.blocked_since {
-            let message = format!("{tally}, and no other can go now. `{NAME} status {name}` says why.");
+            let message = format!("{tally}, and Karpenter can replace no other now.{}", see_status(name));
             let overdue_at = (!awaits_window(progress, facts)).then(|| later(since, facts.join_timeout));
             return Self { overdue_at, ..Self::new(WaveState::Blocked, message) };
         }
@@ -136,12 +148,15 @@ impl Wait {
             return awaiting(facts.now, Some(evidence.clone()));
         }
         let quota = wave.map_or(progress.total, |wave| progress.quota(wave));
-        Self::new(WaveState::Replacing, format!("{tally}. This wave ends at {quota}."))
+        let left = text::count(quota.saturating_sub(progress.replaced), "more node");
+        Self::new(WaveState::Replacing, format!("{tally}. This wave replaces {left}."))
     }
 
     fn in_last_wave(rollout: &Rollout, fleet: Fleet, assessment: &Assessment) -> Self {
         let (facts, left) = (fleet.facts, rollout.status.groups.iter().find(|it| it.replaced < it.total));
-        let rest = left.map(|progress| format!("The rest of {} is free to go. ", progress.group.describe()));
+        let rest = left.map(|progress| {
+            format!("Karpenter may now replace the remaining nodes of {}. ", progress.group.describe())
+        });
         let rest = rest.unwrap_or_default();
         let Some(end) = rollout.status.last_bake_since.map(|since| later(since, facts.join_timeout)) else {
             return match left {
@@ -153,9 +168,10 @@ impl Wait {
                     let message = "Karpenter has yet to compare the nodes with the class.";
                     Self { overdue_at, ..Self::new(WaveState::Pending, message) }
                 }
-                None => {
-                    Self::new(WaveState::Pending, "No node has tried the change yet. It stays open until one does.")
-                }
+                None => Self::new(
+                    WaveState::Pending,
+                    "The change has drifted no node. Its rollout stays open until a new node has run it.",
+                ),
             };
         };
         match waves::awaited(assessment, end).filter(|_| end <= facts.now) {
@@ -174,7 +190,7 @@ impl Wait {
         if !wait.is_overdue(facts.now) {
             return wait;
         }
-        let message = format!("{rest} Karpenter takes none of them. `{NAME} status {}` says why.", history.class());
+        let message = format!("{rest} It has not begun on any.{}", see_status(history.class()));
         Self { state: WaveState::Blocked, message, ..wait }
     }
 
@@ -188,7 +204,7 @@ impl Wait {
         }
     }
 
-    /// Returns `status.rollout`. There is none unless nodes are held, or replaced in waves.
+    /// Returns `status.rollout`. There is none unless old nodes are held, or a wave has yet to end.
     pub fn wave_status(
         fleet: Fleet,
         settings: &RolloutSpec,
@@ -197,33 +213,35 @@ impl Wait {
     ) -> Option<WaveStatus> {
         let facts = fleet.facts;
         let is_held = |claim: &_| facts.pod_view.node(claim).is_some_and(|node| node.hold.reasons.waves.is_some());
-        let held = facts.usage.claims().filter(|claim| is_held(claim)).count();
+        let held: Vec<_> = facts.usage.claims().filter(|claim| is_held(claim)).collect();
         let has_nodes_to_pace =
             |it: &&Rollout| !it.is_in_last_wave() || (!settings.waves.is_empty() && it.replaced() < it.total());
         let rollout = fleet.history.under_way().filter(has_nodes_to_pace);
-        if held == 0 && rollout.is_none() {
+        if rollout.is_none() && !held.iter().any(|claim| fleet.is_old(claim)) {
             return None;
         }
         let wait =
             match (rollout.and_then(|_| Self::of(fleet, settings, assessment)), assessment.current_failures().next()) {
                 (Some(wait), _) if wait.state == WaveState::Halted => wait,
-                _ if is_paused => Self::new(WaveState::Paused, "No node is released while the resource is paused."),
+                _ if is_paused => Self::new(WaveState::Paused, "The waves wait while the resource is paused."),
                 (Some(wait), _) => wait,
                 (None, Some(failure)) => Self::new(
                     WaveState::Halted,
-                    format!("{} No node is released while that lasts.", failure.sentence()),
+                    format!("{} The old nodes are held while that lasts.", failure.sentence()),
                 ),
                 (None, None) => {
                     Self::new(WaveState::Pending, "Nodes are held until Karpenter has compared them with the class.")
                 }
             };
         let (waves, number) = (settings.waves.len() + 1, |count: usize| u32::try_from(count).unwrap_or(u32::MAX));
+        // Nodes that are held for a failure after success are the rest of the last wave. Any others have yet to begin.
+        let paced = rollout.or(fleet.history.latest().filter(|_| wait.state == WaveState::Halted));
         Some(WaveStatus {
-            wave: number(rollout.map_or(1, wave_of).min(waves)),
+            wave: number(paced.map_or(1, wave_of).min(waves)),
             waves: number(waves),
             state: wait.state,
             bake_ends: wait.bake_ends.map(whole_seconds),
-            held: number(held),
+            held: number(held.len()),
             message: text::clip(&wait.message, 2048),
         })
     }
@@ -236,9 +254,10 @@ fn awaits_window(progress: &GroupProgress, facts: Facts) -> bool {
 
 fn halted(rollout: &Rollout, fleet: Fleet) -> String {
     let (history, name) = (fleet.history, fleet.history.class());
-    let abort = if history.may_blame_candidate() { format!(", `{NAME} abort {name}`") } else { String::new() };
+    let undo =
+        if history.may_blame_candidate() { format!("Run `{NAME} abort {name}`") } else { "Undo the cause".into() };
     format!(
-        "{} No node is released until `{NAME} retry {name}`{abort} or a change that mends it.",
+        "{} The old nodes are held. {undo}, or mend the fault and run `{NAME} retry {name}`.",
         rollout.status.message
     )
 }

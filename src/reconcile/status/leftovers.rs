@@ -1,11 +1,10 @@
 //! What the resource says while a rollback has nodes left to clear up.
 
 use super::Findings;
-use crate::NAME;
 use crate::api::Warning;
 use crate::class::Snapshot;
 use crate::health::PodView;
-use crate::rollout::{clearing, holds};
+use crate::rollout::{clearing, holds, see_status};
 
 pub(super) struct Leftovers {
     pub message: String,
@@ -16,7 +15,7 @@ pub(super) struct Leftovers {
 
 /// None if there are none, or nothing is wrong with them. It has no count, so that it makes no Event at each node.
 pub(super) fn of(findings: &Findings, seen: &Snapshot) -> Option<Leftovers> {
-    let (fleet, status) = (seen.fleet(), format!("`{NAME} status {}`", seen.desired.name()));
+    let (fleet, status) = (seen.fleet(), see_status(seen.desired.name()));
     if fleet.leftovers().is_empty() {
         let obstacles = findings.clear_up_blocked.as_ref().filter(|_| !clearing::accidents(fleet).is_empty())?;
         let message = format!("The node of a second try cannot go: {obstacles}.");
@@ -32,11 +31,10 @@ pub(super) fn of(findings: &Findings, seen: &Snapshot) -> Option<Leftovers> {
             has_uninitialized,
             format!(
                 "Karpenter replaces none that never initialized, or whose failing pod uses up a PodDisruptionBudget. \
-                 {status} names those and prints the command. With the chart value rollouts.enabled, the operator \
-                 removes them."
+                 Delete those yourself, or set the chart value rollouts.enabled to have the operator do it.{status}"
             ),
         ),
-        (None, _) => (false, format!("They are being removed, which {status} shows.")),
+        (None, _) => (false, format!("They are being removed.{status}")),
     };
     Some(Leftovers {
         message: format!("Nodes of the change that was undone are left. {prospect}"),

@@ -11,7 +11,7 @@ use super::trial::{HOUR, LATE, Standing, Trial, amis, at, merge, parse, written}
 use crate::api::{FROZEN, Verb};
 use crate::health::eviction::PodBlock;
 use crate::health::{Holder, PodView};
-use crate::rollout::{Progress, Suspect, Wait, holds, rules};
+use crate::rollout::{Progress, Suspect, Wait, earliest_finish, holds, rules};
 use crate::spec::arbitrary::seeded;
 
 /// A [`Trial`] whose holds follow its waves at once. Nodes are known by their place and index, as in `p-amd64-0`.
@@ -106,6 +106,47 @@ fn a_good_change_goes_wave_by_wave_with_a_bake_between() {
         (1200, "DDD---JJJ:www---www", "3 Replacing 0 1 2"),
         (60, "------JJJJJJ:------wwwwww", "none"),
     ]);
+}
+
+#[test]
+fn the_earliest_finish_is_the_bakes_that_are_left() {
+    let left = |paced: &mut Paced, seconds, scene: &str| {
+        paced.after(seconds, scene);
+        let (waves, now) = (paced.trial.settings.waves.clone(), at(paced.trial.now));
+        let finish = paced.trial.with_fleet(scene.split_once(':').unwrap().0, |fleet| earliest_finish(fleet, &waves));
+        finish.map(|time| time.duration_since(now).as_mins())
+    };
+    // The bakes take ten and twenty minutes, and the last one takes joinTimeout.
+    let mut six = paced();
+    for (seconds, scene, minutes) in [
+        (0, "DDDDDD:wwwwww", Some(40)),
+        (5, "DDDDDD:wwwwww", Some(40)),
+        (60, "DDDDD-J:wwwww-w", Some(40)),
+        (240, "DDDDD-J:wwwww-w", Some(36)),
+        (360, "DDDDD-J:wwwww-w", Some(30)),
+        (60, "DDD---JJJ:www---www", Some(30)),
+        (1200, "DDD---JJJ:www---www", Some(10)),
+        (60, "------JJJJJJ:------wwwwww", Some(10)),
+        (540, "------JJJJJJ:------wwwwww", Some(1)),
+        (60, "------JJJJJJ:------wwwwww", None),
+    ] {
+        assert_eq!(left(&mut six, seconds, scene), minutes, "{seconds} s later, at {scene}");
+    }
+
+    // A single node leaves nothing for the second wave, and a halt has no end.
+    let mut one = paced();
+    assert_eq!(left(&mut one, 0, "D:w"), Some(20));
+    one.after(5, "D:w");
+    assert_eq!(left(&mut one, 60, "-J:-C"), None);
+}
+
+#[test]
+fn a_rollback_with_no_node_to_replace_has_no_wave() {
+    let mut paced = paced();
+    assert_eq!(paced.after(0, "DDD:www"), "1 Replacing");
+    paced.trial.roll_back();
+    assert_eq!(paced.after(1, "OOO:www"), "none");
+    assert_eq!(paced.trial.history.latest().unwrap().status.wave, None);
 }
 
 #[test]

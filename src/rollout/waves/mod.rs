@@ -14,14 +14,17 @@
 //! | `progress` | How far has one group come? |
 //! | `choice` | Which of its nodes go next? |
 //! | `trial` | Do its new nodes run their pods? |
+//! | `finish` | When can the last wave end? |
 
 mod choice;
+mod finish;
 mod groups;
 mod progress;
 pub(super) mod trial;
 
 use jiff::Timestamp;
 
+pub use self::finish::earliest_finish;
 use self::progress::Turn;
 use super::{Assessment, Context, Fleet, History, Rollout};
 use crate::api::{Evidence, GroupProgress, GroupStep, Phase, Wave, WaveStart};
