@@ -67,22 +67,20 @@ pub const MAX_IGNORED_WORKLOADS: usize = 100;
     status = "Status",
     derive = "PartialEq",
     doc = "Declares the Karpenter EC2NodeClass of the same name. nodeclass-keeper keeps that class exactly so.",
-    printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".spec.mode"}"#,
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
-    printcolumn = r#"{"name":"RolledOut","type":"string","jsonPath":".status.conditions[?(@.type==\"RolledOut\")].status"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.summary.reason"}"#,
+    printcolumn = r#"{"name":"Stalled","type":"string","jsonPath":".status.conditions[?(@.type==\"Stalled\")].status"}"#,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes.total"}"#,
     printcolumn = r#"{"name":"Drifted","type":"integer","jsonPath":".status.nodes.drifted"}"#,
     printcolumn = r#"{"name":"Joining","type":"integer","jsonPath":".status.nodes.joining"}"#,
     printcolumn = r#"{"name":"Failed","type":"integer","jsonPath":".status.nodes.failed"}"#,
     printcolumn = r#"{"name":"Wave","type":"integer","jsonPath":".status.rollout.wave"}"#,
-    printcolumn = r#"{"name":"WaveState","type":"string","jsonPath":".status.rollout.state"}"#,
     printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Mode","type":"string","priority":1,"jsonPath":".spec.mode"}"#,
     printcolumn = r#"{"name":"Release","type":"string","priority":1,"jsonPath":".status.releases.inForce"}"#,
     printcolumn = r#"{"name":"Hash","type":"string","priority":1,"jsonPath":".status.driftHash"}"#,
     printcolumn = r#"{"name":"Change","type":"string","priority":1,"jsonPath":".status.change.hash"}"#,
-    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.summary.message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {

@@ -19,6 +19,9 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// What matters most about the class now, as kubectl get shows it. Programs should read the conditions instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
     /// Why the template is not applied, as a reason of Synced. That condition may have a graver one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
@@ -70,6 +73,14 @@ impl Status {
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    /// The reason of the gravest condition, or else the state of the waves. InSync means that all is well and at rest.
+    pub reason: String,
+    /// The message that goes with that reason.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -18,7 +18,7 @@ fn the_examples_apply_and_become_ready() {
             let stored = merged(world.class(name)["spec"].take(), json!({"metadataOptions": null}));
             assert_eq!(stored, example["spec"]["template"]["spec"]);
         }
-        assert_has(&run(world.kubectl().args(["get", "dnc"]), "").ok(), &["READY", "ROLLEDOUT", "DRIFTED", "InSync"]);
+        assert_has(&run(world.kubectl().args(["get", "dnc"]), "").ok(), &["STATUS", "STALLED", "DRIFTED"]);
     }
 }
 

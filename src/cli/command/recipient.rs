@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::DesiredNodeClass;
+use crate::api::{DesiredNodeClass, Summary};
 use crate::class::COMMAND_BY;
 use crate::class::Command;
 use crate::class::Reason;
@@ -119,9 +119,9 @@ impl<'a> Recipient<'a> {
             }
             let synced = now.status.as_ref().and_then(|status| status.condition("Synced"));
             if matches!(command, Some(Command::Abort))
-                && synced.is_some_and(|it| it.reason == Reason::PinNotResolving.as_str())
+                && let Some(lost_pin) = synced.filter(|it| it.reason == Reason::PinNotResolving.as_str())
             {
-                diagnose("warning", &format!("{name} cannot be rolled back. {}", state(&now)));
+                diagnose("warning", &format!("{name} cannot be rolled back. {}", one_line(&lost_pin.message)));
                 return Ok(false);
             }
             if command.is_some_and(|command| !command.is_given(&now, &Record::of(&now))) {
@@ -147,13 +147,11 @@ pub fn is_held(desired: &DesiredNodeClass, reason: Reason) -> bool {
     status.is_some_and(|status| status.held.as_deref() == Some(reason.as_str()))
 }
 
+/// Returns how the resource stands, as a sentence.
 pub fn state(desired: &DesiredNodeClass) -> String {
     let status = desired.status.as_ref().filter(|_| desired.is_observed());
-    match status.and_then(|status| status.condition("Synced")) {
-        Some(synced) => {
-            let wave = status.and_then(|status| status.rollout.as_ref()).map(|wave| format!(" {wave}"));
-            one_line(&format!("It is {}: {}{}", synced.reason, synced.message, wave.unwrap_or_default()))
-        }
+    match status.and_then(|status| status.summary.as_ref()) {
+        Some(Summary { reason, message }) => one_line(&format!("Its status is {reason}: {message}")),
         None => "The operator has not looked at its latest edit.".into(),
     }
 }

@@ -3,6 +3,7 @@
 mod conditions;
 mod history;
 mod leftovers;
+mod summary;
 mod warnings;
 
 use self::leftovers::Leftovers;
@@ -19,7 +20,7 @@ use crate::spec::{self, Difference};
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub problems: Problems,
-    /// A change that has not been let through.
+    /// The change that is blocked at the gate.
     pub pending: Option<Change>,
     pub differences: Vec<OpenDifference>,
     pub last_reassertion: Option<Reassertion>,
@@ -64,7 +65,7 @@ pub fn status(seen: &Snapshot, state: &State, findings: &Findings, rollouts_prob
         || applying.or(history::latest_change(&seen.history)).or_else(|| last_view?.change.as_ref()).cloned();
     let (settings, is_paused) = (&seen.desired.spec.rollout, seen.desired.is_paused());
     let waves = keeping.and_then(|_| Wait::wave_status(seen.fleet(), settings, &seen.assessment, is_paused));
-    state.stored_in(Status {
+    let status = Status {
         observed_generation: seen.desired.metadata.generation.unwrap_or_default(),
         conditions: conditions::all(seen, keeping, findings, leftovers.as_ref(), waves.as_ref()),
         held: findings.problems.get(&Task::Template).map(|problem| problem.reason.as_str().into()),
@@ -78,15 +79,16 @@ pub fn status(seen: &Snapshot, state: &State, findings: &Findings, rollouts_prob
         history: last_view.map_or_else(|| history::changes(&seen.history), |view| view.history.clone()),
         warnings,
         ..Status::default()
-    })
+    };
+    state.stored_in(Status { summary: summary::of(&status, is_paused), ..status })
 }
 
 /// Whether `new` tells only that nodes have come and gone, or of a repair that an Event has told of. Nobody waits for that,
 /// unlike for a failure.
 pub fn is_routine(old: &Status, new: &Status) -> bool {
     let news = |status: &Status| {
-        // What matters in the evidence shows in the conditions and the failures too.
-        let mut rest = Status { rollout_record: None, last_reassertion: None, ..status.clone() };
+        // What matters in the evidence and the summary shows in the conditions and the failures too.
+        let mut rest = Status { summary: None, rollout_record: None, last_reassertion: None, ..status.clone() };
         rest.conditions.iter_mut().filter(|it| it.type_ == "RolledOut").for_each(|it| it.message.clear());
         rest.rollout.iter_mut().for_each(|it| it.held = 0);
         let failures = rest.nodes.take().map(|nodes| (nodes.failures, nodes.last_joined.is_some()));

@@ -22,7 +22,7 @@ pub(super) fn all(seen: &Snapshot, keeping: Option<&Keeping>) -> Vec<Warning> {
     found
 }
 
-/// Unlike `mode`, a pause shows neither in Git nor in a column, and one that is forgotten leaves the class unguarded.
+/// Unlike `mode`, a pause does not show in Git, and one that is forgotten leaves the class unguarded.
 fn paused(seen: &Snapshot) -> Option<Warning> {
     let name = seen.desired.name();
     let message = format!(
