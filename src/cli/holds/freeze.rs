@@ -68,9 +68,9 @@ pub async fn run(Options { names, lifetime, reason }: Options, connection: &Conn
     let arguments: String = scope.names.iter().map(|name| format!(" {name}")).chain([connection.flags()]).collect();
     let on_time = if lifetime.is_some() { ", and to end the freeze on time" } else { "" };
     print(&format!(
-        "No hold stops a scale-up, an expiry or an interruption.\n\
+        "A freeze does not stop a scale-up, an expiry or an interruption.\n\
          It takes an operator with the chart value rollouts.enabled to hold a node that comes later{on_time}.\n\
-         `{NAME} thaw{arguments}` ends the freeze.\n"
+         `{NAME} thaw{arguments}` ends the freeze. If you undo a bad change, thaw at once: broken nodes are frozen too.\n"
     ))
 }
 
@@ -82,10 +82,10 @@ fn describe(fleet: &ClassNodes) -> String {
     let notes = [
         (
             fleet.tally(|_, node| !frozen(node) && node.hold.holder == Holder::Others),
-            "Left as they are, with someone else's do-not-disrupt",
+            "Already held by someone else's do-not-disrupt",
         ),
-        (fleet.tally(|claim, _| fleet.is_rolled_back(claim)), "Of a change that was rolled back, and so still to go"),
-        (fleet.tally(|_, node| node.is_chosen()), "Being replaced already, which goes on"),
+        (fleet.tally(|claim, _| fleet.is_rolled_back(claim)), "Not frozen, because a rollback is replacing them"),
+        (fleet.tally(|_, node| node.is_chosen()), "Too late to stop, because Karpenter has begun to replace them"),
         (fleet.launching, "Still launching, and so not held yet"),
     ];
     let record = fleet.class.as_ref().and_then(Freeze::of).map(|freeze| format!(" ({freeze})")).unwrap_or_default();

@@ -1,14 +1,16 @@
 //! `thaw`: lets Karpenter go on after a freeze.
 
 use super::{ClassNodes, RIGHTS, Scope, sentences};
-use crate::api::DesiredNodeClass;
+use crate::api::{DesiredNodeClass, WaveState};
 use crate::class::Reason;
 use crate::cli::{Connection, Failure, confirm, diagnose, print};
 use crate::health::{Holder, Node, Reasons};
 use crate::manifests;
 use crate::text::{self, count};
 
-/// End a freeze, and lift the holds of a DesiredNodeClass that has gone
+/// End a freeze, so that Karpenter and the waves go on replacing nodes
+///
+/// It also lifts the holds that a deleted DesiredNodeClass has left on nodes.
 #[derive(clap::Args)]
 #[command(after_help = format!("Example:\n  nodeclass-keeper thaw gpu\n\n{RIGHTS}; list on desirednodeclasses.
 Exit status: 0 once the holds are lifted, 1 if you declined, 2 for an error."))]
@@ -44,7 +46,7 @@ pub async fn run(Options { names, yes }: Options, connection: &Connection) -> Re
     if lines.is_empty() {
         let in_waves: usize =
             fleets.values().map(|fleet| fleet.tally(|_, node| node.hold.reasons.waves.is_some())).sum();
-        let note = "Held for waves, which this lifts only once their DesiredNodeClass is deleted";
+        let note = "Held for later waves, which thaw does not skip";
         return print(&format!("Nothing is frozen.{}\n", sentences([(in_waves, note)]))).map(|()| 0);
     }
     print(&lines)?;
@@ -74,18 +76,31 @@ fn describe(
     if touched == 0 && !fleet.is_frozen() {
         return None;
     }
-    let released = fleet.tally(|claim, node| is_touched(node) && is_freed(node) && fleet.is_drifted(claim));
-    let is_in_waves = |node: &Node| thawed(node.hold.reasons).waves.is_some();
-    let notes = [
-        (
-            fleet.tally(|_, node| node.hold.reasons.waves.is_some() && !is_in_waves(node)),
-            "Held by a resource that has gone",
-        ),
-        (fleet.tally(|_, node| is_in_waves(node)), "Left to the waves, which go on"),
-    ];
-    let held = keeper.and_then(|desired| desired.status.as_ref()?.held.as_deref());
-    let change =
-        if held == Some(Reason::Frozen.as_str()) { " A change of its template goes on through the gate." } else { "" };
-    let (touched, released) = (count(touched, "node"), count(released, "drifted node"));
-    Some(format!("thawing {touched} releases {released} for Karpenter to replace.{}{change}", sentences(notes)))
+    let drifted = |test: &dyn Fn(&Node) -> bool| fleet.tally(|claim, node| fleet.is_drifted(claim) && test(node));
+    let released = drifted(&|node| is_touched(node) && is_freed(node));
+    let in_waves = drifted(&|node| thawed(node.hold.reasons).waves.is_some());
+    let abandoned =
+        fleet.tally(|_, node| node.hold.reasons.waves.is_some() && thawed(node.hold.reasons).waves.is_none());
+    let status = keeper.and_then(|desired| desired.status.as_ref());
+
+    let mut words = format!("this thaws {}.", count(touched, "node"));
+    words += &sentences([(abandoned, "Held by a DesiredNodeClass that has gone")]);
+    if released > 0 {
+        words +=
+            &format!(" Karpenter may then replace {} at once, within its budgets.", count(released, "drifted node"));
+    }
+    if in_waves > 0 {
+        let nodes = count(in_waves, "drifted node");
+        words += &match status.and_then(|status| status.rollout.as_ref()).map(|wave| wave.state) {
+            Some(WaveState::Halted) => format!(" The rollout is halted, and still holds {nodes}."),
+            Some(WaveState::Paused) => format!(" The resource is paused, and its waves still hold {nodes}."),
+            _ => format!(" The waves then go on, and replace {nodes}. The next may go within seconds."),
+        };
+    }
+    if status.and_then(|status| status.held.as_deref()) == Some(Reason::Frozen.as_str()) {
+        words += " A change of the template has been waiting. It then goes through the gate, and may replace nodes.";
+    } else if released + in_waves == 0 {
+        words += " That frees no drifted node.";
+    }
+    Some(words)
 }

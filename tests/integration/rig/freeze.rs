@@ -45,7 +45,7 @@ fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator(fleet: &Fleet) {
     );
 
     let unasked = command(fleet, &["thaw"]);
-    assert_has(&unasked.out, &["web: thawing 2 nodes releases 2 drifted nodes"]);
+    assert_has(&unasked.out, &["web: this thaws 2 nodes. Karpenter may then replace 2 drifted nodes at once"]);
     assert_eq!((unasked.code, fleet.held().len(), fleet.left_of(&before)), (2, 2, 3));
     command(fleet, &["thaw", "--yes"]).ok();
     until(|| fleet.left_of(&before), |left| *left == 1);
