@@ -5,13 +5,18 @@ use std::collections::BTreeMap;
 use super::inventory::ClassView;
 use super::objects::Claim;
 use super::pools::Pools;
-use super::report::{ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally};
-use super::{Query, advice, blockers, causes, changes, holds, leaving, state, tally};
-use crate::api::{Evidence, PAUSED, Phase, Warning, WaveState};
+use super::report::{
+    Blocker, BlockerReason, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally,
+};
+use super::{Query, advice, blockers, causes, changes, holds, leaving, relayed, state, tally};
+use crate::api::{Evidence, PAUSED, Phase, Warning, WaveState, WaveStatus};
 use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{Class, warnings};
 use crate::rollout::{self, Progress, Suspect};
 use crate::{NAME, text};
+
+/// The report says what these warnings of the operator say, in its advice, releases, rollout and blockers.
+const HAVE_OWN_LINES: [&str; 4] = ["Paused", "ReleaseSkipped", "AbortUnavailable", "RolloutBlocked"];
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let nodes = count(view, view.claims.iter().copied());
@@ -19,11 +24,12 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let node_pools = pools(view);
     let (state, message) = state::state(view, nodes, &node_pools, &blocked);
     let arguments = format!("{}{}", view.name, query.cluster_flags);
+    let advice = next_step(view, state, &blocked.blockers, &arguments);
 
     ClassReport {
         name: view.name.into(),
         state,
-        message,
+        message: view.relay(&message),
         nodes,
         node_pools,
         failing: view.assessment().failures().map(|failure| failing(failure, view)).collect(),
@@ -38,18 +44,24 @@ pub fn report(view: &ClassView, query: &Query) -> ClassReport {
         held: held(view),
         changes: changes::changes(view),
         rollout: rollout(view),
-        wave: view.waves().cloned(),
+        wave: view.waves().map(|wave| WaveStatus { message: view.relay(&wave.message), ..wave.clone() }),
         holds: holds::find(view.fleet(), view.keeper(), &arguments),
         releases: view.status().and_then(|status| status.releases.clone()),
         warnings: warnings(view),
-        advice: next_step(view, state, &arguments),
+        advice,
     }
 }
 
 fn warnings(view: &ClassView) -> Vec<Warning> {
     let minor = view.inventory.kubernetes_minor;
     let amis = view.class.into_iter().flat_map(|class| warnings::about_amis(class, &class.spec, minor));
-    amis.chain(super::relayed_warnings(view.desired).cloned()).collect()
+    let mut warnings: Vec<_> = amis.collect();
+    let is_news = |it: &&Warning| {
+        !HAVE_OWN_LINES.contains(&it.reason.as_str()) && warnings.iter().all(|known| known.reason != it.reason)
+    };
+    let relayed: Vec<_> = relayed::warnings(view.desired).iter().filter(is_news).collect();
+    warnings.extend(relayed.into_iter().map(|it| Warning::new(&it.reason, view.relay(&it.message))));
+    warnings
 }
 
 fn failing(failure: &Evidence, view: &ClassView) -> Failing {
@@ -75,12 +87,14 @@ fn rollout(view: &ClassView) -> Option<RolloutReport> {
     let no_rollback = view.judged.no_rollback(&view.inventory.class_version, view.facts());
     let no_rollback =
         no_rollback.filter(|_| history.may_blame_candidate()).map(|why| format!(". It cannot be aborted: {why}"));
+    let kept = view.desired.filter(|desired| desired.is_keeping());
     Some(RolloutReport {
         name: latest.name().into(),
         cause: latest.spec.cause,
         phase: latest.status.phase,
         state,
         since: latest.started_at(),
+        earliest_finish: kept.and_then(|it| rollout::earliest_finish(view.fleet(), &it.spec.rollout.waves)),
         message: format!("{} {}{}", latest.name(), latest.describe_phase(), no_rollback.unwrap_or_default()),
     })
 }
@@ -89,7 +103,7 @@ fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Count
     let mut counts = Counts::default();
     for claim in claims {
         counts.total += 1;
-        *match standing(view, claim) {
+        *match join_state(view, claim) {
             _ if claim.drift.is_some() => &mut counts.drifted,
             JoinState::Joined if blockers::is_leaving(claim, view.inventory) => &mut counts.leaving,
             JoinState::Joined => &mut counts.current,
@@ -100,7 +114,7 @@ fn count<'a>(view: &ClassView, claims: impl Iterator<Item = &'a Claim>) -> Count
     counts
 }
 
-fn standing(view: &ClassView, claim: &Claim) -> JoinState {
+fn join_state(view: &ClassView, claim: &Claim) -> JoinState {
     join::state(claim, view.join_timeout, view.inventory.now)
 }
 
@@ -130,7 +144,7 @@ fn pools(view: &ClassView) -> Vec<PoolReport> {
 
 /// By Karpenter's reason, each with the message of its newest NodeClaim.
 fn failures(view: &ClassView) -> Vec<Tally> {
-    let has_failed = |claim: &&&Claim| claim.drift.is_none() && standing(view, claim) == JoinState::Failed;
+    let has_failed = |claim: &&&Claim| claim.drift.is_none() && join_state(view, claim) == JoinState::Failed;
     let present: Vec<_> = view.claims.iter().rev().filter(has_failed).collect();
     let remembered = view.assessment().nodes.iter().flat_map(|nodes| &nodes.failures);
     let gone = remembered.filter(|failure| present.iter().all(|claim| claim.name != failure.name));
@@ -142,21 +156,21 @@ fn failures(view: &ClassView) -> Vec<Tally> {
 }
 
 fn held(view: &ClassView) -> Option<Held> {
-    let synced = state::withheld(view)?;
+    let synced = relayed::unsynced(view.desired)?;
     let change = view.status()?.change.as_ref();
     let is_applied = |hash: &String| view.history().first().is_some_and(|last| last.hash == *hash);
     let hash = change.map(|change| change.hash.clone()).filter(|hash| !is_applied(hash));
     Some(Held { reason: synced.reason.clone(), message: synced.message.clone(), hash })
 }
 
-fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> {
+fn next_step(view: &ClassView, state: State, blockers: &[Blocker], arguments: &str) -> Option<String> {
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let is_paused = view.desired.is_some_and(|desired| desired.annotation(PAUSED).is_some());
     let is_candidates =
         |it: &Evidence| rollout::suspects(it, view.fleet()).iter().any(|it| matches!(it, Suspect::Candidate(_)));
     let failures = || view.assessment().failures();
     let failure = failures().find(|it| is_candidates(it)).or(failures().next());
-    Some(match (state, failure, state::withheld(view).map(|synced| synced.reason.as_str())) {
+    Some(match (state, failure, relayed::unsynced(view.desired).map(|synced| synced.reason.as_str())) {
         _ if is_paused => {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
         }
@@ -169,16 +183,27 @@ fn next_step(view: &ClassView, state: State, arguments: &str) -> Option<String> 
             let is_held = view.waves().is_some() || view.class.is_some_and(Class::is_frozen);
             let is_spreading = !is_candidates(failure) && failure.source != crate::api::Source::Leftovers && !is_held;
             match is_spreading && view.drifted().next().is_some() {
-                true => format!("{advice}; until then {} keeps the old nodes", command("freeze")),
+                true => format!(
+                    "{advice}. Until then {} keeps the old nodes: thaw as soon as the cause is undone",
+                    command("freeze")
+                ),
                 false => advice,
             }
         }
-        (.., Some("Aborted" | "PreflightFailed")) => format!("correct the template, or {}", command("retry")),
-        (.., Some("PreflightInconclusive")) => "mend what it names, and the pre-flight goes on by itself".into(),
+        (.., Some("Aborted" | "PreflightFailed")) => {
+            format!("revert or correct the template in Git. {} shows what failed", command("history"))
+        }
+        (.., Some("PreflightInconclusive")) => {
+            "mend what the message names, and the pre-flight goes on by itself".into()
+        }
         (.., Some("AwaitingApproval")) => format!("{} shows the change and lets it through", command("approve")),
+        _ if blockers.iter().any(|blocker| blocker.reason == BlockerReason::Frozen) => format!(
+            "{} lets the drifted nodes go. If you have reverted a bad change, run it now: the freeze holds the broken nodes too",
+            command("thaw")
+        ),
         _ => match view.waves()?.state {
             WaveState::AwaitingApproval => format!("{} lets the wave start", command("approve")),
-            WaveState::Halted => format!("find the cause, and then {}", command("retry")),
+            WaveState::Halted => format!("undo or mend the cause, and then run {}", command("retry")),
             _ => return None,
         },
     })

@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::advice;
 use super::holds::{self, Holds, Keeper};
 use super::inventory::Workloads;
 use super::judged::Judged;
 use super::pools::Pools;
 use super::removal::Stuck;
 use super::report::Launching;
+use super::{advice, relayed};
 use crate::api::{Approval, DesiredNodeClass, Evidence, RolloutSpec, Source, WaveState};
 use crate::checks::fit::{self, Misfit, Offer};
 use crate::checks::{self, Severity, Subject};
@@ -89,9 +89,7 @@ impl Examined<'_> {
         };
         let mut findings: Vec<_> = self.checks(kubernetes_minor, allow).into_iter().map(of_check).collect();
         let amis = warnings::about_amis(self.class, &self.class.spec, kubernetes_minor);
-        findings.extend(
-            amis.iter().chain(super::relayed_warnings(self.desired)).map(|it| finding(&it.reason, it.message.clone())),
-        );
+        findings.extend(amis.into_iter().map(|it| finding(&it.reason, it.message)));
         findings.extend(self.about_pools(allow, now));
         findings.extend(self.terminating().map(|message| finding("ClassTerminating", message)));
         findings.extend(assessment.failures().map(of_failure));
@@ -194,6 +192,38 @@ impl Examined<'_> {
         };
         Some(format!("It has been terminating since {since} and launches no nodes. {way_out}"))
     }
+}
+
+/// What the operator reports of a resource, beyond what `doctor` has found by itself.
+#[derive(Default)]
+pub struct Reported {
+    pub findings: Vec<Finding>,
+    /// These are worth knowing, and are no fault.
+    pub notes: Vec<Finding>,
+}
+
+/// Returns whatever makes `status` fail for a template, and the resource's warnings. `found` has the findings so far.
+pub fn reported(desired: &DesiredNodeClass, has_class: bool, found: &[Finding]) -> Reported {
+    let finding =
+        |reason: &str, message: &str| Finding::new("DesiredNodeClass", desired.name(), reason, message.into());
+    // The operator has a NodePool's misfits among the warnings of its class.
+    let is_known = |reason: &str, message: &str| {
+        found.iter().any(|it| it.reason == reason && (it.name == desired.name() || it.message == message))
+    };
+    let mut reported = Reported::default();
+    let template = relayed::template_state(Some(desired));
+    if let Some((_, synced)) = template.filter(|(state, it)| state.is_failure() && !is_known(&it.reason, &it.message)) {
+        reported.findings.push(finding(&synced.reason, &synced.message));
+    }
+    if !has_class && template.is_none() {
+        let message = "Its EC2NodeClass does not exist. The operator creates it, unless the resource is paused.";
+        reported.findings.push(finding("ClassMissing", message));
+    }
+    for warning in relayed::warnings(Some(desired)).iter().filter(|it| !is_known(&it.reason, &it.message)) {
+        let list = if relayed::is_note(warning) { &mut reported.notes } else { &mut reported.findings };
+        list.push(finding(&warning.reason, &warning.message));
+    }
+    reported
 }
 
 /// Classes on whose current spec Karpenter has given no verdict, though its release gives one.

@@ -19,7 +19,7 @@ use crate::health::eviction::PodBlock;
 use crate::health::{Node, PodView};
 use crate::karpenter::{Class, NodeClaim, Release, Usage};
 use crate::meta::LastWrite;
-use crate::rollout::{Assessment, Facts, Fleet, Rollout};
+use crate::rollout::{Assessment, Facts, Fleet, Rollout, see_status};
 use crate::spec::redact;
 
 /// Karpenter repeats an Event while its cause lasts, and its client lets one through every five minutes.
@@ -127,6 +127,11 @@ impl<'a> ClassView<'a> {
     pub fn scrub(&self, message: &str) -> String {
         let declared = self.desired.map(|desired| &desired.spec.template.spec);
         redact::message(message, &Vec::from_iter(self.class.map(|class| &class.spec).into_iter().chain(declared)))
+    }
+
+    /// Returns one of the operator's messages without its advice to run `status`.
+    pub fn relay(&self, message: &str) -> String {
+        message.replace(&see_status(self.name), "")
     }
 
     pub fn new(name: &'a str, inventory: &'a Inventory, query: &Query) -> Self {

@@ -17,6 +17,7 @@ mod leaving;
 pub mod objects;
 pub mod operator;
 pub mod pools;
+mod relayed;
 mod removal;
 pub mod report;
 pub mod scratch;
@@ -33,8 +34,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::inventory::{ClassView, Inventory};
 use self::report::{Report, Tally};
-use crate::api::{ALLOW, DesiredNodeClass, Warning};
-
+use crate::api::{ALLOW, DesiredNodeClass};
 use crate::karpenter::Class;
 use crate::rollout::Assessment;
 use crate::{karpenter, text};
@@ -85,14 +85,6 @@ pub fn report(inventory: &Inventory, query: &Query) -> Result<Report, String> {
         left_behind,
         not_read: [&inventory.not_read[..], &inventory.workloads.not_read].concat(),
     })
-}
-
-/// The operator's warnings that keep a class from being patched, and that only it can know of.
-fn relayed_warnings(desired: Option<&DesiredNodeClass>) -> impl Iterator<Item = &Warning> {
-    let reasons =
-        ["ReleasesNotWatched", "ReleasesNotFollowed", "ReleaseWithdrawn", "OrderBroken", "RolloutsUnavailable"];
-    let all = desired.and_then(|it| it.status.as_ref()).into_iter().flat_map(|status| &status.warnings);
-    all.filter(move |warning| reasons.contains(&warning.reason.as_str()))
 }
 
 /// The reasons of checks that a class or its resource passes over.

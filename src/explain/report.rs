@@ -97,7 +97,7 @@ pub struct ClassReport {
     pub not_compared: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove_command: Option<String>,
-    /// The change that the operator holds back.
+    /// The change that is blocked at the gate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
     /// The latest first.
@@ -114,7 +114,7 @@ pub struct ClassReport {
     /// As the operator says, if the class follows them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub releases: Option<ReleasesStatus>,
-    /// About its AMI, which needs a person before the state shows it.
+    /// What will go wrong before the state shows it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
     /// What a person can do about the state.
@@ -133,6 +133,7 @@ pub struct Failing {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RolloutReport {
     /// The name of the NodeClassRollout.
     pub name: String,
@@ -140,6 +141,9 @@ pub struct RolloutReport {
     pub phase: Phase,
     pub state: &'static str,
     pub since: Timestamp,
+    /// When the rollout would succeed if nodes were replaced in no time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earliest_finish: Option<Timestamp>,
     pub message: String,
 }
 

@@ -1,11 +1,11 @@
 //! The one state of a class: the gravest of the verdict on its rollout, and of what the operator says of its template.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::blockers::Blocked;
 use super::inventory::ClassView;
 use super::objects::Pool;
+use super::relayed;
 use super::report::{Counts, PoolReport, State};
 use crate::api::{Source, WaveState};
 use crate::rollout::Wait;
@@ -30,34 +30,13 @@ pub fn state(view: &ClassView, nodes: Counts, pools: &[PoolReport], blocked: &Bl
         not_ready(view),
         pools.iter().find_map(|pool| Some((State::NotReady, pool.launching.cannot_launch.clone()?))),
         failure(view),
-        operator(view),
+        relayed::template_state(view.desired).map(|(state, synced)| (state, synced.message.clone())),
         inconclusive(view),
         unseen,
         waves(view).or_else(|| progress(view, nodes, blocked.drifted)).or_else(|| stuck_draining(blocked)),
     ];
     let gravest = all.into_iter().flatten().min_by_key(|(state, _)| *state);
     gravest.or_else(|| pool_just_changed(view)).unwrap_or((State::Done, "No node is left to replace.".into()))
-}
-
-/// The DesiredNodeClass's `Synced` condition, if it says that the template is not applied. In mode Observe nobody
-/// expects it to be.
-pub fn withheld<'a>(view: &ClassView<'a>) -> Option<&'a Condition> {
-    view.status()?.condition("Synced").filter(|synced| synced.status == "False" && synced.reason != "Diverged")
-}
-
-fn operator(view: &ClassView) -> Option<Said> {
-    let synced = withheld(view)?;
-    let is_stalled = view.status()?.condition("Stalled").is_some_and(|stalled| stalled.status == "True");
-    let state = match synced.reason.as_str() {
-        // `Synced` may tell of a passing error instead.
-        _ if view.status()?.held.as_deref() == Some("Aborted") => State::Aborted,
-        "Aborted" => State::Aborted,
-        "AwaitingApproval" | "AdoptionBlocked" | "Preflight" | "Frozen" => State::Held,
-        _ if is_stalled => State::Stalled,
-        "AwaitingOthers" => State::Held,
-        _ => State::Pending,
-    };
-    Some((state, synced.message.clone()))
 }
 
 /// Only the operator knows for how long a rollout has waited.
@@ -70,7 +49,7 @@ fn inconclusive(view: &ClassView) -> Option<Said> {
 fn not_ready(view: &ClassView) -> Option<Said> {
     let Some(class) = view.class else {
         // The operator's reason for not creating it says more, as long as nothing needs it.
-        let is_explained = view.pools.is_empty() && withheld(view).is_some();
+        let is_explained = view.pools.is_empty() && relayed::unsynced(view.desired).is_some();
         return (!is_explained).then(|| (State::NotReady, "The EC2NodeClass does not exist.".into()));
     };
     if class.deleted_at.is_some() {
@@ -89,7 +68,7 @@ fn not_ready(view: &ClassView) -> Option<Said> {
             Some((State::Pending, format!("Karpenter is still resolving the class: {}", why(ready))))
         }
         Readiness::NotReady(ready) => {
-            Some((State::NotReady, format!("Karpenter launches no node from it: {}", why(ready))))
+            Some((State::NotReady, format!("Karpenter launches no node from the class: {}", why(ready))))
         }
         Readiness::Ready | Readiness::Unseen => None,
     }
@@ -127,7 +106,7 @@ fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
         Progress::Baking => (State::RollingOut, "No old node is left, and the last wave has yet to end.".into()),
         Progress::AwaitingPods(which) => (State::RollingOut, which.clone()),
         Progress::AwaitingKarpenter => {
-            (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into())
+            (State::Pending, "A change was just made, and Karpenter has yet to compare the nodes with it.".into())
         }
         Progress::AwaitingNodes(group) => (State::RollingOut, format!("The first nodes of {group} have yet to join.")),
         Progress::NodesDrifted if blocked == nodes.drifted as usize => {
@@ -137,7 +116,7 @@ fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
             (State::Pending, format!("{of_all} to replace, which Karpenter has yet to mark as drifted."))
         }
         Progress::NodesDrifted if !view.inventory.workloads.not_read.is_empty() => {
-            (State::RollingOut, format!("{of_all} to replace. Not all that could block them was read."))
+            (State::RollingOut, format!("{of_all} to replace. Some possible blockers could not be read."))
         }
         Progress::NodesDrifted => (State::RollingOut, format!("{of_all} to replace.")),
     })
@@ -161,7 +140,7 @@ fn moving_in(view: &ClassView) -> Option<Said> {
     let mut claims = view.inventory.claims.iter().filter(|claim| claim.class.as_deref() != Some(view.name));
     let claim = claims.find(|claim| own.iter().any(|pool| claim.pool.as_ref() == Some(&pool.name)))?;
     let (pool, former) = (claim.pool.as_ref()?, claim.class.as_deref().unwrap_or("another provider"));
-    Some((State::RollingOut, format!("NodePool {pool} still has nodes of {former}, whose status says more.")))
+    Some((State::RollingOut, format!("NodePool {pool} has yet to replace the nodes of its former class, {former}.")))
 }
 
 /// A change that the operator or Karpenter has not looked at yet.
@@ -197,7 +176,7 @@ fn pool_just_changed(view: &ClassView) -> Option<Said> {
     view.pools
         .iter()
         .any(may_drift)
-        .then(|| (State::Pending, "Karpenter may yet find nodes drifted by a change just made.".into()))
+        .then(|| (State::Pending, "A change was just made, and Karpenter has yet to compare the nodes with it.".into()))
 }
 
 fn age(view: &ClassView, time: Timestamp) -> SignedDuration {

@@ -139,6 +139,12 @@ impl Examination<'_> {
             self.report.not_checked.extend(open);
             self.report.holds.extend(holds.into_iter().map(|holds| ClassHolds { class: class.name.clone(), holds }));
         }
+        for desired in &declared {
+            let has_class = classes.iter().any(|class| class.name == desired.name());
+            let reported = findings::reported(desired, has_class, &self.report.findings);
+            self.report.findings.extend(reported.findings);
+            self.report.notes.extend(reported.notes);
+        }
         self.report.not_checked.extend(findings::not_judged(&classes, version));
         self.report.node_classes = classes.len();
         Ok(classes)

@@ -17,6 +17,9 @@ pub struct Report {
     pub node_classes: usize,
     pub node_pools: usize,
     pub findings: Vec<Finding>,
+    /// These are worth knowing, and do not change the exit status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Finding>,
     pub not_checked: Vec<NotChecked>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds: Vec<ClassHolds>,
@@ -31,8 +34,12 @@ pub struct ClassHolds {
 
 pub fn render(report: &Report) -> String {
     let mut out = String::new();
-    for Finding { kind, name, reason, message, fixed, .. } in &report.findings {
-        let (colour, state) = if *fixed { (AnsiColor::Green, "fixed") } else { (AnsiColor::Yellow, "found") };
+    let findings = report.findings.iter().map(|finding| match finding.fixed {
+        true => (AnsiColor::Green, "fixed", finding),
+        false => (AnsiColor::Yellow, "found", finding),
+    });
+    let notes = report.notes.iter().map(|note| (AnsiColor::Cyan, "note", note));
+    for (colour, state, Finding { kind, name, reason, message, fixed, .. }) in findings.chain(notes) {
         let (colour, bold) = (colour.on_default(), Style::new().bold());
         let message = if *fixed {
             "Migrated in place. Apply your manifest again to restore anything already lost."

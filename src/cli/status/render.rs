@@ -1,15 +1,15 @@
 //! The report as text: a table of every class, then a few lines on each class that needs them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 
-use crate::api::{Candidate, CandidateState, ReleasesStatus, WaveState};
+use crate::api::{Candidate, CandidateState, Phase, ReleasesStatus, WaveState};
 use crate::explain::few;
-use crate::explain::report::{Change, ClassReport, Counts, PoolReport, Report, State};
+use crate::explain::report::{Change, ClassReport, Counts, PoolReport, Report, State, Tally};
 use crate::explain::scratch::LeftBehind;
 use crate::{karpenter, text};
 
@@ -36,6 +36,7 @@ pub fn render(report: &Report, detail: Detail) -> String {
     let mut out = table(report, detail);
     for class in &report.classes {
         let has_notes = class.remove_command.is_some()
+            || class.rollout.as_ref().is_some_and(|rollout| rollout.earliest_finish.is_some())
             || class.advice.is_some()
             || !class.not_compared.is_empty()
             || !class.holds.is_empty()
@@ -130,42 +131,54 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
         }
     };
     let counted = |count: usize, message: &str| format!("{count}: {message}");
-    add("Failed", class.failures.iter().map(|group| counted(group.count, &group.message)).collect(), 1);
-    let workloads = class.failing.iter().filter(|it| it.reason == "WorkloadsFailing" && it.message != class.message);
-    add("Failing", workloads.map(|it| it.message.clone()).collect(), 1);
-    add("Launch", launching(class), 2);
+    let tallies = |all: &[Tally]| all.iter().map(|it| counted(it.count, &it.message)).collect();
+
+    // A reader in an incident needs the cause and the next step first.
     let mut causes: Vec<_> = class.failing.iter().map(|it| format!("{}: {}", it.place, it.cause)).collect();
     causes.dedup();
     add("Cause", causes, 1);
-    let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on older nodes");
-    add("Unsure", class.not_compared.iter().map(unsure).collect(), 1);
-    add("Drifted", class.causes.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
-    add("Leaving", class.leaving.iter().map(|group| counted(group.count, &group.message)).collect(), 2);
+    add("Next", class.advice.iter().cloned().collect(), 1);
+    add("Remove", removal(class, detail), 2);
+
+    // These lines say what is wrong in detail.
+    add("Failed", tallies(&class.failures), 1);
+    let workloads = class.failing.iter().filter(|it| it.reason == "WorkloadsFailing" && it.message != class.message);
+    add("Failing", workloads.map(|it| it.message.clone()).collect(), 1);
+    add("Launch", launching(class), 2);
     let blockers = class.blockers.iter().map(|blocker| {
-        let until = blocker.until.map(|time| {
-            format!(" until {} (in {})", time.strftime("%a %-d %b %H:%M UTC"), span(time.duration_since(now).as_secs()))
-        });
+        let until = blocker.until.map(|time| format!(" until {}", moment(time, now)));
         counted(blocker.count, &blocker.message) + &until.unwrap_or_default()
     });
     add("Blocked", blockers.collect(), 3);
-    let bake_left = class.wave.as_ref().and_then(|it| it.bake_ends.as_ref()).map(|end| end.0.duration_since(now));
-    let bake_left =
-        bake_left.filter(|left| left.is_positive()).map(|left| format!("the bake ends in {}", span(left.as_secs())));
-    add("Wave", wave(class).into_iter().chain(bake_left).collect(), 2);
-    add("Holds", class.holds.iter().map(|holds| holds.message.clone()).collect(), 3);
-    add("Pace", pace(class), 2);
-    add("Held", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
-    let (unrelated, changes): (Vec<_>, Vec<_>) = class.changes.iter().partition(|change| change.is_unrelated);
-    let lines = |all: &[&Change], most| all.iter().take(most).flat_map(|one| change(one, now, detail)).collect();
-    add("Changed", lines(&changes, detail.at_most(2)), 4);
-    add("Earlier", lines(&unrelated, detail.at_most(0)), 0);
-    let rollout = class.rollout.iter().filter(|it| detail == Detail::Full || it.state != "Done");
-    add("Rollout", rollout.map(|it| it.message.clone()).collect(), 1);
-    add("Release", class.releases.iter().flat_map(|it| releases(it, now, detail)).collect(), 4);
+    add("Gate", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
     add("Warning", class.warnings.iter().map(|it| format!("{}: {}", it.reason, it.message)).collect(), 2);
-    add("Next", class.advice.iter().cloned().collect(), 1);
-    add("Remove", removal(class, detail), 2);
+    let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on older nodes");
+    add("Unsure", class.not_compared.iter().map(unsure).collect(), 1);
+
+    // These lines say how far the nodes have come, and why they are replaced.
+    add("Rollout", rollout(class, now).into_iter().collect(), 1);
+    add("Wave", wave(class).into_iter().collect(), 1);
+    add("Pace", pace(class), 2);
+    add("Holds", class.holds.iter().map(|holds| holds.message.clone()).collect(), 3);
+    add("Drifted", tallies(&class.causes), 2);
+    add("Leaving", tallies(&class.leaving), 2);
+    add("Changed", present_changes(class).flat_map(|it| change(it, now, detail)).collect(), 4);
+    add("Release", class.releases.iter().flat_map(|it| releases(it, now, detail)).collect(), 4);
     out
+}
+
+/// Describes the rollout under way. Those that have ended are left to `history`.
+fn rollout(class: &ClassReport, now: Timestamp) -> Option<String> {
+    let rollout = class.rollout.as_ref().filter(|it| matches!(it.phase, Phase::Progressing | Phase::Halted))?;
+    let finish = rollout.earliest_finish.map(|time| format!("; the earliest finish is {}", moment(time, now)));
+    Some(rollout.message.clone() + &finish.unwrap_or_default())
+}
+
+/// Returns the latest change of the class and of each NodePool, if that can be why nodes are drifted or failing now.
+fn present_changes(class: &ClassReport) -> impl Iterator<Item = &Change> {
+    let (is_affected, mut seen) = (class.nodes.drifted > 0 || !class.failing.is_empty(), BTreeSet::new());
+    let related = class.changes.iter().filter(move |change| is_affected && !change.is_unrelated);
+    related.filter(move |change| seen.insert((change.kind, &change.name)))
 }
 
 /// What the class's own message leaves out.
@@ -179,10 +192,11 @@ fn launching(class: &ClassReport) -> Vec<String> {
     lines.collect()
 }
 
-/// Unless the class's own message says it. A failure has been told above, and its halt would repeat it.
+/// Describes the wave, unless the class's own message does. A halt would repeat its failure, which is told above.
 fn wave(class: &ClassReport) -> Option<String> {
-    let wave = class.wave.as_ref().filter(|wave| wave.to_string() != class.message)?;
-    let message = if wave.state == WaveState::Halted { "halted, so no node is released" } else { &wave.message };
+    let wave =
+        class.wave.as_ref().filter(|it| it.state != WaveState::Pending && !class.message.contains(&it.message))?;
+    let message = if wave.state == WaveState::Halted { "halted, so the old nodes are held" } else { &wave.message };
     Some(format!("{} of {}: {message}", wave.wave, wave.waves))
 }
 
@@ -226,7 +240,7 @@ fn removal(class: &ClassReport, detail: Detail) -> Vec<String> {
         if count > detail.at_most(40) { &format!("`status {}` prints the command", class.name) } else { command };
     let kinds = kinds.iter().filter(|(count, _)| *count > 0);
     let kinds: Vec<_> = kinds.map(|(count, kind)| format!("{} {kind}", text::count(*count, "NodeClaim"))).collect();
-    vec![format!("{}, which no revert removes:", kinds.join(" and ")), command.clone()]
+    vec![format!("{}. A revert does not remove them, so run:", kinds.join(" and ")), command.clone()]
 }
 
 /// When and by whom, and then a line for each value.
@@ -237,14 +251,15 @@ fn change(change: &Change, now: Timestamp, detail: Detail) -> Vec<String> {
         (_, paths) => few(paths),
     };
     let outcome = change.outcome.as_ref().map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
-    let aside = if change.is_unrelated { ", which is not why nodes are drifted" } else { "" };
-    let head = format!(
-        "{} ago by {}: {what}{outcome}{aside}",
-        span(now.duration_since(change.time).as_secs()),
-        change.manager
-    );
+    let head =
+        format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager);
     let values = change.values.iter().take(detail.at_most(1)).map(|value| format!("  {value}"));
     std::iter::once(head).chain(values).collect()
+}
+
+/// Returns a time to come, such as `Wed 11 Mar 17:00 UTC (in 6h30m)`.
+fn moment(time: Timestamp, now: Timestamp) -> String {
+    format!("{} (in {})", time.strftime("%a %-d %b %H:%M UTC"), span(time.duration_since(now).as_secs()))
 }
 
 /// As kubectl writes ages: `45s`, `12m`, `3h20m`, `9d`.
@@ -282,7 +297,33 @@ mod tests {
     fn a_bad_day_fits_one_screen_and_is_the_manuals_example() {
         let overview = text(&bad_day(), Detail::Overview);
         assert!(overview.lines().count() <= 40, "{overview}");
-        assert!(include_str!("../../../docs/status.md").contains(&overview), "docs/status.md should show:\n{overview}");
+        assert!(
+            include_str!("../../../docs/reference/status.md").contains(&overview),
+            "docs/reference/status.md should show:\n{overview}"
+        );
+    }
+
+    #[test]
+    fn the_next_step_comes_first_and_the_past_is_left_out() {
+        let mut changes = history(14 * MINUTE, "spec.amiSelectorTerms", "RollingOut");
+        let older = history(9 * DAY, "spec.tags", "RolledOut")["status"]["history"][0].take();
+        changes["status"]["history"].as_array_mut().unwrap().push(older);
+        let class = |phase| one(&[], &[]).desired(std::slice::from_ref(&changes)).candidate(14 * MINUTE, phase);
+
+        let failing = text(&class(Phase::Halted).claims(2, &booting(12 * MINUTE)).report(), Detail::Full);
+        let labels: Vec<_> = failing.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
+        assert_eq!(labels[..2], ["Cause", "Next"], "{failing}");
+        assert!(failing.contains("spec.amiSelectorTerms") && !failing.contains("spec.tags"), "{failing}");
+
+        let done = text(&class(Phase::Succeeded).claims(1, &[]).report(), Detail::Full);
+        assert!(!done.contains("Changed") && !done.contains("Rollout"), "{done}");
+    }
+
+    #[test]
+    fn status_does_not_advise_running_status() {
+        let stalled = format!("Stalled=True:RolloutBlocked:No node goes.{}", crate::rollout::see_status("a"));
+        let full = text(&one(&[], &[]).desired(&[with(&[&stalled])]).report(), Detail::Full);
+        assert!(full.contains("a: No node goes.\n"), "{full}");
     }
 
     #[test]
@@ -300,7 +341,7 @@ mod tests {
 
     #[test]
     fn words_from_the_cluster_cannot_drive_the_terminal() {
-        let report = one(&[changed("\u{1b}[2J\n", DAY)], &[]).report();
+        let report = one(&[changed("\u{1b}[2J\n", DAY)], &[]).claims(1, &[drifted("NodeClassDrift")]).report();
         assert!(render(&report, Detail::Full).contains(r"by \u{1b}[2J\n: "));
     }
 
