@@ -1,52 +1,50 @@
 //! `cargo run --example demo` shows two things on a real API server: a lost field and its cure, and a bad AMI that stops
-//! at one node of ten. With `-- --keep` the first cluster stays up for your own manifests.
+//! at one node of ten. With `-- --keep` it starts the cluster of docs/tutorial.md instead.
 
 #[path = "../tests/harness/mod.rs"]
 mod harness;
 
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
-use harness::{Ailment, Fleet, Operator, Release, Value, World, assets, json, until};
+use harness::{Ailment, Fleet, Operator, Playground, Release, Value, World, json, until};
 
 /// Shows nodeclass-keeper ending the loss of kubelet.clusterDNS, and stopping a bad AMI
 #[derive(Parser)]
 struct Options {
-    /// Keep the cluster and the operator running afterwards, and print a KUBECONFIG
+    /// Start the tutorial's cluster instead, and keep it running until Ctrl-C
     #[arg(long)]
     keep: bool,
 }
 
 fn main() -> ExitCode {
-    // The demo starts itself again as the operator, which is all that the real binary's `main` does.
-    if std::env::args().nth(1).as_deref() == Some("run") {
+    // Cargo builds no binary for an example, so under the name nodeclass-keeper the demo is that binary.
+    if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("nodeclass-keeper")) {
         return nodeclass_keeper::main();
     }
-    let options = Options::parse();
-
-    let (world, operator) = a_lost_field();
-    a_bad_ami();
-
-    if !options.keep {
-        println!("\nTo try your own manifests: cargo run --example demo -- --keep");
-        return ExitCode::SUCCESS;
+    if Options::parse().keep {
+        keep_a_cluster();
     }
-    world.karpenter().node_pool("default", "default", json!({}));
-    ["one", "two"].iter().for_each(|name| drop(world.karpenter().launch(name, "default", "default")));
-    println!("\nIn the first cluster, the class `default` now has two NodeClaims, which stay until you delete them.");
-    println!("The cluster runs until Ctrl-C. In another terminal:\n");
-    println!("   export KUBECONFIG={}", world.admin_kubeconfig().display());
-    println!("   export PATH=\"$PATH:{}\"", assets::binary("kubectl").parent().unwrap().display());
-    println!("   kubectl apply -f examples/gpu.yaml && kubectl get dnc");
-    println!("   cargo run -q -- plan -f examples/default.yaml");
-    println!("   curl -s http://{}/metrics", operator.address);
+    a_lost_field();
+    a_bad_ami();
+    println!("\nTo do this yourself, follow docs/tutorial.md.");
+    ExitCode::SUCCESS
+}
+
+fn keep_a_cluster() -> ! {
+    println!("Starting etcd, kube-apiserver and the operator on loopback. Karpenter, AWS and the nodes are simulated.");
+    let playground = Playground::start();
+    println!("The cluster runs until you press Ctrl-C. To use it, run this in another terminal:\n");
+    println!("    source {}", playground.environment.display());
     loop {
-        world.karpenter().tend();
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        playground.publish_amis();
+        std::thread::sleep(Duration::from_millis(200));
     }
 }
 
-fn a_lost_field() -> (World, Operator) {
+fn a_lost_field() {
     println!("Starting etcd and kube-apiserver on loopback. They and the operator are real.");
     println!("Karpenter and AWS are not running. Standing in for Karpenter 1.0 are its CRDs (small copies, unless");
     println!("KARPENTER_CRDS is set), a conversion webhook that loses `kubelet` as Karpenter's does, and its stamps.");
@@ -87,7 +85,6 @@ fn a_lost_field() -> (World, Operator) {
     {
         println!("   Metric  {line}");
     }
-    (world, operator)
 }
 
 fn a_bad_ami() {

@@ -24,14 +24,6 @@ impl Karpenter<'_> {
         self.try_stamp(&self.0.class(name)).unwrap();
     }
 
-    /// One round over every class, for when others are writing too: a write that fails is left to the next round.
-    pub fn tend(&self) {
-        for class in self.0.api.list(&self.0.classes()) {
-            let terminating = class["metadata"]["deletionTimestamp"].is_string();
-            let _ = if terminating { self.try_finalize(&class) } else { self.try_stamp(&class) };
-        }
-    }
-
     /// Runs `change`, and meanwhile resolves each new scratch class to the AMIs of the class that it is a copy of. The
     /// operator waits for that before it writes a class that has AMIs.
     pub fn answering_lookups<T>(&self, change: impl FnOnce() -> T) -> T {

@@ -12,6 +12,7 @@ mod fleet;
 mod karpenter;
 mod operator;
 mod plane;
+mod playground;
 mod process;
 mod proxy;
 mod rig;
@@ -32,6 +33,7 @@ pub use fleet::{
 pub use karpenter::Karpenter;
 pub use operator::Operator;
 pub use plane::{Plane, SHARE_CORES};
+pub use playground::Playground;
 pub use process::{Process, free_port};
 pub use proxy::{Fault, Proxy};
 pub use rig::Rig;

@@ -1,3 +1,4 @@
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -20,6 +21,7 @@ impl Operator {
 
     pub fn start(world: &World, server: &str, flags: &[&str]) -> Self {
         let mut command = world.command(Self::binary());
+        command.arg0("nodeclass-keeper");
         command.env("KUBECONFIG", world.kubeconfig(server, &world.operator_token, "nodeclass-keeper"));
         Self::spawn(world, command.args(["run", "--listen=127.0.0.1:0", "--log-format=json"]).args(flags))
     }
