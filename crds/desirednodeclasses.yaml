@@ -17,17 +17,11 @@ spec:
   versions:
     - name: v1
       additionalPrinterColumns:
-        - name: Mode
-          jsonPath: ".spec.mode"
+        - name: Status
+          jsonPath: ".status.summary.reason"
           type: string
-        - name: Ready
-          jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
-          type: string
-        - name: Reason
-          jsonPath: ".status.conditions[?(@.type==\"Ready\")].reason"
-          type: string
-        - name: RolledOut
-          jsonPath: ".status.conditions[?(@.type==\"RolledOut\")].status"
+        - name: Stalled
+          jsonPath: ".status.conditions[?(@.type==\"Stalled\")].status"
           type: string
         - name: Nodes
           jsonPath: ".status.nodes.total"
@@ -44,15 +38,16 @@ spec:
         - name: Wave
           jsonPath: ".status.rollout.wave"
           type: integer
-        - name: WaveState
-          jsonPath: ".status.rollout.state"
-          type: string
         - name: Warning
           jsonPath: ".status.warnings[0].reason"
           type: string
         - name: Age
           jsonPath: ".metadata.creationTimestamp"
           type: date
+        - name: Mode
+          jsonPath: ".spec.mode"
+          priority: 1
+          type: string
         - name: Release
           jsonPath: ".status.releases.inForce"
           priority: 1
@@ -66,7 +61,7 @@ spec:
           priority: 1
           type: string
         - name: Message
-          jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
+          jsonPath: ".status.summary.message"
           priority: 1
           type: string
       schema:
@@ -100,7 +95,7 @@ spec:
                   maxItems: 64
                   type: array
                 mode:
-                  description: "Enforce keeps the class as declared. Observe reports differences and never writes to the class: use it for a trial, or as the pause switch. Default: Enforce."
+                  description: "Enforce keeps the class as declared. Observe only reports differences, and never writes to the class. Default: Enforce."
                   default: Enforce
                   enum:
                     - Enforce
@@ -123,14 +118,14 @@ spec:
                       soak: "2m"
                   properties:
                     after:
-                      description: The DesiredNodeClasses that go first. A change that may replace nodes waits until they have finished theirs, and stays held if one fails there. Only a release that they have finished is taken.
+                      description: The DesiredNodeClasses that go first. A change that may replace nodes is not written until their rollouts have succeeded, and an AMI release is not taken until they run it.
                       items:
                         pattern: "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$"
                         type: string
                       maxItems: 32
                       type: array
                     approval:
-                      description: "Automatic applies each valid change at once. Manual holds a change that may replace nodes until approvedHash equals its hash. Default: Automatic."
+                      description: "With Manual, a change that may replace nodes is not written until someone runs nodeclass-keeper approve, or sets approvedHash to its hash. Automatic needs no approval. Default: Automatic."
                       default: Automatic
                       enum:
                         - Automatic
@@ -141,37 +136,37 @@ spec:
                       default: ""
                       type: string
                     forceDrift:
-                      description: "Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it. Turning this on or off replaces no node. Default: true."
+                      description: "Karpenter does not notice some changes, such as a new order of kubelet.clusterDNS. With this on, the operator changes the tag nodeclass-keeper.dev/rollout along with such a change, so that the nodes are replaced. Turning this on or off replaces no node. Default: true."
                       default: true
                       type: boolean
                     ignoreWorkloads:
-                      description: "Workloads that have no say in a rollout, as namespace/name. A * stands for any text, as in ci/* or */canary-*."
+                      description: "Workloads whose pods neither delay nor fail a rollout, as namespace/name. A * stands for any text, as in ci/*."
                       items:
                         pattern: "^[-a-z0-9*]{1,63}/[-.a-z0-9*]{1,253}$"
                         type: string
                       maxItems: 100
                       type: array
                     joinTimeout:
-                      description: "A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m, and a pod that worked on older nodes and is not steady by then. Most other waits of a rollout derive from it. Default: 10m."
+                      description: "How long a new node may take to join, and a pod on it to become ready and stay so. It is also how long a rollout is watched after its last wave, and how long a wave may be stuck before the resource is Stalled. Default: 10m."
                       default: "10m"
                       maxLength: 32
                       pattern: "^([0-9]{1,5}[hms])+$"
                       type: string
                     onFailure:
-                      description: "What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls back to the stable spec. Default: Report."
+                      description: "What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls the class back to the spec of the latest rollout that succeeded. Default: Report."
                       default: Report
                       enum:
                         - Report
                         - Abort
                       type: string
                     preflight:
-                      description: Tries a change that may replace nodes before it reaches the class.
+                      description: Tries a change on a copy of the class before the real one gets it, if the change may replace nodes.
                       default:
                         check: None
                         soak: "2m"
                       properties:
                         check:
-                          description: "With Class, Karpenter must call a copy of the class ready. With Node, a node must also boot from it, which needs the chart value preflight.enabled. Default: None."
+                          description: "With Class, Karpenter must report a copy of the class as Ready. With Node, a node must also boot from it, which needs the chart value preflight.enabled. Default: None."
                           default: None
                           enum:
                             - None
@@ -186,18 +181,18 @@ spec:
                           type: string
                       type: object
                     releases:
-                      description: "Makes the alias's @latest mean the newest release that has been seen for minAge and has not failed. The class carries that version, and each release is a change like any other. Turning it on replaces no node."
+                      description: Has the operator pin an alias with @latest to the newest AMI release that is minAge old and has not failed. Each new release then rolls out like any other change. Turning this on replaces no node.
                       nullable: true
                       properties:
                         minAge:
-                          description: "How long a release must have been seen before it is taken. Default: 168h."
+                          description: "How long the operator waits before it takes a release, from when it first saw it. Default: 168h."
                           default: "168h"
                           maxLength: 32
                           pattern: "^([0-9]{1,5}[hms])+$"
                           type: string
                       type: object
                     waves:
-                      description: Replaces drifted nodes in these waves, and then the rest, whatever has drifted them. A failure stops it. Needs the chart value rollouts.enabled, and Kubernetes 1.30.
+                      description: The steps in which drifted nodes are replaced, whatever has drifted them. The remaining nodes go in a last wave. A failure halts the waves. They need the chart value rollouts.enabled, and Kubernetes 1.30.
                       items:
                         properties:
                           approval:
@@ -214,7 +209,7 @@ spec:
                             pattern: "^([0-9]{1,5}[hms])+$"
                             type: string
                           nodes:
-                            description: "How many old nodes of each group have been replaced when the wave ends, such as 1 or 25%. A percentage is rounded up. A group is the nodes of one NodePool with one AMI."
+                            description: "How many old nodes have been replaced by the end of this wave, earlier waves included, such as 1 or 25%. Each NodePool and AMI is counted by itself, and a percentage is rounded up."
                             minimum: 1.0
                             pattern: "^([1-9][0-9]{0,5}|([1-9][0-9]?|100)%)$"
                             x-kubernetes-int-or-string: true
@@ -262,14 +257,14 @@ spec:
                 observedGeneration: -1
               properties:
                 change:
-                  description: The held template change, or else the latest one.
+                  description: The change that has yet to be written, or else the latest one that was.
                   nullable: true
                   properties:
                     hash:
                       description: The value for spec.rollout.approvedHash that lets this change through.
                       type: string
                     impact:
-                      description: The gravest impact among the paths.
+                      description: What the change does to running nodes. It is the highest impact of any path.
                       enum:
                         - None
                         - MayReplace
@@ -298,10 +293,10 @@ spec:
                             - Node
                           type: string
                         message:
-                          description: What it waits for, or why it ended so.
+                          description: What the pre-flight waits for, or what it has found.
                           type: string
                         state:
-                          description: Inconclusive is tried again, and never lets the change through.
+                          description: Only Passed lets the change through. An Inconclusive pre-flight is tried again.
                           enum:
                             - Running
                             - Passed
@@ -328,7 +323,7 @@ spec:
                             description: What changes.
                             type: string
                           reason:
-                            description: Why.
+                            description: Why the path has that impact.
                             type: string
                         required:
                           - impact
@@ -341,11 +336,11 @@ spec:
                       items:
                         properties:
                           after:
-                            description: The same after the change.
+                            description: The value after the change, in the same form.
                             nullable: true
                             type: string
                           before:
-                            description: As JSON, shortened. Absent if there was no value. Never that of userData.
+                            description: The value before the change, as shortened JSON. Absent if there was none. userData is never shown.
                             nullable: true
                             type: string
                           path:
@@ -410,11 +405,11 @@ spec:
                           - deleted
                         type: string
                       desired:
-                        description: The value that the template gives after server defaults, shortened. Never that of userData.
+                        description: The value that the template gives after server defaults, shortened. userData is never shown.
                         nullable: true
                         type: string
                       live:
-                        description: The value in the class, shortened. Never that of userData.
+                        description: The value in the class, shortened. userData is never shown.
                         nullable: true
                         type: string
                       manager:
@@ -430,11 +425,11 @@ spec:
                     type: object
                   type: array
                 driftHash:
-                  description: The drift hash of the template being enforced.
+                  description: A hash of the template that the class is kept at. The class has it as the annotation nodeclass-keeper.dev/drift-hash.
                   nullable: true
                   type: string
                 held:
-                  description: Why the template is not applied, as a reason of Synced. That condition may have a graver one.
+                  description: Why the template is not written to the class. Synced has the same reason, unless the class has a worse problem.
                   nullable: true
                   type: string
                 history:
@@ -469,7 +464,7 @@ spec:
                           type: string
                         type: array
                       time:
-                        description: When it was let through.
+                        description: When the change was written to the class.
                         format: date-time
                         type: string
                       values:
@@ -477,11 +472,11 @@ spec:
                         items:
                           properties:
                             after:
-                              description: The same after the change.
+                              description: The value after the change, in the same form.
                               nullable: true
                               type: string
                             before:
-                              description: As JSON, shortened. Absent if there was no value. Never that of userData.
+                              description: The value before the change, as shortened JSON. Absent if there was none. userData is never shown.
                               nullable: true
                               type: string
                             path:
@@ -543,18 +538,18 @@ spec:
                         type: object
                       type: array
                     drifted:
-                      description: "Those that Karpenter will replace: it has marked them Drifted, or their hash is not the class's."
+                      description: How many NodeClaims Karpenter has marked as Drifted, or is about to.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     failed:
-                      description: Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout. One that Karpenter has deleted counts until a newer one of its NodePool and AMI joins.
+                      description: How many NodeClaims of the current spec could not launch, or were not Initialized within spec.rollout.joinTimeout. One that Karpenter has deleted counts until a newer one of its NodePool and AMI joins.
                       default: 0
                       format: uint32
                       minimum: 0.0
                       type: integer
                     failures:
-                      description: The newest ten that failed.
+                      description: The ten newest NodeClaims that failed.
                       items:
                         properties:
                           name:
@@ -578,7 +573,7 @@ spec:
                         type: object
                       type: array
                     joining:
-                      description: Those of the current spec that are not Initialized yet.
+                      description: How many NodeClaims of the current spec are not Initialized yet.
                       default: 0
                       format: uint32
                       minimum: 0.0
@@ -589,7 +584,7 @@ spec:
                       nullable: true
                       type: string
                     total:
-                      description: All of them.
+                      description: How many NodeClaims use the class.
                       format: uint32
                       minimum: 0.0
                       type: integer
@@ -624,18 +619,18 @@ spec:
                       items:
                         properties:
                           due:
-                            description: When it is old enough.
+                            description: When the release is minAge old.
                             format: date-time
                             type: string
                           firstSeen:
-                            description: When it was first seen with the variants in use.
+                            description: When the operator first saw the release with every image that the nodes need.
                             format: date-time
                             type: string
                           message:
                             description: The state in words.
                             type: string
                           state:
-                            description: Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted. Superseded was followed by another within half of minAge, or 84 hours if that is less. Withdrawn was withdrawn by AWS.
+                            description: A Waiting release is younger than minAge. An Incomplete one lacks an image that nodes need, such as for GPUs. A Skipped one has failed or was aborted. A Superseded one was soon followed by another, which may be its fix. A Withdrawn one was removed by AWS.
                             enum:
                               - Waiting
                               - AwaitingOthers
@@ -646,7 +641,7 @@ spec:
                               - Withdrawn
                             type: string
                           version:
-                            description: Such as v20251120.
+                            description: The version of the release, such as v20251120.
                             type: string
                         required:
                           - due
@@ -675,11 +670,11 @@ spec:
                     - family
                   type: object
                 rollout:
-                  description: How the waves stand, while nodes are held or replaced in waves.
+                  description: The present wave. Absent unless old nodes are waiting for a wave, or a wave has yet to end.
                   nullable: true
                   properties:
                     bakeEnds:
-                      description: When the bake ends, while there is one.
+                      description: "When the present wave's bake ends. Absent unless it is baking."
                       format: date-time
                       nullable: true
                       type: string
@@ -689,7 +684,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     message:
-                      description: The same in words.
+                      description: What the wave is doing or waiting for, for a person.
                       type: string
                     state:
                       description: What the wave is doing. AwaitingApproval, Halted, Frozen and Paused last until a person acts.
@@ -705,12 +700,12 @@ spec:
                         - Paused
                       type: string
                     wave:
-                      description: The wave that the slowest group is in, from 1.
+                      description: The number of the present wave, from 1. If NodePools differ, it is that of the slowest.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     waves:
-                      description: How many there are. The last is the rest of the nodes, after those of spec.rollout.waves.
+                      description: "How many waves there are: those of spec.rollout.waves, and a last one for the remaining nodes."
                       format: uint32
                       minimum: 0.0
                       type: integer
@@ -725,8 +720,22 @@ spec:
                   description: "The operator's record of what the nodes have shown, of AMI releases, and of a change that waits or was aborted at the gate. Not for other programs to read."
                   nullable: true
                   type: string
+                summary:
+                  description: What matters most about the class now, as kubectl get shows it. Programs should read the conditions instead.
+                  nullable: true
+                  properties:
+                    message:
+                      description: The message that goes with that reason.
+                      type: string
+                    reason:
+                      description: The reason of the gravest condition, or else the state of the waves. InSync means that all is well and at rest.
+                      type: string
+                  required:
+                    - message
+                    - reason
+                  type: object
                 warnings:
-                  description: Ways in which the class is right, yet it or its nodes will not be.
+                  description: Problems that do not stop the operator, but can harm the class or its nodes.
                   items:
                     properties:
                       message:

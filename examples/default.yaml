@@ -11,7 +11,7 @@ spec:
     spec:
       role: KarpenterNodeRole-prod
       amiSelectorTerms:
-        # Use one that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
+        # Use one that exists for your Kubernetes version: see docs/tasks/follow-ami-releases.md.
         - alias: al2023@v20260224
       subnetSelectorTerms:
         - tags:

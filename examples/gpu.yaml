@@ -13,7 +13,7 @@ spec:
     spec:
       role: KarpenterNodeRole-prod
       amiSelectorTerms:
-        # Use one that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
+        # Use one that exists for your Kubernetes version: see docs/tasks/follow-ami-releases.md.
         - alias: bottlerocket@v1.47.0
       subnetSelectorTerms:
         - tags:

@@ -118,7 +118,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: a, severity: warning}
             exp_annotations:
-              summary: Stale nodes of EC2NodeClass a are not being replaced.
+              summary: Drifted nodes of EC2NodeClass a are not being replaced.
               runbook: docs/runbook.md#nodeclassrolloutstuck
   - name: A standby alone is no leader
     interval: 1m
@@ -298,11 +298,11 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: partly, severity: warning}
             exp_annotations:
-              summary: Stale nodes of EC2NodeClass partly are not being replaced.
+              summary: Drifted nodes of EC2NodeClass partly are not being replaced.
               runbook: docs/runbook.md#nodeclassrolloutstuck
           - exp_labels: {nodeclass: unnoticed, severity: warning}
             exp_annotations:
-              summary: Stale nodes of EC2NodeClass unnoticed are not being replaced.
+              summary: Drifted nodes of EC2NodeClass unnoticed are not being replaced.
               runbook: docs/runbook.md#nodeclassrolloutstuck
   - name: A window of one hour in which no node goes is being stuck
     # The change comes after 4 h, and the window opens after 10 h and 34 h.
@@ -327,7 +327,7 @@ tests:
         exp_alerts: &stuck
           - exp_labels: {nodeclass: stuck, severity: warning}
             exp_annotations:
-              summary: Stale nodes of EC2NodeClass stuck are not being replaced.
+              summary: Drifted nodes of EC2NodeClass stuck are not being replaced.
               runbook: docs/runbook.md#nodeclassrolloutstuck
       - {alertname: NodeClassRolloutStuck, eval_time: 34h36m, exp_alerts: *stuck}
       - {alertname: NodeClassRolloutStuck, eval_time: 43h, exp_alerts: *stuck}

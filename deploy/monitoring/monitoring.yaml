@@ -415,7 +415,8 @@ spec:
     - alert: NodeClassRolloutStuck
       annotations:
         runbook: docs/runbook.md#nodeclassrolloutstuck
-        summary: Stale nodes of EC2NodeClass {{ $labels.nodeclass }} are not being replaced.
+        summary: Drifted nodes of EC2NodeClass {{ $labels.nodeclass }} are not being
+          replaced.
       expr: |
         max by (nodeclass) (
           nodeclass_keeper_rolled_out == 0

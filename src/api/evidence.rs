@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// All evidence has this shape, whatever its source.
+/// One observation about the new nodes, with its verdict.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Evidence {
-    /// Where it comes from.
+    /// What kind of thing was observed.
     pub source: Source,
     /// What it is about, such as a workload or a NodePool.
     pub subject: String,
@@ -26,7 +26,7 @@ pub struct Evidence {
     pub verdict: Verdict,
     /// What was seen.
     pub message: String,
-    /// The rollout is not the cause of this failure: it was there before, or is on nodes that the rollout leaves alone.
+    /// True if the rollout did not cause this failure: it was there before, or is on nodes that the rollout leaves alone.
     #[serde(skip_serializing_if = "Not::not")]
     pub unrelated: bool,
     /// Identifies the revision of the workload that it is about.
@@ -35,10 +35,10 @@ pub struct Evidence {
     /// Since when an Unknown verdict has been waiting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-    /// When that wait should have ended. Absent while the pod or the node still has time of its own.
+    /// When that wait makes the resource Stalled. Absent while the pod or the node is still within its time to start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overdue_at: Option<Timestamp>,
-    /// It failed on one node, which is replaced. The verdict is Unknown until that second try is over.
+    /// True if the subject failed on one node, which is replaced for a second try. The verdict is Unknown meanwhile.
     #[serde(skip_serializing_if = "Not::not")]
     pub second_try: bool,
     /// When the first of the NodeClaims that did not join was created. An older node does not end the failure.
@@ -84,7 +84,7 @@ pub struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Baseline {
-    /// Karpenter did not call the class ready.
+    /// True if the class was not Ready.
     #[serde(skip_serializing_if = "Not::not")]
     pub class_not_ready: bool,
     /// Digests of the templates of the NodePools that could launch a node.
@@ -93,7 +93,7 @@ pub struct Baseline {
     /// The groups whose nodes did not join.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failing_groups: Vec<Group>,
-    /// The rollout was failing already when the operator was upgraded.
+    /// True if the rollout was failing already when the operator was upgraded.
     #[serde(skip_serializing_if = "Not::not")]
     pub failing_at_upgrade: bool,
     /// For each revision of a workload and each architecture, how many seconds a pod has been steady on a stable node.
@@ -112,22 +112,22 @@ pub struct Baseline {
 pub struct PodCount {
     /// How many pods it has had in the whole cluster.
     pub pods: u32,
-    /// How many of those were not steady on stable nodes. So many have no say, wherever they move.
+    /// How many of those were crashing or unready on old nodes. That many pods may fail without counting against the rollout.
     #[serde(skip_serializing_if = "is_zero")]
     pub unsteady: u32,
     /// How long its pods took to start there, if that was long.
     #[serde(skip_serializing_if = "is_zero")]
     pub start_seconds: u32,
-    /// Since when it has been down on stable nodes too, or has been down everywhere after it had settled on new ones.
+    /// When an outage of the workload began that the rollout may not have caused, such as one on old nodes too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down_since: Option<Timestamp>,
-    /// A pod of it has been in trouble on a new node, and none has been steady on one since.
+    /// True if a pod has been in trouble on a new node, and none has been steady on one since.
     #[serde(skip_serializing_if = "Not::not")]
     pub untried: bool,
-    /// It began to work only during the rollout, as an application's own new release does.
+    /// True if the workload began to work only during the rollout, as an application's own new release does.
     #[serde(skip_serializing_if = "Not::not")]
     pub recent: bool,
-    /// It has had no pod on the nodes of this class, so no wave waits for it.
+    /// True if the workload has had no pod on the nodes of this class, so no wave waits for it.
     #[serde(skip_serializing_if = "Not::not")]
     pub elsewhere: bool,
 }

@@ -86,8 +86,7 @@ pub const MAX_IGNORED_WORKLOADS: usize = 100;
 pub struct Spec {
     /// The EC2NodeClass to keep.
     pub template: Arc<Template>,
-    /// Enforce keeps the class as declared. Observe reports differences and never writes to the class: use it for
-    /// a trial, or as the pause switch.
+    /// Enforce keeps the class as declared. Observe only reports differences, and never writes to the class.
     #[serde(default)]
     pub mode: Mode,
     /// What to do with a class that already exists. IfUnchanged takes it over only if its spec would not change.
@@ -182,38 +181,39 @@ pub enum Approval {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// Automatic applies each valid change at once. Manual holds a change that may replace nodes until
-    /// approvedHash equals its hash.
+    /// With Manual, a change that may replace nodes is not written until someone runs nodeclass-keeper approve, or
+    /// sets approvedHash to its hash. Automatic needs no approval.
     pub approval: Approval,
     /// The hash of the change to let through, from status.change.hash or from nodeclass-keeper plan.
     pub approved_hash: String,
-    /// Sets the tag nodeclass-keeper.dev/rollout with a change that Karpenter would miss, so that nodes get it.
+    /// Karpenter does not notice some changes, such as a new order of kubelet.clusterDNS. With this on, the operator
+    /// changes the tag nodeclass-keeper.dev/rollout along with such a change, so that the nodes are replaced.
     /// Turning this on or off replaces no node.
     pub force_drift: bool,
-    /// A NodeClaim that is not Initialized by then has failed. So has a class that is not ready by then, or after 3m,
-    /// and a pod that worked on older nodes and is not steady by then. Most other waits of a rollout derive from it.
+    /// How long a new node may take to join, and a pod on it to become ready and stay so. It is also how long a rollout
+    /// is watched after its last wave, and how long a wave may be stuck before the resource is Stalled.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub join_timeout: String,
-    /// What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls
-    /// back to the stable spec.
+    /// What to do when a change fails before its rollout has succeeded. Report halts the rollout. Abort also rolls the
+    /// class back to the spec of the latest rollout that succeeded.
     pub on_failure: OnFailure,
-    /// Workloads that have no say in a rollout, as namespace/name. A * stands for any text, as in ci/* or */canary-*.
+    /// Workloads whose pods neither delay nor fail a rollout, as namespace/name. A * stands for any text, as in ci/*.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_IGNORED_WORKLOADS), inner(regex(pattern = WORKLOAD_PATTERN)))]
     pub ignore_workloads: Vec<String>,
-    /// Tries a change that may replace nodes before it reaches the class.
+    /// Tries a change on a copy of the class before the real one gets it, if the change may replace nodes.
     pub preflight: PreflightSpec,
-    /// Replaces drifted nodes in these waves, and then the rest, whatever has drifted them. A failure stops it. Needs
-    /// the chart value rollouts.enabled, and Kubernetes 1.30.
+    /// The steps in which drifted nodes are replaced, whatever has drifted them. The remaining nodes go in a last wave.
+    /// A failure halts the waves. They need the chart value rollouts.enabled, and Kubernetes 1.30.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_WAVES))]
     pub waves: Vec<Wave>,
-    /// Makes the alias's @latest mean the newest release that has been seen for minAge and has not failed. The class
-    /// carries that version, and each release is a change like any other. Turning it on replaces no node.
+    /// Has the operator pin an alias with @latest to the newest AMI release that is minAge old and has not failed. Each
+    /// new release then rolls out like any other change. Turning this on replaces no node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub releases: Option<ReleasesSpec>,
-    /// The DesiredNodeClasses that go first. A change that may replace nodes waits until they have finished theirs, and
-    /// stays held if one fails there. Only a release that they have finished is taken.
+    /// The DesiredNodeClasses that go first. A change that may replace nodes is not written until their rollouts have
+    /// succeeded, and an AMI release is not taken until they run it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_AFTER), inner(regex(pattern = NAME_PATTERN)))]
     pub after: Vec<String>,
@@ -229,7 +229,7 @@ pub enum OnFailure {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PreflightSpec {
-    /// With Class, Karpenter must call a copy of the class ready. With Node, a node must also boot from it, which
+    /// With Class, Karpenter must report a copy of the class as Ready. With Node, a node must also boot from it, which
     /// needs the chart value preflight.enabled.
     pub check: PreflightCheck,
     /// How long that node and its DaemonSet pods must stay ready.

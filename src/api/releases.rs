@@ -11,7 +11,7 @@ use crate::spec::duration;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleasesSpec {
-    /// How long a release must have been seen before it is taken.
+    /// How long the operator waits before it takes a release, from when it first saw it.
     #[schemars(length(max = 32), regex(pattern = DURATION_PATTERN))]
     pub min_age: String,
 }
@@ -53,14 +53,15 @@ pub struct ReleasesStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
-    /// Such as v20251120.
+    /// The version of the release, such as v20251120.
     pub version: String,
-    /// Waiting is for minAge. Incomplete lacks a variant that nodes use. Skipped has failed or was aborted.
-    /// Superseded was followed by another within half of minAge, or 84 hours if that is less. Withdrawn was withdrawn by AWS.
+    /// A Waiting release is younger than minAge. An Incomplete one lacks an image that nodes need, such as for GPUs.
+    /// A Skipped one has failed or was aborted.
+    /// A Superseded one was soon followed by another, which may be its fix. A Withdrawn one was removed by AWS.
     pub state: CandidateState,
-    /// When it was first seen with the variants in use.
+    /// When the operator first saw the release with every image that the nodes need.
     pub first_seen: Time,
-    /// When it is old enough.
+    /// When the release is minAge old.
     pub due: Time,
     /// The state in words.
     pub message: String,

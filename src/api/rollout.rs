@@ -62,7 +62,7 @@ pub struct NodeClassRolloutSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub write_id: Option<String>,
     /// The class's whole spec, userData included. Only the latest rollout has it, and the one that a rollback leads
-    /// to. The operator writes it only if a digest on the class or in the DesiredNodeClass's status vouches for it.
+    /// to. The operator restores it only if it matches a digest on the class or in the DesiredNodeClass's status.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "super::free_form")]
     pub revision: Option<Arc<Value>>,
@@ -86,11 +86,12 @@ pub enum RolloutCause {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RolloutStatus {
-    /// Pending is at the gate. Progressing and Halted are under way. The other four are final.
+    /// A Pending change has yet to be written to the class. A Progressing rollout is replacing nodes or baking, and a
+    /// Halted one has met a failure. The other four phases are final.
     pub phase: Phase,
-    /// How it stands, for a person. After a failure it keeps what failed, and where.
+    /// What the rollout is doing or waiting for, for a person. After a failure it keeps what failed, and where.
     pub message: String,
-    /// The wave of the slowest group, and how many waves there are, such as 2/3.
+    /// The present wave and the number of waves, such as 2/3. Absent if there is no node to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wave: Option<String>,
     /// How many of its old nodes have gone, such as 3/20.
@@ -111,10 +112,10 @@ pub struct RolloutStatus {
     /// What people, or onFailure, have done to it, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Action>,
-    /// It was aborted, and its template stays blocked at the gate until that is edited or retried.
+    /// True if the rollout was aborted, and its template is not written again until someone edits it or runs retry.
     #[serde(skip_serializing_if = "Not::not")]
     pub blocks_template: bool,
-    /// Its failure outlasted the rollback, on fresh nodes of the stable spec. Its release does not count as failed.
+    /// True if new nodes failed in the same way after the rollback. The change then does not count as failed.
     #[serde(skip_serializing_if = "Not::not")]
     pub not_at_fault: bool,
     /// When an old node last went.
@@ -129,19 +130,19 @@ pub struct RolloutStatus {
     /// What has passed and what has failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
-    /// The workloads that have had failing pods and no say in the verdict, each with the reason. At most 50 are listed.
+    /// The workloads whose failing pods did not count against the rollout, each with the reason. At most 50 are listed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub not_judged: BTreeMap<String, NotJudged>,
     /// What its nodes are launched from. Absent until Karpenter has resolved the class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launches_from: Option<LaunchSource>,
-    /// How to tell that Karpenter has seen the write of the class.
+    /// What the operator needs in order to tell that Karpenter has seen the new spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub karpenter_lag: Option<Lag>,
     /// What worked and what was broken before it began. Only the latest rollout has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Arc<Baseline>>,
-    /// Pods found no node during this rollback, so healthy nodes have lost its taint.
+    /// True if pods found no node during this rollback, so that its taint was removed from healthy nodes.
     #[serde(skip_serializing_if = "Not::not")]
     pub untainted: bool,
 }
@@ -170,7 +171,7 @@ pub enum NotJudged {
 pub struct Action {
     /// What was done.
     pub action: Verb,
-    /// The user that the command gave for itself, or the setting that acted.
+    /// The user who ran the command, as the command reported it, or the setting that acted.
     pub by: String,
     /// When the operator acted on it.
     pub time: Timestamp,
@@ -205,25 +206,25 @@ pub struct GroupProgress {
     pub group: Group,
     /// The wave that the group is in, from 1.
     pub wave: usize,
-    /// Waiting is for the other groups or for approval. In LastWave every old node is free to go.
+    /// What the group is doing. It is Waiting for the other groups or for approval. In LastWave no node is held.
     pub step: GroupStep,
-    /// When that step began. While Replacing, since when Karpenter has been free to begin on a node and has not.
+    /// When that step began. While Replacing, it is since when a released node has been waiting for Karpenter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
     /// How many old nodes the group has had.
     pub total: usize,
     /// How many of them have gone, for whatever reason.
     pub replaced: usize,
-    /// The wave replaces at least so many, because the nodes before them tried no pod.
+    /// How many nodes the wave replaces, if it had to grow because no pod came to a new node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at_least: Option<usize>,
-    /// How many more nodes the wave has taken in order to try a workload whose pod has left the new nodes in trouble.
+    /// How often the wave has grown by a node because a failing pod moved back to an old node, and must be tried again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
-    /// The NodeClaims that are free to go.
+    /// The NodeClaims that Karpenter may replace now.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub released: BTreeSet<String>,
-    /// The NodeClaims that were free to go, and that Karpenter did not begin on.
+    /// The NodeClaims that were released and that Karpenter did not replace, so that others were chosen.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub passed_over: BTreeSet<String>,
     /// Since when none of its nodes can go.
@@ -279,10 +280,10 @@ pub struct PoolSource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Lag {
-    /// Karpenter's hash on the class before the write, if the write must move it.
+    /// Karpenter's hash of the old spec, if the new spec will have another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outdated: Option<Stamp>,
-    /// The write moves no hash, so nothing on the class will show when Karpenter has compared the nodes with it.
+    /// True if the new spec has the same hash, so that nothing shows when Karpenter has compared the nodes with it.
     pub unhashed: bool,
 }
 

@@ -22,10 +22,10 @@ pub struct Status {
     /// What matters most about the class now, as kubectl get shows it. Programs should read the conditions instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    /// Why the template is not applied, as a reason of Synced. That condition may have a graver one.
+    /// Why the template is not written to the class. Synced has the same reason, unless the class has a worse problem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
-    /// The drift hash of the template being enforced.
+    /// A hash of the template that the class is kept at. The class has it as the annotation nodeclass-keeper.dev/drift-hash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift_hash: Option<String>,
     /// Where the class differs from the template now. At most 50 are listed.
@@ -34,13 +34,13 @@ pub struct Status {
     /// The latest repair.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_reassertion: Option<Reassertion>,
-    /// The held template change, or else the latest one.
+    /// The change that has yet to be written, or else the latest one that was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
     /// The NodeClaims that use the class. Absent while they cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<Nodes>,
-    /// How the waves stand, while nodes are held or replaced in waves.
+    /// The present wave. Absent unless old nodes are waiting for a wave, or a wave has yet to end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<WaveStatus>,
     /// The current AMI release and those that could follow it, with spec.rollout.releases.
@@ -49,7 +49,7 @@ pub struct Status {
     /// The changes of the class's spec among its last ten rollouts, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PastChange>,
-    /// Ways in which the class is right, yet it or its nodes will not be.
+    /// Problems that do not stop the operator, but can harm the class or its nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
     /// The operator's encoded record of the spec that it enforces. It is as sensitive as userData.
@@ -91,10 +91,10 @@ pub struct OpenDifference {
     pub cause: Cause,
     /// The field manager that set the live value, or unknown. Nothing records who removed a value.
     pub manager: String,
-    /// The value in the class, shortened. Never that of userData.
+    /// The value in the class, shortened. userData is never shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live: Option<String>,
-    /// The value that the template gives after server defaults, shortened. Never that of userData.
+    /// The value that the template gives after server defaults, shortened. userData is never shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub desired: Option<String>,
 }
@@ -113,7 +113,7 @@ pub struct Reassertion {
 pub struct Change {
     /// The value for spec.rollout.approvedHash that lets this change through.
     pub hash: String,
-    /// The gravest impact among the paths.
+    /// What the change does to running nodes. It is the highest impact of any path.
     pub impact: Impact,
     /// What changes, after server defaults. At most 50 are listed.
     pub paths: Vec<String>,
@@ -134,10 +134,10 @@ pub struct Change {
 pub struct ChangedValue {
     /// Where, such as spec.amiSelectorTerms[0].alias.
     pub path: String,
-    /// As JSON, shortened. Absent if there was no value. Never that of userData.
+    /// The value before the change, as shortened JSON. Absent if there was none. userData is never shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<String>,
-    /// The same after the change.
+    /// The value after the change, in the same form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
 }
@@ -153,9 +153,9 @@ impl fmt::Display for ChangedValue {
 pub struct PreflightStatus {
     /// What is being tried, or was tried last: the Class or a Node.
     pub check: PreflightCheck,
-    /// Inconclusive is tried again, and never lets the change through.
+    /// Only Passed lets the change through. An Inconclusive pre-flight is tried again.
     pub state: PreflightState,
-    /// What it waits for, or why it ended so.
+    /// What the pre-flight waits for, or what it has found.
     pub message: String,
 }
 
@@ -169,7 +169,7 @@ pub enum PreflightState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PastChange {
-    /// When it was let through.
+    /// When the change was written to the class.
     pub time: Time,
     /// The hash of the change.
     pub hash: String,
@@ -201,7 +201,7 @@ pub struct PathImpact {
     pub path: String,
     /// What that does to running nodes.
     pub impact: Impact,
-    /// Why.
+    /// Why the path has that impact.
     pub reason: String,
 }
 
@@ -215,21 +215,21 @@ pub enum Impact {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Nodes {
-    /// All of them.
+    /// How many NodeClaims use the class.
     pub total: u32,
-    /// Those that Karpenter will replace: it has marked them Drifted, or their hash is not the class's.
+    /// How many NodeClaims Karpenter has marked as Drifted, or is about to.
     pub drifted: u32,
-    /// Those of the current spec that are not Initialized yet.
+    /// How many NodeClaims of the current spec are not Initialized yet.
     #[serde(default)]
     pub joining: u32,
-    /// Those of the current spec that could not launch, or were not Initialized within spec.rollout.joinTimeout.
+    /// How many NodeClaims of the current spec could not launch, or were not Initialized within spec.rollout.joinTimeout.
     /// One that Karpenter has deleted counts until a newer one of its NodePool and AMI joins.
     #[serde(default)]
     pub failed: u32,
     /// Why nodes are drifted, the commonest cause first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<DriftCause>,
-    /// The newest ten that failed.
+    /// The ten newest NodeClaims that failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<NodeFailure>,
     /// When the newest NodeClaim of the current spec that joined was created.

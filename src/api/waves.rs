@@ -17,8 +17,8 @@ pub const AMOUNT_PATTERN: &str = "^([1-9][0-9]{0,5}|([1-9][0-9]?|100)%)$";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Wave {
-    /// How many old nodes of each group have been replaced when the wave ends, such as 1 or 25%. A percentage is
-    /// rounded up. A group is the nodes of one NodePool with one AMI.
+    /// How many old nodes have been replaced by the end of this wave, earlier waves included, such as 1 or 25%. Each
+    /// NodePool and AMI is counted by itself, and a percentage is rounded up.
     #[schemars(schema_with = "amount")]
     pub nodes: Amount,
     /// How long the wave's new nodes must run their pods before the next wave starts.
@@ -94,18 +94,18 @@ impl Wave {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WaveStatus {
-    /// The wave that the slowest group is in, from 1.
+    /// The number of the present wave, from 1. If NodePools differ, it is that of the slowest.
     pub wave: u32,
-    /// How many there are. The last is the rest of the nodes, after those of spec.rollout.waves.
+    /// How many waves there are: those of spec.rollout.waves, and a last one for the remaining nodes.
     pub waves: u32,
     /// What the wave is doing. AwaitingApproval, Halted, Frozen and Paused last until a person acts.
     pub state: WaveState,
-    /// When the bake ends, while there is one.
+    /// When the present wave's bake ends. Absent unless it is baking.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bake_ends: Option<Time>,
     /// How many nodes are held for later waves.
     pub held: u32,
-    /// The same in words.
+    /// What the wave is doing or waiting for, for a person.
     pub message: String,
 }
 

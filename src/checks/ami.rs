@@ -245,8 +245,7 @@ pub fn not_pinned(class: &Context, report: &mut Report) {
         report.warn(
             &path,
             format!(
-                "follows the latest AMI, so each release replaces nodes with no change of spec, which approval: \
-                 Manual cannot hold. {cure}."
+                "follows the latest AMI, so each release replaces nodes with no change of spec, and approval: Manual is not asked. {cure}."
             ),
         );
     }

@@ -52,7 +52,7 @@ pub struct Subject<'a> {
 pub enum Severity {
     /// Likely to stop launches or joins, or a setting that never reaches nodes.
     Warning,
-    /// Certain to stop them. A template that introduces it is held.
+    /// Certain to stop them. A template that introduces it is blocked at the gate.
     Unsafe,
 }
 
@@ -74,7 +74,7 @@ impl From<Finding> for Warning {
 
 type Check = fn(&Context, &mut Report);
 
-/// Every check, by its reason. The reasons are public interface, and docs/checks.md has a row for each.
+/// Every check, by its reason. The reasons are public interface, and docs/reference/checks.md has a row for each.
 const CHECKS: [(&str, Check); 26] = [
     // Values that pass the CRD, and that Karpenter or the kubelet cannot read.
     ("DurationInvalid", values::durations),

@@ -81,7 +81,7 @@ impl Earlier {
             (None, Some(it)) if it.is_rollback() => Progress::RollingBack,
             _ if is_true("Stalled") => changing("is stalled"),
             (None, None) => Progress::Finished,
-            (None, Some(_)) if !has_nodes => changing("has no node to try its change"),
+            (None, Some(_)) if !has_nodes => changing("has no node that could test its change"),
             (None, Some(it)) if it.status.last_bake_since.is_some() => {
                 changing("is still watching the pods on its new nodes")
             }

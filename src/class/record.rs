@@ -66,9 +66,9 @@ pub enum Purpose {
     Create,
     Adopt,
     Update,
-    /// The template has gone back to the stable spec.
+    /// The template has been reverted to the stable spec.
     Revert,
-    /// The class goes back, and the template does not.
+    /// The class is rolled back, while the template still asks for the change.
     Abort,
 }
 

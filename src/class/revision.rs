@@ -31,7 +31,7 @@ pub struct Revision {
 }
 
 impl Revision {
-    /// A class as it stands, to go back to.
+    /// Returns a class as it stands, as the target of a rollback.
     pub fn as_found(class: &Class, api_version: String, tag: tag::State, ignore: &[String]) -> Self {
         let mut spec = class.spec.clone();
         tag::write(&mut spec, None);
@@ -85,7 +85,7 @@ impl Revision {
     }
 
     /// With more paths left to others. That changes no value, so it needs no gate; it is how people end a fight
-    /// while a template is held.
+    /// while a template is blocked at the gate.
     pub fn also_ignoring(&self, pointers: &[String]) -> Self {
         let (spec, mut wider) = (self.spec(None), self.clone());
         wider.ignore.extend(pointers.iter().filter(|pointer| !self.ignore.contains(pointer)).cloned());

@@ -37,20 +37,20 @@ impl fmt::Display for NoRollback {
                 write!(f, "the class is not the cause. {cause}. `nodeclass-keeper status` says what will help")
             }
             Self::NoEarlierSpec => f.write_str(
-                "no earlier spec is recorded that has succeeded, or the class has gone back to it already. Change the \
+                "no earlier spec has succeeded, or the class has been rolled back to it already. Change the \
                  template in Git instead",
             ),
             Self::NotStored => f.write_str(
-                "no NodeClassRollout holds the stable spec as the class's mark vouches for it. Revert the commit instead, \
-                 which needs no approval while the change is rolling out or failing. For an AMI release, write the version \
+                "the NodeClassRollout with the stable spec was deleted or altered. Revert the commit instead, which \
+                 needs no approval while the change is rolling out or failing. For an AMI release, write the version \
                  before it into the alias",
             ),
             Self::OtherApiVersion => f.write_str(
                 "the stable spec is of another API version than the cluster stores. Change the template in Git instead",
             ),
             Self::PinInDoubt => f.write_str(
-                "Kubernetes has been upgraded since the stable spec, and if its AMI version does not exist for the new \
-                 one, rolling back would stop every launch. Write a version that exists into the alias instead",
+                "the control plane has been upgraded, and the AMI version of the stable spec may not exist for the new \
+                 Kubernetes. Rolling back could stop every launch. Write a version that exists into the alias instead",
             ),
             Self::CannotLaunch(why) => {
                 write!(f, "the stable spec cannot launch either: {why}. Correct the template in Git instead")
@@ -132,7 +132,7 @@ impl<'a> Rollback<'a> {
         let fleet = seen.fleet();
         let (target, stable) = target(keeping.stable.as_deref(), seen.storage_version(), fleet)?;
         let mut revision = stable.restored_after(&keeping.current);
-        // Only the spec goes back. Among the annotations may be the one that keeps another tool from deleting the class.
+        // Only the spec is rolled back. Among the annotations may be the one that keeps another tool from deleting the class.
         Arc::make_mut(&mut revision.template).metadata = keeping.current.template.metadata.clone();
         // By now `@latest` may be a release that no node has tried.
         let was_latest = Alias::of(&revision.template.spec).is_some_and(Alias::is_latest);

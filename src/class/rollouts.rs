@@ -39,7 +39,7 @@ pub fn summary(cause: RolloutCause, release: Option<&str>, change: Option<&Chang
         (RolloutCause::Rollback, ..) => "Back to the stable spec".into(),
         (_, _, Some(change)) if !change.values.is_empty() => text::clip(&text::list(&change.values), 400),
         (_, _, Some(change)) if !change.paths.is_empty() => text::clip(&text::list(&change.paths), 400),
-        (RolloutCause::Adoption, ..) => "The class as it stood".into(),
+        (RolloutCause::Adoption, ..) => "The class was taken over with no change".into(),
         _ => "A change of the template".into(),
     }
 }

@@ -76,7 +76,7 @@ fn a_rollback_leads_to_the_stable_spec() {
         ("a second candidate", |case| case.trial.change(100, "spec.role", "")),
         ("a success", |case| {
             case.fleet = "-J";
-            assert_eq!(case.trial.look("DJ -J +").standing, Standing::Succeeded);
+            assert_eq!(case.trial.look("DJ -J +").reached, Reached::Succeeded);
         }),
         ("a NodePool's edit on top of a candidate", |case| {
             case.edit_pool_after("DJ", "DE");

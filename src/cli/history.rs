@@ -111,12 +111,12 @@ fn details(entry: &Entry) -> String {
         } else {
             format!(" NodeClaims: {}", text::list(&evidence.nodes))
         };
-        lines.push((
-            "Evidence",
-            format!("{:?}, {}: {}{nodes}", evidence.verdict, evidence.subject, evidence.sentence()),
-        ));
+        let sentence = evidence.sentence();
+        let subject =
+            if sentence.contains(&evidence.subject) { String::new() } else { format!(", {}", evidence.subject) };
+        lines.push(("Evidence", format!("{:?}{subject}: {sentence}{nodes}", evidence.verdict)));
     }
-    lines.extend(entry.not_judged.iter().map(|(name, reason)| ("No say", format!("{name} ({reason:?})"))));
+    lines.extend(entry.not_judged.iter().map(|(name, reason)| ("Ignored", format!("{name} ({reason:?})"))));
     let mut text = format!("\n{}\n", one_line(&format!("{}: {}", entry.name, entry.summary)));
     let mut previous = "";
     for (label, line) in lines {

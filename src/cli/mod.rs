@@ -24,7 +24,7 @@ use crate::cluster::{self, Cluster, Kind};
 use crate::karpenter::Crd;
 use crate::{Failure, NAME, api, text};
 
-/// Keeps Karpenter's EC2NodeClasses as declared, and bad changes away from their nodes
+/// Keeps Karpenter's EC2NodeClasses as declared in Git, and rolls changes out to their nodes safely
 #[derive(Parser)]
 #[command(name = NAME, version, max_term_width = 100)]
 #[command(after_help = "Example:\n  nodeclass-keeper doctor\n  nodeclass-keeper import default > default.yaml\n  \

@@ -25,7 +25,7 @@ pub struct Options {
     /// Files, folders or - for standard input, with manifests or the output of `terraform show -json`
     #[arg(short, long = "filename", value_name = "PATH", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// The same files before the change. They take the cluster's place, unless --dry-run is given too
+    /// The same files before the change. They are compared instead of the cluster, or with --dry-run as well as it
     #[arg(long, value_name = "PATH", num_args = 1..)]
     base: Vec<PathBuf>,
     /// Who validates each change against the cluster, and adds its defaults [default: server, unless there is a base]

@@ -16,7 +16,11 @@ pub fn for_failure(
     facts: Facts,
 ) -> String {
     let fleet = judged.fleet(facts);
+    let is_aborted = fleet.history.under_way().is_some_and(|rollout| rollout.abort().is_some());
     let undo = |suspect: &Suspect| match suspect {
+        Suspect::Candidate(_) if is_aborted => {
+            "a rollback has already been requested. Revert or correct the template in Git".into()
+        }
         Suspect::Candidate(_) if judged.no_rollback(storage_version, facts).is_none() => {
             format!("`{NAME} abort {arguments}` rolls back to the stable spec, as does a revert in Git")
         }

@@ -231,7 +231,9 @@ fn hold_block(node: &Node, view: &ClassView) -> Option<Block> {
     let (reason, before) = match (node.hold.holder, HoldReason::of(node.hold, view.keeper().keeps()).next()) {
         (Holder::Others, _) => (Reason::NodeDoNotDisrupt, "karpenter.sh/do-not-disrupt is on node"),
         (Holder::Us, Some(HoldReason::Freeze)) => (Reason::Frozen, "a freeze holds node"),
-        (Holder::Us, Some(HoldReason::Abandoned)) => (Reason::HoldAbandoned, "waves that have stopped hold node"),
+        (Holder::Us, Some(HoldReason::Abandoned)) => {
+            (Reason::HoldAbandoned, "a deleted or paused DesiredNodeClass has left a hold on node")
+        }
         (Holder::Us | Holder::Nobody, _) => return None,
     };
     Some(Block::new(reason, before, &node.name, ""))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::api::{Action, ChangedValue, Evidence, NotJudged, Phase, RolloutCause, WaveStart};
+use crate::api::{Action, ChangedValue, Evidence, NotJudged, Phase, RolloutCause, Verb, WaveStart};
 use crate::rollout::Rollout;
 
 /// Its JSON form is public interface. It has neither the stored spec nor `userData`.
@@ -62,17 +62,31 @@ impl<'a> From<&'a Rollout> for Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Returns what happened and when, oldest first.
+    /// Returns what happened and when, oldest first. Within one second, an approval comes before what it has let begin.
     pub fn timeline(&self) -> Vec<(Timestamp, String)> {
-        let by = self.requested_by.map(|manager| format!(", from {manager}")).unwrap_or_default();
+        let is_approval = |it: &&Action| matches!(it.action, Verb::Approve | Verb::ApproveWave);
+        let by = self.requested_by.map(|manager| format!(", requested by {manager}")).unwrap_or_default();
         let waited =
             self.created_at.filter(|time| self.started_at.is_none_or(|started| time.as_second() < started.as_second()));
-        let mut events = Vec::from_iter(waited.map(|time| (time, format!("Came to the gate{by}"))));
-        events.extend(self.started_at.map(|time| (time, format!("Began{by}"))));
+        let mut events = Vec::from_iter(waited.map(|time| (time, format!("Reached the gate{by}"))));
+        events.extend(self.actions.iter().filter(is_approval).map(|it| (it.time, describe(it))));
+        events.extend(self.started_at.map(|time| (time, format!("Began{}", if waited.is_some() { "" } else { &by }))));
         events.extend(self.waves.iter().map(|wave| (wave.started_at, format!("Wave {} began", wave.wave))));
-        events.extend(self.actions.iter().map(|it| (it.time, format!("{:?} by {}", it.action, it.by))));
+        events.extend(self.actions.iter().filter(|it| !is_approval(it)).map(|it| (it.time, describe(it))));
         events.extend(self.ended_at.map(|time| (time, format!("{:?}", self.phase))));
         events.sort_by_key(|(time, _)| time.as_second());
         events
     }
+}
+
+fn describe(Action { action, by, wave, .. }: &Action) -> String {
+    let what = match (action, wave) {
+        (Verb::ApproveWave, Some(wave)) => &format!("Wave {wave} approved"),
+        (Verb::Approve | Verb::ApproveWave, _) => "Approved",
+        (Verb::Abort, _) => "Aborted",
+        (Verb::Retry, _) => "Retried",
+        (Verb::Promote, _) => "Promoted",
+        (Verb::PromoteFull, _) => "Promoted past all waves",
+    };
+    format!("{what} by {by}")
 }

@@ -59,13 +59,15 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
             .for_each(|it| by_reason.entry(it).or_default().push(node.name.clone()));
         unheld += usize::from(!node.hold.is_on() && !holds::is_rolled_back(claim, fleet));
     }
+    let has_old_nodes = fleet.facts.usage.claims().any(|claim| claim.deleted_at.is_none() && fleet.is_old(claim));
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
     let describe = |(reason, mut nodes): (_, Vec<String>)| {
         nodes.sort();
         let which = if nodes.is_empty() { String::new() } else { format!(" ({})", few(&nodes)) };
         let freeze = class.filter(|_| reason == HoldReason::Freeze).and_then(Freeze::of);
         let why = match (reason, keeper) {
-            (HoldReason::Waves, _) => "held for later waves".into(),
+            (HoldReason::Waves, _) if has_old_nodes => "held for later waves".into(),
+            (HoldReason::Waves, _) => "held until Karpenter has compared them with the class".into(),
             (HoldReason::Freeze, _) => {
                 let is_timed = freeze.as_ref().is_some_and(|freeze| freeze.until.is_some());
                 let sooner = if is_timed { ", or until its time is up" } else { "" };
@@ -85,7 +87,7 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
                 parts.join("; ")
             }
             (HoldReason::Abandoned, Keeper::Found(_)) => {
-                "held for waves, which do not go on until the DesiredNodeClass keeps the class again".into()
+                "held for waves, which wait until the DesiredNodeClass is resumed or its template is applied".into()
             }
             (HoldReason::Abandoned, _) => {
                 format!(

@@ -65,8 +65,8 @@ pub fn absence<'a>(
         (_, Some(desired)) => {
             certain(format!("none has looked at the last edit of DesiredNodeClass {}", desired.name()))
         }
-        (Some([]), None) => open("there is no Lease, which only one without --leader-elect does without"),
-        (None, None) => open("its Lease would tell, and leases could not be listed"),
+        (Some([]), None) => open("there is no Lease, although the chart runs the operator with --leader-elect"),
+        (None, None) => open("leases could not be listed"),
     })
 }
 

@@ -75,7 +75,7 @@ impl<'a> Baseline<'a> {
         }
     }
 
-    /// The baseline as a revision to go back to.
+    /// Returns the baseline as the target of a rollback.
     pub fn revision(&self, seen: &Snapshot) -> Option<Arc<Revision>> {
         match self.source {
             Source::Current(keeping) => Some(Revision::clone(&keeping.current).sealed().into()),

@@ -206,7 +206,7 @@ fn unsafe_template(case: &Case) -> Option<Block> {
     reasons.dedup();
     let findings: Vec<_> = found.iter().take(5).map(|it| format!("{}: {}", it.reason, it.message)).collect();
     let message = format!(
-        "{} If you know better, annotate this resource with {ALLOW}: {}",
+        "{} To apply it anyway, annotate this resource with {ALLOW}: {}",
         findings.join(" "),
         reasons.join(",")
     );
@@ -274,8 +274,8 @@ fn karpenter_upgrade(case: &Case) -> Option<Block> {
     let Case { seen, .. } = case;
     let is_upgrading = seen.class().is_some_and(|class| karpenter::warnings::is_upgrading(class, &seen.usage));
     let gives_up = later(case.context.upgrading_since.unwrap_or(seen.now), UPGRADE_PATIENCE);
-    let message = "Karpenter is stamping NodeClaims with a new hash version, and would take this change for one that \
-                   they have already. It waits until that has ended, for five minutes at most.";
+    let message = "Karpenter has been upgraded, and is rewriting the hashes of its NodeClaims. It would miss a change \
+                   that was written now, so this one waits, for five minutes at most.";
     block(Reason::KarpenterUpgrading, message.into())
         .filter(|_| is_upgrading && seen.now < gives_up && case.proposal.reach.impact() == Impact::Replace)
 }

@@ -41,8 +41,8 @@ pub fn abort_unavailable(stable: Option<&str>, history: &History, seen: &Snapsho
             format!("Neither `nodeclass-keeper abort` nor onFailure: Abort can roll the latest change back: {why}.")
         }
         Ok(_) if is_left_to_a_person => format!(
-            "The latest change had failed before the operator was upgraded, and an upgrade replaces no node. So \
-             onFailure: Abort leaves it to you: run `nodeclass-keeper abort {}`.",
+            "The latest change had failed before the operator was upgraded. An upgrade never replaces a node, so it is not \
+             rolled back automatically. To roll it back, run `nodeclass-keeper abort {}`.",
             seen.desired.name()
         ),
         Ok(_) => return None,

@@ -42,7 +42,7 @@ pub fn doubts(class: &Class, release: &Release, usage: &Usage) -> Vec<Warning> {
         warnings.push(Warning::new(
             "KarpenterUpgrading",
             "Some NodeClaims carry another hash version than the class. Karpenter is about to stamp them as current, \
-             so an edit made now may never reach them. The operator holds one back for up to five minutes.",
+             so an edit made now may never reach them. The operator delays its changes for up to five minutes.",
         ));
     }
     warnings
@@ -57,7 +57,7 @@ fn deprecated(class: &Class, spec: &Value) -> Option<Warning> {
     let amis = class.resolved.amis.iter().filter(|ami| ami.deprecated && class.selects_as(spec, "amiSelectorTerms"));
     let names: BTreeSet<_> = amis.map(|ami| format!("{} ({})", ami.id, text::clip(&ami.name, 128))).collect();
     let message = format!(
-        "Karpenter marks {} deprecated. AWS does that to an old AMI and to a release that it takes back, and may then \
+        "Karpenter marks {} deprecated. AWS does that to an old AMI and to a release that it withdraws, and may then \
          remove it. Move the class to a newer one.",
         text::list(&names)
     );
@@ -69,7 +69,7 @@ fn pin_not_resolving(class: &Class, spec: &Value, kubernetes_minor: Option<u32>)
     let message = format!(
         "{alias} still stands for AMIs of Kubernetes 1.{}, and this is 1.{minor}. Unless the control plane was upgraded \
          in the last ten minutes, AWS has no such release for 1.{minor}, and a write of the class's spec would \
-         stop every launch. The operator blocks its own, and nobody else's. Change the alias to a version that exists for \
+         stop every launch. The operator writes no change meanwhile, but cannot stop other writers. Change the alias to a version that exists for \
          1.{minor}. spec.rollout.releases does that by itself.",
         ami::outdated_pin(class, minor)?
     );

@@ -77,7 +77,7 @@ impl Before {
         let mut not_checked = Vec::from_iter(desired.is_none().then(|| unread.into()));
         if matches!(rollouts_error, Some(Error::Denied(_))) && desired.as_ref().is_some_and(|all| !all.is_empty()) {
             not_checked.push(
-                "aborts, free reverts and what has failed before: these credentials cannot list NodeClassRollouts"
+                "aborts, reverts that skip the gate, and what has failed before: these credentials cannot list NodeClassRollouts"
                     .into(),
             );
         }

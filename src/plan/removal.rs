@@ -47,7 +47,7 @@ pub fn entries(base: &Declared, new: &Declared, pruning: Pruning) -> Vec<Entry> 
         entries.push(match desired.spec.deletion_policy {
             DeletionPolicy::Orphan => {
                 let mut message =
-                    "The class stays, and is no longer repaired or protected. Nothing holds its changes.".to_owned();
+                    "The class stays, and is no longer repaired or protected. Its changes pass no gate.".to_owned();
                 if follows_releases(&desired.spec) {
                     message += " It stays pinned to the current AMI release, and gets no later one.";
                 }

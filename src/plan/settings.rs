@@ -31,7 +31,7 @@ pub fn allow(old: Option<&str>, new: Option<&str>) -> Option<Setting> {
         list.unwrap_or_default().split(|c: char| c == ',' || c.is_whitespace()).filter(|reason| !reason.is_empty())
     }
     let allows_more = reasons(new).any(|reason| reasons(old).all(|earlier| earlier != reason));
-    allows_more.then(|| annotation(ALLOW, old, new, Some("these checks no longer hold or report anything")))
+    allows_more.then(|| annotation(ALLOW, old, new, Some("these checks no longer block or report anything")))
 }
 
 /// Whether the template stays as it is while a step of the gate gives way, as in a commit that only approves.

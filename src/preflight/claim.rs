@@ -50,7 +50,7 @@ impl Preflight {
                 .then(|| self.inconclusive("Karpenter did not launch the scratch NodeClaim in time.".into(), seen.now)),
             // From here on, what is read of its Node decides.
             None if claim.node.is_some() => None,
-            None => (standing(claim, seen) == JoinState::Failed)
+            None => (join_state(claim, seen) == JoinState::Failed)
                 .then(|| self.failure(&format!("did not register in time: {words}"), seen)),
         }
     }
@@ -79,7 +79,7 @@ impl Preflight {
 
     pub(super) fn claim_deadlines(&self, since: Timestamp, seen: &Snapshot) -> Vec<Timestamp> {
         let mut times = vec![later(since, WATCH_LAG), later(since, LAUNCH_LIMIT)];
-        if let Some(JoinState::Joining(deadline)) = self.claim(seen).map(|claim| standing(claim, seen)) {
+        if let Some(JoinState::Joining(deadline)) = self.claim(seen).map(|claim| join_state(claim, seen)) {
             times.extend(deadline);
         }
         times
@@ -120,6 +120,6 @@ impl Preflight {
     }
 }
 
-fn standing(claim: &NodeClaim, seen: &Snapshot) -> JoinState {
+fn join_state(claim: &NodeClaim, seen: &Snapshot) -> JoinState {
     join::state(claim, seen.desired.spec.rollout.join_timeout(), seen.now)
 }

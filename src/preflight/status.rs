@@ -30,7 +30,7 @@ impl Preflight {
             Phase::Soaking { .. } => node(&format!("must stay ready for {soak}")),
             Phase::Inconclusive { why, .. } => (
                 Inconclusive,
-                format!("{why} That is no verdict on the change, so the pre-flight will be tried again."),
+                format!("{why} That says nothing about the change, so the pre-flight will be tried again."),
             ),
             Phase::Forbidden { why, .. } => {
                 let advice = "Set the chart value preflight.enabled=true, or apply deploy/preflight. It then goes on by \

@@ -66,7 +66,7 @@ impl Step<'_> {
                 self.note_waits();
                 self.resume()?;
                 self.release(findings, None)?;
-                // A template that passes the gate is newer than any reason to go back.
+                // A template that passes the gate is newer than any reason to roll back.
                 self.review(findings)?;
                 self.abort(findings)?;
                 self.write_class(findings)?;

@@ -24,7 +24,7 @@ impl Notice {
 
     pub fn reasserted(damage: &[Difference], manager: &str, time: Timestamp) -> Self {
         let fields = text::list(damage.iter().map(|damage| format!("{} ({})", damage.path, damage.cause().as_str())));
-        let note = format!("Undid changes to {}; manager: {manager}", text::clip(&fields, 800));
+        let note = format!("Undid changes to {}. Written by: {manager}", text::clip(&fields, 800));
         Self::new(true, "Reasserted", &note, time)
     }
 
@@ -48,8 +48,8 @@ impl Notice {
             Purpose::Create => ("Created", "Created the class"),
             Purpose::Adopt => ("Adopted", "Took over the class"),
             Purpose::Update => ("Updated", "Applied the template"),
-            Purpose::Revert => ("Updated", "Went back to the stable template"),
-            Purpose::Abort => ("Restored", "Went back to the stable spec"),
+            Purpose::Revert => ("Updated", "Rolled back, since the template was reverted"),
+            Purpose::Abort => ("Restored", "Rolled back to the stable spec"),
         };
         let hash = spec::drift_hash(&keeping.current.template.spec);
         let note = match change {

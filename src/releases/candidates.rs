@@ -119,13 +119,13 @@ impl ReleaseHistory {
         let record = Record::of(&earlier.desired);
         let alias = record.lifecycle.landed().and_then(|keeping| Alias::of(&keeping.current.template.spec));
         let Some(alias) = alias.filter(|alias| alias.family == family) else {
-            return Some(format!("It waits for {name}, which is not kept with an alias of {family}."));
+            return Some(format!("It waits for the class {name}, whose template has no alias of {family}."));
         };
         let has_finished = match theirs {
             Some(_) => self.outcome_in(theirs, version) == Some(&Outcome::Finished),
             None => alias.pin().as_ref() == Some(version) && earlier.progress() == Progress::Finished,
         };
-        (!has_finished).then(|| format!("It waits for {name} to finish it."))
+        (!has_finished).then(|| format!("It waits until the class {name} has rolled it out."))
     }
 }
 
@@ -143,7 +143,7 @@ impl SeenRelease {
     ) -> Option<(CandidateState, String)> {
         let lacking = text::list(in_use.difference(&self.variants));
         Some(match (&self.outcome, successor) {
-            _ if self.is_withdrawn => (CandidateState::Withdrawn, "AWS has taken it back.".into()),
+            _ if self.is_withdrawn => (CandidateState::Withdrawn, "AWS has withdrawn it.".into()),
             (Outcome::Skipped(why) | Outcome::Failed(why), _) => (CandidateState::Skipped, why.clone()),
             _ if self.variants.is_empty() => {
                 (CandidateState::Incomplete, "It has not been seen for this version of Kubernetes.".into())

@@ -37,16 +37,16 @@ impl ReleaseHistory {
         } else if seen.desired.is_paused() {
             Some("the resource is paused")
         } else if watch::shown(seen).is_empty() {
-            Some("nothing shows whether AWS has taken it back")
+            Some("nothing shows whether AWS has withdrawn it")
         } else if record.lifecycle.is_applying() {
             Some("a change is being written")
         } else if self.is_being_taken_up(record, seen) {
-            Some("the resource has yet to take up the class")
+            Some("the operator has yet to take the class over")
         } else if self.is_pin_lost(seen) {
             // No commit could land with that pin, so waiting for one would never end.
             None
         } else if has_commit(record, seen) {
-            Some("a change of the template waits at the gate, and goes first")
+            Some("a change of the template is blocked at the gate, and goes first")
         } else if !due.release.is_taken() && is_unfinished(seen) {
             Some("the rollout before it has yet to succeed. `take` does not wait for that")
         } else {

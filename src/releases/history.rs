@@ -191,7 +191,7 @@ impl ReleaseHistory {
         let Some(carried) = carried else { return };
         let is_rollback = seen.history.last_change().is_some_and(Rollout::is_rollback);
         if let Some(left) = left.filter(|left| carried < *left && !is_rollback) {
-            self.skip(&left, &format!("The class went back from it to {carried}."), seen.now);
+            self.skip(&left, &format!("The class was rolled back from it to {carried}."), seen.now);
         }
         let release = self.release(&carried, seen.now);
         if release.outcome != Outcome::Finished {

@@ -64,13 +64,13 @@ pub fn warnings(
             Some(format!("The template names {alias}, so no release is taken until it says {family}@latest."))
         }
         (true, None) if seen.class().is_some_and(Class::has_verdict) => Some(format!(
-            "The class is not pinned yet: no one release of {family} is known to have the AMIs of all its nodes. \
-             Karpenter's variants can disagree for a day."
+            "The class is not pinned yet, because its nodes do not all run one known release of {family}. After a \
+                 release, Karpenter can take a day to show it for every architecture and GPU."
         )),
         (true, _) => None,
     };
     let withdrawn = status.in_force.as_ref().filter(|_| releases.is_pin_withdrawn()).map(|version| {
-        format!("AWS has withdrawn {family}@{version}, which the class carries. It moves on once a candidate is due.")
+        format!("AWS has withdrawn {family}@{version}, which the class is pinned to. The class takes the next release that is due.")
     });
     let skipped = status.candidates.iter().find(|it| it.state == CandidateState::Skipped).map(|it| {
         let again = format!("`{NAME} take {name} --release {}`", it.version);

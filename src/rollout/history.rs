@@ -212,7 +212,11 @@ impl History {
         let number = latest.number();
         if let Some(pending) = self.pending_mut().filter(|pending| was_aborted && pending.number() < number) {
             pending.status.blocks_template = true;
-            pending.give_way(Phase::Rejected, &format!("Rejected with the abort that led to {name}"), now);
+            pending.give_way(
+                Phase::Rejected,
+                &format!("It was still at the gate during the rollback {name}, and was cancelled with it"),
+                now,
+            );
         }
     }
 

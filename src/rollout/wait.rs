@@ -254,6 +254,9 @@ fn awaits_window(progress: &GroupProgress, facts: Facts) -> bool {
 
 fn halted(rollout: &Rollout, fleet: Fleet) -> String {
     let (history, name) = (fleet.history, fleet.history.class());
+    if rollout.abort().is_some() {
+        return format!("{} The old nodes are held, and a rollback has been requested.", rollout.status.message);
+    }
     let undo =
         if history.may_blame_candidate() { format!("Run `{NAME} abort {name}`") } else { "Undo the cause".into() };
     format!(

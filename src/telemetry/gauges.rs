@@ -15,11 +15,11 @@ const RELEASE_WAITING: &str = "release_waiting_seconds";
 pub const GAUGES: [(&str, &str); 22] = [
     ("synced", "1 if the class matches its template."),
     ("sync_state", "1, with the reason of the Synced condition."),
-    ("held", "1, with the reason why the template is not applied, even where Synced has a graver one."),
+    ("held", "1, with the reason why the template is not applied, even if Synced reports a worse problem."),
     ("ready", "1 if the Ready condition is True."),
     ("stalled", "1 if a person must act."),
     ("class_ready", "1 if Karpenter calls the class ready, 0 if it does not. Absent while it says nothing."),
-    ("rolled_out", "1 if no NodeClaim is stale, 0 if some are or may be. Absent if that cannot be told."),
+    ("rolled_out", "1 if every node has the current spec, 0 if some do not or may not. Absent if that cannot be told."),
     (
         "nodes_healthy",
         "0 if nodes of the current spec do not join or cannot launch, else 1. Absent if that cannot be told.",
@@ -39,7 +39,7 @@ pub const GAUGES: [(&str, &str); 22] = [
     ("wave", "The wave that the class is in, with its state. Absent while there is none."),
     ("release", "1, with the current AMI release. Absent unless the class follows releases."),
     (RELEASE_WAITING, "How long a newer AMI release has been waiting, or 0."),
-    ("release_min_age_seconds", "How long it is meant to wait."),
+    ("release_min_age_seconds", "How long a new AMI release is meant to wait: spec.rollout.releases.minAge."),
     ("warning", "1 for each reason in status.warnings."),
 ];
 

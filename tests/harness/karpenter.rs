@@ -154,7 +154,7 @@ pub(super) fn annotations(release: Release, spec: &Value) -> Value {
             json!({KUBELET_HASH: hash(&spec["kubelet"]), HASH: hash(&merged(hashed, json!({"kubelet": null}))), HASH_VERSION: release.hash_version()})
         }
         Release::V1_1 | Release::V1_14 => json!({HASH: hash(&hashed), HASH_VERSION: release.hash_version()}),
-        Release::V1_15 => panic!("only the rig plays {release:?}"),
+        Release::V1_15 => panic!("only the rig runs {release:?}"),
     }
 }
 

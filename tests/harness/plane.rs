@@ -156,7 +156,7 @@ impl Plane {
         self.component("kube-scheduler", &[])
     }
 
-    /// With only these controllers. Played kubelets renew no lease, so it must not wait for one.
+    /// With only these controllers. Simulated kubelets renew no lease, so it must not wait for one.
     pub fn controller_manager(&self, controllers: &str) -> Process {
         self.component("kube-controller-manager", &["--controllers", controllers, "--node-monitor-grace-period=24h"])
     }

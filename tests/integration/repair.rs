@@ -22,7 +22,7 @@ fn each_kind_of_damage_is_repaired_in_one_request_and_counted() {
             let before = world.audit().len();
             world.damage("a", edit);
             world.restored(&kept);
-            world.event("a", &format!("Reasserted: Undid changes to {path} ({cause}); manager: {manager}"));
+            world.event("a", &format!("Reasserted: Undid changes to {path} ({cause}). Written by: {manager}"));
             let last = until(|| world.dnc("a")["status"]["lastReassertion"].take(), |last| last["paths"][0] == path);
             assert_eq!((&last["paths"], &last["manager"]), (&json!([path]), &json!(manager)));
             assert_eq!(operator.reassertions("a", field, cause), Some(1.0));

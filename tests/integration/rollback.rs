@@ -55,7 +55,7 @@ fn an_abort_counts_the_nodes_of_the_change_that_it_leads_past() {
     world.reaches("a", "NodesHealthy", "NodesNotJoining");
     next_second();
     world.resource("a").with(ami("v20260202")).keep();
-    assert_has(&abort(&world, "a").ok(), &["replaces at most 4 and spares 1"]);
+    assert_has(&abort(&world, "a").ok(), &["at most 4. Nodes that stay: 1."]);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn an_abort_shows_although_a_later_change_was_waiting_and_a_retry_does_not_appro
 fn a_class_that_is_not_ready_aborts_only_a_change_that_may_be_the_cause() {
     let world = World::new(V1_14);
     let _operator = world.operator();
-    let [before, proven, cause] = ["before", "proven", "cause"].map(|name| {
+    let [before, succeeded, cause] = ["before", "succeeded", "cause"].map(|name| {
         let resource = world.resource(name).option(json!({"rollout": {"onFailure": "Abort"}}));
         resource.keep_with_a_node();
         resource.with(disk("60Gi"))
@@ -185,18 +185,18 @@ fn a_class_that_is_not_ready_aborts_only_a_change_that_may_be_the_cause() {
     let fail = |name| world.karpenter().set_ready(name, "False", "SubnetsNotFound");
     fail("before");
     world.reaches("before", "Ready", "SubnetsNotFound");
-    [before, proven, cause].iter().for_each(|changed| drop(changed.keep()));
+    [before, succeeded, cause].iter().for_each(|changed| drop(changed.keep()));
     next_second();
-    world.karpenter().stamp("proven");
-    world.karpenter().launch("new", "proven", "pool");
-    world.api.delete(&format!("{}/proven-node", world.nodes("nodeclaims"))).unwrap();
-    until(|| world.rollout("proven", "Template", "Progressing"), |it| it["status"]["lastBakeSince"].is_string());
-    run(world.command(Operator::binary()).args(["promote", "proven", "--yes"]), "").ok();
-    world.rollout("proven", "Template", "Succeeded");
+    world.karpenter().stamp("succeeded");
+    world.karpenter().launch("new", "succeeded", "pool");
+    world.api.delete(&format!("{}/succeeded-node", world.nodes("nodeclaims"))).unwrap();
+    until(|| world.rollout("succeeded", "Template", "Progressing"), |it| it["status"]["lastBakeSince"].is_string());
+    run(world.command(Operator::binary()).args(["promote", "succeeded", "--yes"]), "").ok();
+    world.rollout("succeeded", "Template", "Succeeded");
 
-    ["before", "proven", "cause"].into_iter().for_each(fail);
+    ["before", "succeeded", "cause"].into_iter().for_each(fail);
     world.synced("cause", "Aborted");
-    for name in ["before", "proven"] {
+    for name in ["before", "succeeded"] {
         assert_eq!(condition(&world.reaches(name, "RolledOut", "ClassNotReady"), "Synced")["reason"], "InSync");
     }
 }

@@ -26,7 +26,7 @@ fn an_abort_after_two_unproven_changes_leads_to_the_spec_that_most_nodes_have() 
     world.synced("a", "InSync");
     let aborted = abort(&world, "a").ok();
     assert_has(&approved, &[r#"volumeSize: "60Gi" -> "70Gi""#, "spec.userData"]);
-    assert_has(&aborted, &[r#"volumeSize: "70Gi" -> "50Gi""#, "spec.userData", "at most 1 and spares 4"]);
+    assert_has(&aborted, &[r#"volumeSize: "70Gi" -> "50Gi""#, "spec.userData", "at most 1. Nodes that stay: 4."]);
     world.restored(&first);
     assert_eq!(world.karpenter().reconcile("a"), ["of-the-change"]);
 

@@ -1,4 +1,4 @@
-//! The bad changes. What one does to machines and pods is played: each tells the account, and then makes the change.
+//! The bad changes. What one does to machines and pods is simulated: each tells the account, and then makes the change.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What an incident costs, with Karpenter alone and with every guard on. It prints the tables of docs/drills.md, and
+//! What an incident costs, with Karpenter alone and with every guard on. It prints the tables of docs/measurements/drills.md, and
 //! fails if a target is missed.
 //!
 //! `DRILL=text` runs only those with that in their name, and `SEED` only one seed. `LANES` says how many run at once.

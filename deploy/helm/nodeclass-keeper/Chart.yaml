@@ -1,6 +1,6 @@
 apiVersion: v2
 name: nodeclass-keeper
-description: Keeps Karpenter's EC2NodeClasses as declared, and a bad change away from their nodes
+description: Keeps Karpenter's EC2NodeClasses as declared in Git, and rolls changes out to their nodes safely
 type: application
 version: 0.1.0
 appVersion: 0.1.0

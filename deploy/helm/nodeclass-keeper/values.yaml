@@ -11,7 +11,7 @@ imagePullSecrets: []
 # One leads; the others keep warm caches.
 replicas: 2
 
-# Enough for 1,000 classes and 10,000 NodeClaims: see docs/performance.md.
+# Enough for 1,000 classes and 10,000 NodeClaims: see docs/measurements/performance.md.
 # There is no CPU limit, because throttling would delay repairs.
 resources:
   requests:

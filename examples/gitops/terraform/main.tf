@@ -27,7 +27,7 @@ locals {
 # Providers before 3.0 may destroy and recreate this resource on an edit. Under the default deletionPolicy, Orphan,
 # the class stays, and the new resource takes it over as it stands. Do not set Delete with them.
 #
-# Use an AMI version that exists for your Kubernetes version: see docs/installation.md#choosing-an-ami-version.
+# Use an AMI version that exists for your Kubernetes version: see docs/tasks/follow-ami-releases.md.
 resource "kubernetes_manifest" "default" {
   manifest = {
     apiVersion = "nodeclass-keeper.dev/v1"
@@ -50,7 +50,7 @@ resource "kubernetes_manifest" "default" {
     }
   }
 
-  # A held change is not Synced. With manual approval or a pre-flight, allow for that in the timeouts.
+  # A change at the gate is not Synced. With manual approval or a pre-flight, allow for that in the timeouts.
   wait {
     condition {
       type   = "Synced"

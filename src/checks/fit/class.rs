@@ -36,7 +36,7 @@ pub fn min_values(pair: &Pair) -> Option<Fault> {
     })?;
     let is_relaxed = pair.usage.claims().any(|claim| claim.has_relaxed_min_values);
     let why = format!("it has minValues {least} for {key}, and its instance types have at most {most} between them");
-    let cure = "Lower minValues, or allow more. If Karpenter's minValuesPolicy is BestEffort, allow this finding";
+    let cure = "Lower minValues, or allow more. If Karpenter's minValuesPolicy is BestEffort, add this finding to the annotation nodeclass-keeper.dev/allow";
     (!is_relaxed && !pair.machines.is_empty()).then(|| Fault::certain(why, cure))
 }
 
@@ -155,8 +155,7 @@ pub fn driver(pair: &Pair) -> Option<Fault> {
         "it allows only machines with a GPU or an accelerator, and {} has no driver for them",
         text::clip(&ami.name, 100)
     );
-    let cure =
-        "Use an alias, or select the nvidia or neuron variant. If a DaemonSet installs the driver, allow this finding";
+    let cure = "Use an alias, or select the nvidia or neuron variant. If a DaemonSet installs the driver, add this finding to the annotation nodeclass-keeper.dev/allow";
     pair.bootable().all(|(machine, ami)| lacks_driver(&ami.name, machine.device)).then(|| Fault::likely(why, cure))
 }
 

@@ -23,7 +23,7 @@ use crate::karpenter::{NodePool, Usage};
 
 type Check = fn(&Pair) -> Option<Fault>;
 
-/// Every check of a pair, by its reason. The reasons are public interface, and docs/checks.md has a row for each.
+/// Every check of a pair, by its reason. The reasons are public interface, and docs/reference/checks.md has a row for each.
 const CHECKS: [(&str, Check); 9] = [
     // Whatever its class is.
     ("NodePoolInvalid", pool::invalid),

@@ -1,7 +1,7 @@
 //! MIME multipart, as Karpenter reads it with Go's `net/mail` and `mime/multipart`.
 //!
 //! A mail library repairs what Go refuses, such as a header that runs into the first boundary, and the RFC refuses
-//! what Go takes, such as an archive that ends in an opening boundary. Either would hold the wrong templates, so
+//! what Go takes, such as an archive that ends in an opening boundary. Either would block the wrong templates, so
 //! this follows Go's decisions. One is left out: a quoted-printable body is not decoded, and so is never an error.
 
 use super::{SyntaxError, media_type};

@@ -99,7 +99,7 @@ fn only_a_fault_that_is_new_is_introduced() {
 
 #[test]
 fn every_reason_is_in_the_manual() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/checks.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/checks.md")).unwrap();
     for reason in CHECKS.iter().map(|(reason, _)| *reason).chain(fit::reasons()) {
         assert!(manual.contains(&format!("| `{reason}` |")), "{reason}");
     }

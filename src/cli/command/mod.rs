@@ -22,12 +22,14 @@ use crate::rollout::Rollout;
 use crate::text::one_line;
 use crate::{manifests, releases, spec};
 
-const FOOTER: &str = "Rights: get and patch on desirednodeclasses; for --all, list; for abort, promote and any wave, get and list on nodeclassrollouts; for abort, also those of status.
+const FOOTER: &str = "Rights: get and patch on desirednodeclasses, and list for --all. To abort, to promote, or to approve or retry a wave, also get and list on nodeclassrollouts. abort needs the rights of status too.
 Exit status: 0 once the operator has acted, 1 if you declined or it has not acted within 30 s, 2 for an error.";
 
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
-    /// Approve the change or the wave that waits, and no other
+    /// Approve the change or the wave that is waiting
+    ///
+    /// It shows what it approves, and asks. The approval does not cover later changes or waves.
     #[command(after_help = format!("Examples:\n  nodeclass-keeper approve gpu\n  nodeclass-keeper approve --all\n\n{FOOTER}"))]
     Approve(Several),
     /// Take an AMI release before its minAge, or try a skipped one again
@@ -35,23 +37,33 @@ pub enum Subcommand {
         "Examples:\n  nodeclass-keeper take --all\n  nodeclass-keeper take gpu --release v20251120\n\n{FOOTER}"
     ))]
     Take(take::Options),
-    /// Undo the newest change: cancel one that waits at the gate, or else go back to the stable spec
+    /// Undo the newest change
+    ///
+    /// A change that has yet to be written to the class is cancelled. Otherwise the class is rolled back to the spec that
+    /// it had before. The template is not written again until you edit it or run retry.
     #[command(after_help = format!("Example:\n  nodeclass-keeper abort gpu --yes\n\n{FOOTER}"))]
     Abort(Confirmed),
-    /// End the wait of the rollout under way: a bake, or a wave that is inconclusive or blocked
+    /// Skip the rest of the present wave, or with --full all remaining waves
+    ///
+    /// Use it to cut a bake short, to get past a wave that is stuck, or with --full for an emergency fix. It shows what
+    /// it skips, and asks.
     #[command(after_help = format!("Examples:\n  nodeclass-keeper promote gpu\n  nodeclass-keeper promote gpu --full\n\n{FOOTER}"))]
     Promote(promote::Options),
-    /// Lift an abort, a halt or the hold after an earlier class has failed, or try a failed pre-flight or release again
+    /// Try again what has failed or was aborted
     ///
-    /// It counts as the approval of a change that had been written.
+    /// That can be an aborted change, a halted rollout, a failed pre-flight, a skipped AMI release, or a change that
+    /// waited for a class that failed. A change that was rolled back needs no new approval.
     #[command(after_help = format!("Example:\n  nodeclass-keeper retry gpu\n\n{FOOTER}"))]
     Retry(Named),
-    /// Stop all writes to a class and lift its protection, in a way that Argo CD and Flux leave alone
+    /// Have the operator leave a class alone, so that you can edit it by hand
     ///
-    /// Karpenter goes on replacing nodes, and nothing will abort a change.
+    /// The class is neither repaired nor protected, and no change is rolled back. Karpenter goes on replacing nodes:
+    /// freeze stops that. Argo CD and Flux do not undo a pause.
     #[command(after_help = format!("Example:\n  nodeclass-keeper pause gpu\n\n{FOOTER}"))]
     Pause(Named),
-    /// End a pause. An edit made by hand meanwhile is undone as a change, unless the template has it too
+    /// End a pause
+    ///
+    /// If you have edited the class and the template lacks that edit, the operator undoes it with a rollout.
     #[command(after_help = format!("Example:\n  nodeclass-keeper resume gpu\n\n{FOOTER}"))]
     Resume(Named),
 }
@@ -77,7 +89,7 @@ pub struct Several {
     /// The DesiredNodeClasses
     #[arg(value_name = "NAME", value_parser = manifests::check_name, required_unless_present = "all")]
     names: Vec<String>,
-    /// Every one that has something waiting
+    /// Every DesiredNodeClass that has something waiting
     #[arg(long, conflicts_with = "names")]
     all: bool,
     /// Do not ask first
@@ -128,7 +140,10 @@ async fn abort(recipient: &Recipient<'_>, yes: bool) -> Result<bool, Failure> {
     seen.rollouts = recipient.rollouts().await?;
     match gate::undo(&seen).map_err(|why| format!("{name} cannot be aborted: {why}"))? {
         Undo::Cancel { template, values, earlier } => {
-            print(&format!("{name}: a change waits at the gate, and has not been written.\n{}", lines(&values)))?;
+            print(&format!(
+                "{name}: a change is blocked at the gate, and has not been written to the class.\n{}",
+                lines(&values)
+            ))?;
             print("Aborting cancels it. The class is not written, and no node is replaced for that.\n")?;
             if let Some(earlier) = earlier {
                 let phase = earlier.describe_phase();
@@ -143,14 +158,15 @@ async fn abort(recipient: &Recipient<'_>, yes: bool) -> Result<bool, Failure> {
         }
         Undo::RollBack { values, undone, replaced, uninitialized, spared } => {
             print(&format!(
-                "{name}: the latest change {}. Rolling back to the stable spec sets:\n{}",
+                "{name}: {} {}. Rolling back to the stable spec sets:\n{}",
+                undone.name(),
                 undone.describe_phase(),
                 lines(&values)
             ))?;
-            print(&format!("Of its nodes, that replaces at most {replaced} and spares {spared}.\n"))?;
+            print(&format!("Nodes to replace: at most {replaced}. Nodes that stay: {spared}.\n"))?;
             if uninitialized > 0 {
                 print(&format!(
-                    "Not initialized: {uninitialized} of those, which Karpenter will not replace. See `nodeclass-keeper status {name}`.\n"
+                    "Of those to replace, {uninitialized} never initialized, so Karpenter will not replace them. See `nodeclass-keeper status {name}`.\n"
                 ))?;
             }
             let aborted = recipient.record.lifecycle.latest().map(|keeping| keeping.current.number);
@@ -217,7 +233,7 @@ async fn resume(recipient: &Recipient<'_>) -> Result<bool, Failure> {
             recipient.desired.name()
         ));
     }
-    // The record stays paused while the undoing of an edit is held at the gate.
+    // The record stays paused while the undoing of an edit is blocked at the gate.
     let has_resumed = async |now: &DesiredNodeClass| match now.status.as_ref().and_then(|status| status.held.as_deref())
     {
         Some(held) => held != Reason::Diverged.as_str(),

@@ -12,7 +12,8 @@ use crate::text::{self, one_line};
 pub struct Options {
     #[command(flatten)]
     pub confirmed: Confirmed,
-    /// Also skip the remaining waves, and for a change at the gate its pre-flight, approval and earlier classes
+    /// Skip all remaining waves. For a change that has yet to be written, also skip its pre-flight, its approval and
+    /// the wait for other classes
     #[arg(long)]
     full: bool,
 }
@@ -24,8 +25,11 @@ pub async fn promote(recipient: &Recipient<'_>, Options { confirmed, full }: &Op
         return Err(format!("{name} is paused or in mode Observe, so no rollout moves. Resume it first"));
     }
     let Some(rollout) = history.pending().filter(|_| *full).or(history.under_way()) else {
-        let hint =
-            if history.pending().is_some() { " A change waits at the gate, which only --full skips." } else { "" };
+        let hint = if history.pending().is_some() {
+            " A change is blocked at the gate. promote --full skips the optional steps there."
+        } else {
+            ""
+        };
         return Err(format!("{name} has no rollout under way.{hint} {}", state(desired)));
     };
     let (moment, shown) = (rollout.moment(), format!("{}: {}", rollout.name(), one_line(&rollout.status.message)));
@@ -41,11 +45,13 @@ pub async fn promote(recipient: &Recipient<'_>, Options { confirmed, full }: &Op
         }
         (Command::PromoteFull(rollout.name()), skipped.join(", "))
     } else if !rollout.can_be_promoted() {
-        return Err(format!("{shown} That is no wait which promote ends. With --full it skips the remaining waves"));
+        return Err(format!(
+            "{shown} The wave is not baking or stuck, so there is no wait to skip. promote --full skips all remaining waves"
+        ));
     } else if rollout.is_in_last_wave() {
         (
             Command::Promote(&moment),
-            "the rest of the last wave and its bake. The rollout has then succeeded, and is not rolled back by itself"
+            "the rest of the last wave and its bake. The rollout has then succeeded, and a later failure is not rolled back automatically"
                 .into(),
         )
     } else {

@@ -125,8 +125,10 @@ impl<'a> Recipient<'a> {
                 return Ok(false);
             }
             if command.is_some_and(|command| !command.is_given(&now, &Record::of(&now))) {
-                let message =
-                    format!("{name} moved on before the operator could act, so that came to nothing. {}", state(&now));
+                let message = format!(
+                    "{name} changed before the operator could act, so the command had no effect. {}",
+                    state(&now)
+                );
                 diagnose("warning", &message);
                 return Ok(false);
             }

@@ -40,9 +40,7 @@ pub async fn take(recipients: &[Recipient<'_>], Options { several, release }: &O
     for (recipient, Candidate { version, state, message, .. }) in &all {
         print(&format!("{}: {version} is {state:?}. {}\n", recipient.desired.name(), one_line(message)))?;
     }
-    print(
-        "Taking it ends its wait for minAge, or its skip. It still passes the gate, after any class that goes first.\n",
-    )?;
+    print("Taking it makes it due now. It must still pass the gate, and wait for any class that goes first.\n")?;
     Ok(confirm("Take it?", several.yes)? && all_acted(all.iter().map(|(recipient, it)| give(recipient, it))).await?)
 }
 

@@ -21,7 +21,7 @@ use crate::explain::operator::{self, Absence};
 use crate::explain::scratch;
 use crate::karpenter::{self, Class, Crd, NodePool, Usage};
 
-/// Find what loses fields, stops launches or misleads in EC2NodeClasses and NodePools
+/// Check EC2NodeClasses, NodePools and DesiredNodeClasses for faults, such as lost fields or nodes that cannot launch
 ///
 /// Nothing needs to be installed in the cluster, and nothing is written without --fix.
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ Examples:
 Rights: get on Karpenter's CRDs; list on ec2nodeclasses, nodepools and nodeclaims; for --fix, patch on the first two.
 Without list on mutatingwebhookconfigurations, desirednodeclasses, nodeclassrollouts, leases, nodes, pods, poddisruptionbudgets, deployments \
 and events, it says what it could not check.
-Exit status: 0 if no findings are left, 1 if some are, 2 for an error.")]
+Exit status: 0 if no findings are left, 1 if some are, 2 for an error. A note is no finding.")]
 pub struct Options {
     /// Migrate stale managedFields entries in place. No spec is changed
     #[arg(long)]
@@ -97,7 +97,7 @@ impl Examination<'_> {
             let configurations = self.optional(listed, Resource::MUTATING_WEBHOOKS, "webhooks", loss);
             self.report.findings.extend(configurations.iter().filter_map(webhooks::drops_kubelet));
         }
-        let loss = "If there are any, their allow annotations, approval and record of failed nodes were left out";
+        let loss = "What the operator reports of each class was left out";
         let listed = self.cluster.all_desired().await;
         let were_listed = matches!(listed, Ok(_) | Err(Error::NotFound));
         let declared = self.optional(listed, Resource::DESIRED, "DesiredNodeClasses", loss);

@@ -15,9 +15,11 @@ const MAX_REASON_BYTES: usize = 200;
 
 /// Stop Karpenter from replacing or consolidating the nodes of these classes
 ///
-/// Each node gets karpenter.sh/do-not-disrupt, and each class an annotation that says who froze it. A class that a
-/// DesiredNodeClass keeps also takes no change, apart from a rollback. That needs no operator, but only one with the chart
-/// value rollouts.enabled holds the nodes that come later, and ends a freeze on time.
+/// Each node gets karpenter.sh/do-not-disrupt, broken ones included. The operator writes no change to a frozen class,
+/// but it still repairs it and rolls it back.
+///
+/// The command works without the operator. Nodes that join later are held, and --for ends the freeze, only if an
+/// operator runs with the chart value rollouts.enabled.
 #[derive(clap::Args)]
 #[command(after_help = format!("Examples:\n  nodeclass-keeper freeze\n  nodeclass-keeper freeze gpu --for 2h --reason INC-4312\n\n{RIGHTS}.
 Exit status: 0 once every node is held, 2 for an error."))]

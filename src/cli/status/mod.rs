@@ -14,7 +14,7 @@ use super::{Connection, Failure, failure, print, print_json};
 use crate::explain::{self, Query};
 use crate::spec::duration;
 
-/// Show why Karpenter is replacing nodes, and what holds it up
+/// Show how each class and its nodes are doing, what is wrong, and what to do next
 ///
 /// Nothing needs to be installed in the cluster, and nothing is written.
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub struct Options {
     /// Stop watching after this long, such as 90m [default: never]
     #[arg(long, value_name = "DURATION", requires = "watch", value_parser = positive_duration)]
     timeout: Option<SignedDuration>,
-    /// A NodeClaim that is not Initialized by then has failed [default: the DesiredNodeClass's, else 10m]
+    /// How long a new node may take to join before it counts as failed [default: the DesiredNodeClass's, else 10m]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     join_timeout: Option<SignedDuration>,
 }

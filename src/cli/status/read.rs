@@ -51,7 +51,11 @@ impl<'a> Reader<'a> {
             Ok(desired) => desired,
             Err(Error::NotFound) => Vec::new(),
             Err(error @ (Error::Denied(_) | Error::Refused(_))) => {
-                not_read.push(missing(Resource::DESIRED, &error, "Held and aborted changes are not shown"));
+                not_read.push(missing(
+                    Resource::DESIRED,
+                    &error,
+                    "Changes that are blocked at the gate or aborted are not shown",
+                ));
                 Vec::new()
             }
             Err(error) => return Err(error),

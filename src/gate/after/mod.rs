@@ -53,7 +53,7 @@ pub(super) fn follow(slot: &mut Option<Box<Wait>>, record: &Record, seen: &Snaps
         return;
     }
     let desired = &seen.desired;
-    // A pause changes nothing of what the template asks for, and must not end its hold.
+    // A pause changes nothing of what the template asks for, and must not let it through the gate.
     if desired.spec.rollout.after.is_empty() || !releases::has_commit(&lifecycle::resumed(record, seen), seen) {
         *slot = None;
         return;
@@ -130,13 +130,14 @@ impl Wait {
         let stalled = |message| Problem { needs_person: true, ..waiting(message) };
         if let Some(Stop { why, .. }) = &self.stop {
             return Some(stalled(format!(
-                "{why} This one waited for it, and stays blocked. Revert or correct the template. Or once that class is \
-                 well, run `{NAME} retry {}`.",
+                "{why} That class goes first, so this change is not written. Revert or correct the template, or once that class is healthy, run `{NAME} retry {}`.",
                 seen.desired.name()
             )));
         }
         if seen.now < self.commit_is_whole() {
-            return Some(waiting("The change gives the rest of its commit 30 s to arrive.".into()));
+            return Some(waiting(
+                "The change waits 30 s, in case the same commit also changes a class that goes first.".into(),
+            ));
         }
         let unfinished = |earlier: &Earlier| {
             let words = match earlier.progress() {

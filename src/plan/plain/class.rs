@@ -120,8 +120,8 @@ fn undone(edit: &Edit, stored: &Object, keeper: &DesiredNodeClass) -> Option<War
     let template = releases::template_of(keeper);
     let (changed, unlike) = (against(&edit.live.as_ref()?.spec), against(&template.spec));
     let paths = text::list(changed.iter().map(|it| &it.path).filter(|path| unlike.iter().any(|it| it.path == **path)));
-    let fate = if keeper.spec.protect { "the API server will refuse" } else { "the operator will undo" };
+    let outcome = if keeper.spec.protect { "the API server will refuse" } else { "the operator will undo" };
     let message =
-        format!("A DesiredNodeClass keeps this class, so {fate} the change to {paths}. Edit its template instead.");
+        format!("A DesiredNodeClass keeps this class, so {outcome} the change to {paths}. Edit its template instead.");
     (!paths.is_empty() && !keeper.is_paused()).then(|| Warning::new("OperatorWillUndo", message))
 }

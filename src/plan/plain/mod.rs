@@ -1,4 +1,4 @@
-//! The entries of EC2NodeClasses and NodePools, which their own tool applies and no gate holds.
+//! The entries of EC2NodeClasses and NodePools, which their own tool applies with no gate.
 
 pub mod class;
 pub mod pool;

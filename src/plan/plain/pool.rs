@@ -82,11 +82,13 @@ fn reach(
     let (mut effects, mut claims) = pool_drift::predict(old, new, members);
     let Some(path) = lifted else { return Reach { effects, claims } };
     let release = match members.map(|members| pool_drift::still_drifted(old, new, members, class)) {
-        None => may_replace(path, "it releases any nodes that have drifted and are held back"),
+        None => may_replace(path, "it lets Karpenter replace any drifted nodes that have been waiting"),
         Some(waiting) if waiting.is_empty() => return Reach { effects, claims },
         Some(waiting) => {
-            let reason =
-                format!("it releases {} that had drifted and were held back", text::count(waiting.len(), "node"));
+            let reason = format!(
+                "it lets Karpenter replace {} that had drifted and were waiting",
+                text::count(waiting.len(), "node")
+            );
             let claims = claims.get_or_insert_default();
             claims.extend(waiting);
             claims.sort_by(|a, b| a.name.cmp(&b.name));

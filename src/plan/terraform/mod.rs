@@ -175,7 +175,7 @@ impl Found {
         let created = text::list(self.after.iter().chain(&self.incomplete).filter(is_new).map(|it| &it.name));
         let incomplete = text::list(self.incomplete.iter().map(|it| &it.name));
         let gaps = [
-            (incomplete, "is valid, safe or held: some values are not known until the apply"),
+            (incomplete, "is valid, safe or blocked at the gate: some values are not known until the apply"),
             (created, "exists outside the state and would be overwritten, unless --dry-run is given"),
         ];
         gaps.into_iter()

@@ -136,7 +136,7 @@ impl Checker {
         self.meant.retain(|path, _| !paths.iter().any(|shown| shown == path || shown == "spec"));
     }
 
-    /// Every node has joined from the class's spec, and status says so. What came before is past: going back there is
+    /// Every node has joined from the class's spec, and status says so. What came before is past: a rollback to it is
     /// a change like any other, and no approval of a change between two other specs covers it.
     pub fn rollout_ended(&mut self, server: &Server) {
         let now = as_declared(&server.class["spec"]);

@@ -108,7 +108,7 @@ impl Holds {
         self.nodes_seen = nodes_seen;
     }
 
-    /// The operator has written the class. `is_rollback` says that it may have gone back to the stable spec.
+    /// The operator has written the class. `is_rollback` says that it may have rolled back to the stable spec.
     pub fn written(&mut self, server: &Server, is_rollback: bool) -> Result<(), &'static str> {
         let origins = self.origins.clone();
         let is_first = std::mem::replace(&mut self.written, server.class["spec"].clone()).is_null();

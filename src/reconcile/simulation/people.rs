@@ -334,7 +334,7 @@ impl Simulation {
         self.git.spec.deletion_policy = DeletionPolicy::Orphan;
         self.checker.forget_edits();
         self.resume();
-        // A resource that was being deleted goes now. An abort takes effect, which would hold a later template too.
+        // A resource that was being deleted goes now. An abort takes effect, which would block a later template too.
         self.come_to_rest();
         self.commit("", json!({"context": "last", "amiSelectorTerms": null}));
     }

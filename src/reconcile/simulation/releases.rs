@@ -130,7 +130,7 @@ impl Simulation {
         self.count(what);
     }
 
-    /// One that is not would be held at the gate as `Aborted`, and page someone.
+    /// One that is not would be blocked at the gate as `Aborted`, and page someone.
     fn expect_aborted_releases_to_be_skipped(&mut self) {
         let status = self.server.desired.as_ref().and_then(|it| it.status.clone()).unwrap_or_default();
         let Pins { aborted, asked_for, .. } = &self.checker.pins;
@@ -173,7 +173,7 @@ impl Simulation {
         self.publish(0);
         for _ in 0..60 {
             if self.held(Reason::Aborted).is_some() {
-                // A commit that landed on a bad release has gone back with it, and is held until a person asks again.
+                // A commit that landed on a bad release was rolled back with it, and is blocked until a person asks again.
                 self.retry();
             }
             self.approve_wave();

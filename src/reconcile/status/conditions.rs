@@ -119,16 +119,16 @@ fn condition(type_: &str, statement: Statement, seen: &Snapshot) -> Condition {
 fn problem(findings: &Findings) -> Option<Problem> {
     let gravest = findings.problems.range(..Task::Template).next().map(|(_, problem)| problem);
     match (gravest.cloned(), findings.problems.get(&Task::Template).cloned()) {
-        (Some(gravest), Some(held)) if held.reason != Reason::ClassTerminating && held != gravest => {
+        (Some(gravest), Some(blocked)) if blocked.reason != Reason::ClassTerminating && blocked != gravest => {
             let message = format!(
                 "{} The template is blocked too, as {}: {}",
                 gravest.message,
-                held.reason.as_str(),
-                held.message
+                blocked.reason.as_str(),
+                blocked.message
             );
             Some(Problem { message, ..gravest })
         }
-        (gravest, held) => held.or(gravest),
+        (gravest, blocked) => blocked.or(gravest),
     }
 }
 
@@ -138,12 +138,12 @@ fn synced(problem: Option<&Problem>, seen: &Snapshot) -> Statement {
     };
     let holder = match (reason, seen.usage.total(), seen.class()) {
         (Reason::ClassTerminating, Some(claims @ 1..), _) => format!(
-            " It is held by {}. Karpenter does not delete those; once they and the class have gone, mode Enforce \
+            " It waits for {}. Karpenter does not delete those; once they and the class have gone, mode Enforce \
              creates it again.",
             text::count(claims as usize, "NodeClaim")
         ),
         (Reason::ClassTerminating, _, Some(class)) => format!(
-            " It is held by the finalizer {}: check that the controller behind it runs. Once the class has gone, mode \
+            " It waits for the finalizer {}: check that the controller behind it runs. Once the class has gone, mode \
              Enforce creates it again.",
             text::list(&class.finalizers)
         ),
@@ -219,9 +219,9 @@ fn rolled_out(seen: &Snapshot, waves: Option<&WaveStatus>) -> Statement {
         Progress::NodesCurrent if is_untried => Statement::new(
             Truth::True,
             "NodesCurrent",
-            "No NodeClaim is stale. The rollout stays open until a node tries the change.",
+            "No node is drifted. The rollout stays open until a new node has run the change.",
         ),
-        Progress::NodesCurrent => Statement::new(Truth::True, "NodesCurrent", "No NodeClaim is stale."),
+        Progress::NodesCurrent => Statement::new(Truth::True, "NodesCurrent", "No node is drifted."),
         Progress::NodeClaimsUnavailable => Statement::unavailable(),
         Progress::AwaitingKarpenter => Statement::no(
             "AwaitingKarpenter",
@@ -242,7 +242,7 @@ fn rolled_out(seen: &Snapshot, waves: Option<&WaveStatus>) -> Statement {
 fn drifted(nodes: &Nodes, is_ours: bool) -> String {
     let causes =
         nodes.causes.iter().map(|it| format!("{} because {} ({})", it.count, drift::in_words(&it.reason), it.reason));
-    let blame = if is_ours { "" } else { " No change of this resource is rolling out." };
+    let blame = if is_ours { "" } else { " No change of the template has caused that." };
     format!(
         "Drifted: {} of {}; {}.{blame}",
         nodes.drifted,

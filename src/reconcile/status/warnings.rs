@@ -1,4 +1,4 @@
-//! Ways in which the class is right, yet it or its nodes will not be.
+//! Problems that do not stop the operator, but can harm the class or its nodes.
 
 use std::sync::Arc;
 

@@ -263,13 +263,15 @@ impl<'a> Comparison<'a> {
         let ((failed, steady), place) = (self.nodes(Some(group), failing), group.describe());
         let counts = format!("{} of {}", failed.len(), text::count(failed.len() + steady.len(), "node"));
         let stable = self.pods.on_stable.steady;
-        let before = |they| match stable as usize + self.pods.down_on_stable().count() {
-            0 => format!("{they} worked before the change"),
-            total => format!("{stable} of {total} well on older nodes"),
+        let before = match (self.pods.name(), stable as usize + self.pods.down_on_stable().count()) {
+            (Some(_), 0) => "It worked before the change".into(),
+            (Some(_), total) => format!("On old nodes, {stable} of its {} run well", text::count(total, "pod")),
+            (None, 0) => "Nodes worked before the change".into(),
+            (None, total) => format!("Of the old nodes, {stable} of {total} are healthy"),
         };
         let finding = match self.pods.name() {
-            Some(name) => format!("{name} fails on new nodes of {place}: on {counts} there, and {}", before("it")),
-            None => format!("New nodes of {place} join and then break: {counts}, and {}", before("nodes")),
+            Some(name) => format!("{name} fails on new nodes of {place}: on {counts}. {before}"),
+            None => format!("New nodes of {place} join and then break: {counts}. {before}"),
         };
         let nodes = failed.into_iter().take(LISTED).map(String::from).collect();
         Some(Evidence { nodes, ..self.evidence(group, failing, &finding)? })
@@ -347,7 +349,7 @@ impl<'a> Comparison<'a> {
         };
         let finding = match outage {
             Some(_) if self.pods.is_down_on_stable() => {
-                format!("{subject} is down on older nodes too, so nothing shows whether the change is the cause")
+                format!("{subject} is down on old nodes too, so nothing shows whether the change is the cause")
             }
             Some(_) => format!("{subject} has gone down everywhere, so nothing shows whether the change is the cause"),
             None => format!(

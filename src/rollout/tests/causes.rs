@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::story::phases;
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::{Phase, RolloutCause};
 use crate::karpenter::label::ARCH;
@@ -30,7 +30,7 @@ fn a_drift_with_no_write_of_the_class_begins_a_rollout_that_names_its_cause() {
         (Trial::label_pool, "EE", Some((RolloutCause::NodePool, "NodePool p was edited"))),
         (narrow, "EE", Some((RolloutCause::NodePool, "NodePool p was edited"))),
         (|it| merge(&mut it.class, built_for("next", 35)), "OO", Some((RolloutCause::ControlPlane, "Kubernetes 1.35"))),
-        (|it| merge(&mut it.class, built_for("next", 34)), "OO", Some((RolloutCause::Other, "resolve to next-amd64"))),
+        (|it| merge(&mut it.class, built_for("next", 34)), "OO", Some((RolloutCause::Other, "new AMI next-amd64"))),
         // No node is to be replaced.
         (|_| {}, "OO", None),
         (narrow, "OO", None),
@@ -106,7 +106,7 @@ fn an_edit_of_a_node_pool_that_is_undone_before_any_node_has_gone_ends_at_once()
     trial.label_pool();
     trial.look("EE");
     trial.at(HOUR + 60).unlabel_pool();
-    assert_eq!(trial.look("JJ").standing, Succeeded);
+    assert_eq!(trial.look("JJ").reached, Succeeded);
     assert_eq!(phases(&trial.history), [Phase::Succeeded, Phase::RolledBack, Phase::Succeeded]);
 }
 
@@ -145,7 +145,7 @@ fn nodes_that_a_change_of_other_amis_leaves_alone_are_no_evidence_against_it() {
 #[test]
 fn a_change_that_has_succeeded_is_not_blamed_for_a_node_pool_that_was_edited_since() {
     let mut trial = Trial::new();
-    assert_eq!(trial.look("J//J +").standing, Succeeded);
+    assert_eq!(trial.look("J//J +").reached, Succeeded);
     trial.at(LATE).label_pool();
     let look = trial.look("E/--n/J + +");
     assert!(
@@ -176,7 +176,7 @@ fn with_no_rollout_a_write_is_a_suspect_until_a_node_has_joined_after_it() {
             let assessment = rollout::assess(fleet, &[]);
             rollout::describe_suspects(&rollout::suspects(assessment.failures().next().unwrap(), fleet))
         });
-        assert_eq!(cause.contains("the write of the class by terraform"), is_suspect, "{letters}: {cause}");
+        assert_eq!(cause.contains("the edit of the class by terraform"), is_suspect, "{letters}: {cause}");
     }
 }
 
@@ -187,7 +187,7 @@ fn an_edit_that_mends_a_node_pool_is_not_failed_for_the_lag_of_its_hash() {
         let mut trial = Trial::adopted("new");
         trial.settings.waves = vec![parse(&json!({"nodes": 1}))];
         trial.at(LATE).label_pool();
-        assert_eq!(trial.at(LATE + 100).play("EE:ww E-N:w-C").standing, Halted);
+        assert_eq!(trial.at(LATE + 100).play("EE:ww E-N:w-C").reached, Halted);
         merge(&mut trial.pools[0], json!({"spec": {"template": template}}));
         trial.play("E-N:w-C");
         merge(&mut trial.pools[0], json!({"metadata": {"annotations": {crate::karpenter::pool_drift::HASH: hash}}}));

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use serde_json::json;
 
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::Lag;
 use crate::karpenter::HASH;
@@ -65,7 +65,7 @@ fn node_claims_that_keep_going_or_whose_launch_error_lasts_are_a_failure() {
     ] {
         let look = Trial::new().at(second).look(fleets);
         let found = look.assessment.nodes.unwrap().failures.first().map(|failure| failure.reason.clone());
-        assert_eq!((found.as_deref(), look.standing == Halted), (reason, reason.is_some()), "{fleets}");
+        assert_eq!((found.as_deref(), look.reached == Halted), (reason, reason.is_some()), "{fleets}");
     }
 }
 
@@ -75,7 +75,7 @@ fn a_node_claim_that_goes_between_two_looks_is_lost_too() {
         let mut trial = Trial::new();
         let states = [0, 1, 2].map(|n| {
             trial.at(60 * n + 70).look(&format!("{}{letter}", "-".repeat(n as usize)));
-            trial.at(60 * n + 90).look("-").standing
+            trial.at(60 * n + 90).look("-").reached
         });
         assert_eq!(states, [Open, Open, Halted]);
         assert!(trial.look("-").failures[0].message.contains(reason));
@@ -86,7 +86,7 @@ fn a_node_claim_that_goes_between_two_looks_is_lost_too() {
 fn a_replacement_that_is_there_before_the_loss_is_seen_was_not_lost_with_it() {
     let mut trial = Trial::new();
     let states =
-        ["b", "-b", "--b", "-"].into_iter().zip(1..).map(|(fleet, n)| trial.at(60 * n + 1).look(fleet).standing);
+        ["b", "-b", "--b", "-"].into_iter().zip(1..).map(|(fleet, n)| trial.at(60 * n + 1).look(fleet).reached);
     assert_eq!(states.collect::<Vec<_>>(), [Open, Open, Open, Halted]);
 }
 
@@ -103,10 +103,10 @@ fn no_bake_begins_before_karpenter_has_compared_the_old_nodes() {
     trial.latest().status.karpenter_lag = Some(Lag { outdated: None, unhashed: true });
     let early = trial.at(CHANGED + 59).look("JO");
     assert_eq!(
-        (early.standing, early.assessment.progress, early.recheck),
+        (early.reached, early.assessment.progress, early.recheck),
         (Open, Progress::AwaitingKarpenter, Some(at(CHANGED + 60)))
     );
-    assert_eq!(trial.at(CHANGED + 60).look("JO").standing, RolledOut);
+    assert_eq!(trial.at(CHANGED + 60).look("JO").reached, RolledOut);
 }
 
 #[test]
@@ -114,8 +114,8 @@ fn a_failure_from_the_second_of_the_change_counts_only_if_it_lasts() {
     let mut trial = Trial::new();
     trial.latest().status.started_at = Some(at(60) + SignedDuration::from_millis(900));
     let early = trial.at(61).look("R");
-    assert_eq!((early.standing, early.recheck), (Open, Some(at(65) + SignedDuration::from_millis(900))));
-    assert_eq!(trial.at(66).look("R").standing, Halted);
+    assert_eq!((early.reached, early.recheck), (Open, Some(at(65) + SignedDuration::from_millis(900))));
+    assert_eq!(trial.at(66).look("R").reached, Halted);
 }
 
 #[test]
@@ -123,12 +123,12 @@ fn what_came_before_a_change_is_no_evidence_for_it() {
     let mut trial = Trial::new();
     trial.look("RR --");
     trial.change(150, "spec.amiFamily", "--");
-    assert_eq!(["--", "RR", "JJR"].map(|fleet| trial.look(fleet).standing), [Open, Open, Halted]);
+    assert_eq!(["--", "RR", "JJR"].map(|fleet| trial.look(fleet).reached), [Open, Open, Halted]);
 }
 
 #[test]
 fn a_long_join_timeout_does_not_outwait_karpenter() {
-    assert_eq!(Trial { join_timeout: HOUR, ..Trial::new() }.at(16 * 60).look("b").standing, Halted);
+    assert_eq!(Trial { join_timeout: HOUR, ..Trial::new() }.at(16 * 60).look("b").reached, Halted);
 }
 
 #[test]
@@ -137,17 +137,17 @@ fn a_rollout_stays_halted_without_the_resources_memory_until_a_node_joins() {
         let mut trial = Trial::new();
         trial.look(fleets);
         trial.record.launches.clear();
-        assert_eq!(trial.look(fleets.split_once(' ').unwrap().1).standing, Halted, "{fleets}");
-        assert_eq!(trial.look("--------J/-J").standing, RolledOut, "{fleets}");
+        assert_eq!(trial.look(fleets.split_once(' ').unwrap().1).reached, Halted, "{fleets}");
+        assert_eq!(trial.look("--------J/-J").reached, RolledOut, "{fleets}");
     }
 }
 
 #[test]
 fn a_node_that_joined_before_the_failures_does_not_end_the_halt() {
     let mut trial = Trial::new();
-    assert_eq!(trial.look("DDDDJLLL DDDDJ").standing, Halted);
+    assert_eq!(trial.look("DDDDJLLL DDDDJ").reached, Halted);
     trial.record.launches.clear();
-    assert_eq!(trial.look("DDDDJ").standing, Halted);
+    assert_eq!(trial.look("DDDDJ").reached, Halted);
 }
 
 #[test]
@@ -163,11 +163,11 @@ fn damage_to_the_class_shows_nothing_and_its_repair_brings_a_failure_back() {
     trial.look("DDb DD");
     trial.is_edited = true;
     merge(&mut trial.class, stamped("damaged"));
-    assert_eq!(trial.look("DD").standing, Halted);
+    assert_eq!(trial.look("DD").reached, Halted);
     trial.is_edited = false;
     merge(&mut trial.class, stamped("now"));
     assert!(trial.look("DD").blames_candidate());
-    assert_eq!(Trial { is_edited: true, ..Trial::new() }.look("JJJ").standing, Open);
+    assert_eq!(Trial { is_edited: true, ..Trial::new() }.look("JJJ").reached, Open);
 }
 
 #[test]

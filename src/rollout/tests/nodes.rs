@@ -128,7 +128,7 @@ fn without_waves_any_drifted_node_may_go_and_with_them_only_one_that_is_released
 fn a_drift_that_no_rollout_has_begun_for_is_held() {
     for (has_waves, expected) in [(false, "01"), (true, "")] {
         let mut trial = with_waves(has_waves);
-        assert_eq!(trial.look("JJ +").standing, Standing::Succeeded);
+        assert_eq!(trial.look("JJ +").reached, Reached::Succeeded);
         trial.at(LATE).label_pool();
         assert_eq!(free_to_go(&trial, "EE"), expected);
     }

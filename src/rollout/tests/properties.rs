@@ -113,7 +113,7 @@ proptest! {
         trial.change(trial.now + 1, "spec.role", "");
         trial.late = trial.now + 60;
         let look = trial.at(trial.late + 60).play("---NN:---ww + +");
-        prop_assert_eq!((look.standing, look.recheck), (Standing::Succeeded, None));
+        prop_assert_eq!((look.reached, look.recheck), (Reached::Succeeded, None));
         let before = (trial.history.clone(), trial.record.clone());
         trial.at(LATE + 1000 * HOUR).play("---NN:---ww");
         prop_assert_eq!(before, (trial.history, trial.record));
@@ -129,7 +129,7 @@ proptest! {
         let first = trial.look(fleets.strip_suffix(' ').unwrap());
         for fleet in [last, "?", last] {
             let again = trial.look(fleet);
-            prop_assert_eq!((again.standing, again.sources()), (first.standing, first.sources()), "{}", fleet);
+            prop_assert_eq!((again.reached, again.sources()), (first.reached, first.sources()), "{}", fleet);
         }
     }
 

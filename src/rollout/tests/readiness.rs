@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::{Lag, Source};
 use crate::karpenter::label::{ARCH, ZONE};
@@ -22,10 +22,10 @@ fn a_class_fails_once_it_is_not_ready_or_has_not_been_for_three_minutes() {
         merge(&mut trial.class, condition.clone());
         if fails_at > 40 {
             assert_eq!(trial.at(40).look("DD").recheck, Some(at(fails_at)), "{condition}");
-            assert_eq!(trial.at(fails_at - 1).look("DD").standing, Open, "{condition}");
+            assert_eq!(trial.at(fails_at - 1).look("DD").reached, Open, "{condition}");
         }
         let look = trial.at(fails_at).look("DD");
-        assert_eq!((look.sources(), look.standing), (vec![Source::Class], Halted), "{condition}");
+        assert_eq!((look.sources(), look.reached), (vec![Source::Class], Halted), "{condition}");
     }
 }
 
@@ -35,14 +35,14 @@ fn each_write_of_the_class_gives_karpenter_its_time_anew() {
     for generation in 3..6 {
         merge(&mut trial.class, json!({"metadata": {"generation": generation}}));
         merge(&mut trial.class, written("kubectl", generation * HOUR));
-        assert_eq!(trial.at(generation * HOUR).look("DD").standing, Open);
+        assert_eq!(trial.at(generation * HOUR).look("DD").reached, Open);
     }
 
     // Karpenter 1.0 does not say which generation it means.
     let mut trial = Trial::new();
     trial.latest().status.karpenter_lag = Some(Lag { outdated: None, unhashed: true });
     merge(&mut trial.class, ready("False", None));
-    assert_eq!([9, 10].map(|second| trial.at(CHANGED + second).look("DD").standing), [Open, Halted]);
+    assert_eq!([9, 10].map(|second| trial.at(CHANGED + second).look("DD").reached), [Open, Halted]);
 }
 
 #[test]
@@ -53,8 +53,8 @@ fn karpenter_has_its_time_after_a_repair_that_leaves_none_in_managed_fields() {
     let repaired = trial.now;
     trial.generation_moved_at = Some(repaired);
     let look = trial.look("DD");
-    assert_eq!((look.standing, look.failures), (Open, Vec::new()));
-    assert_eq!(trial.at(repaired + 180).look("DD").standing, Halted);
+    assert_eq!((look.reached, look.failures), (Open, Vec::new()));
+    assert_eq!(trial.at(repaired + 180).look("DD").reached, Halted);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_node_pool_has_time_to_follow_its_class_and_answers_for_its_own_edit() {
     merge(&mut trial.class, json!({"status": {"subnets": [{"id": "subnet-1", "zone": "b"}]}}));
     let early = trial.at(CHANGED + 29).look("O");
     assert_eq!((early.assessment.progress, early.recheck), (Progress::AwaitingKarpenter, Some(at(CHANGED + 30))));
-    assert_eq!(trial.at(CHANGED + 30).look("O").standing, Halted);
+    assert_eq!(trial.at(CHANGED + 30).look("O").reached, Halted);
 
     trial.at(100).edit_pool(in_zone("b"));
     assert_eq!(trial.look("O").failures, []);

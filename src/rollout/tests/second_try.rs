@@ -1,6 +1,6 @@
 //! One node is an accident, and two that agree fail the rollout.
 
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::{Verb, Verdict};
 use crate::rollout::{Wait, clearing};
@@ -11,7 +11,7 @@ fn with_rights() -> Trial {
 
 /// Returns whether the rollout is halted after these scenes, and the indices of the nodes that are to be replaced.
 fn after(trial: &mut Trial, scenes: &str) -> (bool, String) {
-    let is_halted = trial.play(scenes).standing == Halted;
+    let is_halted = trial.play(scenes).reached == Halted;
     let fleet = scenes.rsplit(' ').find_map(|scene| scene.split_once(':')).unwrap().0;
     let names = trial
         .with_fleet(fleet, |fleet| clearing::accidents(fleet).iter().map(|it| it.name.clone()).collect::<String>());
@@ -70,10 +70,10 @@ fn a_second_try_is_stored_and_outlasts_a_restart_of_the_operator() {
 #[test]
 fn no_rollout_succeeds_while_its_one_failed_launch_awaits_the_next() {
     let mut trial = Trial { now: 660, ..with_rights() };
-    assert_eq!(trial.play("JJ/b:ww JJ/-:ww").standing, Baking);
+    assert_eq!(trial.play("JJ/b:ww JJ/-:ww").reached, Baking);
     trial.latest().status.last_bake_since = Some(at(0));
-    assert_eq!(trial.play("JJ/-:ww").standing, Baking);
-    assert_eq!(trial.play("JJ/-J:ww/-w").standing, Succeeded);
+    assert_eq!(trial.play("JJ/-:ww").reached, Baking);
+    assert_eq!(trial.play("JJ/-J:ww/-w").reached, Succeeded);
 }
 
 #[test]
@@ -104,6 +104,6 @@ fn a_node_that_has_failed_one_rollout_gets_no_second_try_in_the_next() {
 #[test]
 fn after_success_no_node_is_replaced() {
     let mut trial = with_rights();
-    assert_eq!(trial.play("D:w -J:-w +").standing, Succeeded);
+    assert_eq!(trial.play("D:w -J:-w +").reached, Succeeded);
     assert_eq!((after(&mut trial, "-J:-C"), trial.play("-J:-C").failures.len()), ((false, String::new()), 1));
 }

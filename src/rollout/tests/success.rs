@@ -1,7 +1,7 @@
 //! Rules 2 to 4: when a rollout succeeds, when it halts, and when it is rolled back.
 
 use super::story::{fail, phases};
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::{OnFailure, Phase, Verdict};
 
@@ -10,16 +10,16 @@ fn the_last_bake_begins_again_whenever_an_old_node_goes() {
     let mut trial = Trial::new();
     trial.look("DDDD DD--JJ");
     trial.now += 599;
-    assert_eq!(trial.look("D---JJJ").standing, Baking);
+    assert_eq!(trial.look("D---JJJ").reached, Baking);
     trial.now += 599;
-    assert_eq!(trial.look("D---JJJ").standing, Baking);
+    assert_eq!(trial.look("D---JJJ").reached, Baking);
     trial.now += 1;
-    assert_eq!(trial.look("D---JJJ").standing, Succeeded);
+    assert_eq!(trial.look("D---JJJ").reached, Succeeded);
 }
 
 #[test]
 fn a_rollout_succeeds_after_its_last_bake_and_only_a_failure_before_that_is_its_own() {
-    for (fleets, standing, fails) in [
+    for (fleets, reached, fails) in [
         ("DDD", Open, false),
         ("DDJJ +", Open, false),
         ("DDD DD-J +", Open, false),
@@ -49,8 +49,8 @@ fn a_rollout_succeeds_after_its_last_bake_and_only_a_failure_before_that_is_its_
         ("J ? +", RolledOut, false),
     ] {
         let look = Trial::new().look(fleets);
-        assert_eq!((look.standing, !look.failures.is_empty()), (standing, fails), "{fleets}");
-        assert_eq!(look.blames_candidate(), standing == Halted, "{fleets}");
+        assert_eq!((look.reached, !look.failures.is_empty()), (reached, fails), "{fleets}");
+        assert_eq!(look.blames_candidate(), reached == Halted, "{fleets}");
     }
 }
 
@@ -58,10 +58,10 @@ fn a_rollout_succeeds_after_its_last_bake_and_only_a_failure_before_that_is_its_
 fn the_last_bake_lasts_for_the_join_timeout_and_starts_again_after_a_halt() {
     let mut trial = Trial::new();
     assert_eq!(trial.look("DD --J").recheck, Some(at(HOUR + 600)));
-    assert_eq!(trial.at(HOUR + 599).look("--J").standing, RolledOut);
-    assert_eq!(trial.look("--J/R").standing, Halted);
+    assert_eq!(trial.at(HOUR + 599).look("--J").reached, RolledOut);
+    assert_eq!(trial.look("--J/R").reached, Halted);
     assert_eq!(trial.at(HOUR + 700).look("--J/-J").recheck, Some(at(HOUR + 1300)));
-    assert_eq!(trial.at(HOUR + 1300).look("--J/-J").standing, Succeeded);
+    assert_eq!(trial.at(HOUR + 1300).look("--J/-J").reached, Succeeded);
     let status = &trial.latest().status;
     assert_eq!((status.ended_at, status.replaced.as_deref()), (Some(at(HOUR + 1300)), Some("2/2")));
 }
@@ -119,12 +119,12 @@ fn only_a_candidate_that_fails_before_its_success_is_aborted_automatically() {
 
 #[test]
 fn a_failure_that_outlasts_the_rollback_was_not_the_fault_of_the_change() {
-    for (scenes, standing, not_at_fault) in [("O-N:w-C", Halted, true), ("O-N:w-w +", Succeeded, false)] {
+    for (scenes, reached, not_at_fault) in [("O-N:w-C", Halted, true), ("O-N:w-w +", Succeeded, false)] {
         let mut trial = Trial::adopted("new");
         trial.change(CHANGED, "spec.subnetSelectorTerms", "");
-        assert_eq!(trial.play("OJ:wC").standing, Halted);
+        assert_eq!(trial.play("OJ:wC").reached, Halted);
         trial.at(LATE).roll_back();
-        assert_eq!(trial.at(LATE + 100).play(scenes).standing, standing, "{scenes}");
+        assert_eq!(trial.at(LATE + 100).play(scenes).reached, reached, "{scenes}");
         let undone = &trial.history.get("a-2").unwrap().status;
         assert_eq!((undone.phase, undone.not_at_fault), (Phase::RolledBack, not_at_fault), "{scenes}");
         assert!(undone.message.contains("Deployment shop/web fails"), "{}", undone.message);
@@ -138,14 +138,14 @@ fn a_change_stays_at_fault_if_only_some_of_its_failures_outlast_the_rollback() {
     trial.play("OJ:wC");
     fail(trial.latest(), false);
     trial.at(LATE).roll_back();
-    assert_eq!(trial.at(LATE + 100).play("O-N:w-C").standing, Halted);
+    assert_eq!(trial.at(LATE + 100).play("O-N:w-C").reached, Halted);
     assert!(!trial.history.get("a-2").unwrap().status.not_at_fault);
 }
 
 #[test]
 fn a_failure_that_has_ended_stays_on_record() {
     let mut trial = Trial::new();
-    assert_eq!(trial.look("DD --J --J/R --J/-J").standing, RolledOut);
+    assert_eq!(trial.look("DD --J --J/R --J/-J").reached, RolledOut);
     let [past] = &trial.latest().status.evidence[..] else { panic!() };
     assert!(past.verdict == Verdict::Unknown && past.message.contains("AMINotFound"), "{past:?}");
 }
@@ -168,7 +168,7 @@ fn a_last_wave_in_which_no_node_goes_is_overdue_until_half_have_gone() {
     {
         let mut trial = Trial::new();
         trial.look(fleets);
-        assert_eq!(trial.latest().status.message.contains("should have ended"), is_overdue, "{fleets}");
+        assert_eq!(trial.latest().status.message.contains("has lasted too long"), is_overdue, "{fleets}");
         assert_eq!(trial.latest().can_be_promoted(), can_be_promoted, "{fleets}");
     }
 }

@@ -72,7 +72,7 @@ fn conditions(letter: char, pool_edited: i64) -> Option<Value> {
 
 /// How far the latest rollout has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Reached {
     /// Its last bake has yet to begin.
     Open,
     /// It is in its last bake, and has old nodes left or pods that are not ready.
@@ -85,7 +85,7 @@ pub enum Standing {
 
 /// What the operator makes of one moment.
 pub struct Look {
-    pub standing: Standing,
+    pub reached: Reached,
     pub assessment: Assessment,
     pub failures: Vec<Evidence>,
     /// The suspects for the first failure.
@@ -340,13 +340,13 @@ impl Trial {
         let failures: Vec<_> = assessment.failures().cloned().collect();
         let suspects = failures.first().map(|it| rollout::suspects(it, Fleet::new(history, facts))).unwrap_or_default();
         let status = &history.latest().unwrap().status;
-        let standing = match status.phase {
-            Phase::Succeeded => Standing::Succeeded,
-            Phase::Halted => Standing::Halted,
-            _ if status.last_bake_since.is_none() => Standing::Open,
-            _ if status.rolled_out_at.is_none() => Standing::Baking,
-            _ => Standing::RolledOut,
+        let reached = match status.phase {
+            Phase::Succeeded => Reached::Succeeded,
+            Phase::Halted => Reached::Halted,
+            _ if status.last_bake_since.is_none() => Reached::Open,
+            _ if status.rolled_out_at.is_none() => Reached::Baking,
+            _ => Reached::RolledOut,
         };
-        Look { standing, assessment, failures, suspects, unread, recheck }
+        Look { reached, assessment, failures, suspects, unread, recheck }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::trial::{HOUR, LATE, Standing, Trial, amis, at, merge, parse, written};
+use super::trial::{HOUR, LATE, Reached, Trial, amis, at, merge, parse, written};
 use crate::api::{FROZEN, Verb};
 use crate::health::eviction::PodBlock;
 use crate::health::{Holder, PodView};
@@ -155,7 +155,7 @@ fn the_last_old_node_has_its_bake_too() {
     paced.start("D:w");
     paced.play(&[(60, "-J:-w", "1 Baking"), (HOUR - 1, "-J:-w", "1 Baking")]);
     assert_eq!(paced.trial.look("-J").assessment.progress, Progress::Baking);
-    assert_eq!(paced.trial.running("-C").look("-J").standing, Standing::Halted);
+    assert_eq!(paced.trial.running("-C").look("-J").reached, Reached::Halted);
     assert_eq!(paced.after(0, "-J:-C"), "1 Halted");
 }
 
@@ -364,7 +364,7 @@ fn a_failure_halts_until_a_retry_or_another_target() {
 #[test]
 fn other_drift_is_paced_and_is_never_the_fault_of_the_change_before() {
     let mut paced = paced();
-    assert_eq!(paced.trial.look("JJJ//JJJJ +").standing, Standing::Succeeded);
+    assert_eq!(paced.trial.look("JJJ//JJJJ +").reached, Reached::Succeeded);
     paced.trial.at(LATE).label_pool();
     // The other NodePool's pod has always crashed.
     assert_eq!(paced.start("EEE//JJJJ:www//wwwR"), "1 Replacing 0");
@@ -388,7 +388,7 @@ fn after_a_rollback_no_node_is_released_for_looking_drifted() {
     paced.trial.change(HOUR - 60, "spec.subnetSelectorTerms", "");
     paced.trial.roll_back();
     // Both have the class's AMI, and Karpenter has yet to compare them with it again.
-    paced.play(&[(0, "EE:ww", "1 Pending"), (59, "EE:ww", "1 Pending"), (1, "EJ:ww", "1 Replacing 0")]);
+    paced.play(&[(0, "EE:ww", "none"), (59, "EE:ww", "none"), (1, "EJ:ww", "1 Replacing 0")]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::trial::Standing::*;
+use super::trial::Reached::*;
 use super::trial::*;
 use crate::api::{NotJudged, Source};
 use crate::health::PodView;
@@ -64,7 +64,7 @@ fn a_pod_regresses_if_it_fails_on_a_new_node_and_its_revision_works_on_older_one
         ("DJ:ww DJ:XX", false),
     ] {
         let look = watched().play(scenes);
-        assert_eq!((fails(&look), look.standing == Halted), (regresses, regresses), "{scenes}");
+        assert_eq!((fails(&look), look.reached == Halted), (regresses, regresses), "{scenes}");
     }
 }
 
@@ -83,7 +83,7 @@ fn a_regression_lasts_until_the_workload_is_well_on_new_nodes_or_its_revision_ha
         [("DJ:wr", true), ("DJ:CC", true), ("D:w", true), ("DJ:ws", true), ("DJ:ww", false), ("DJ:oo", false)]
     {
         let look = watched().play(&format!("DJ:wC {then}"));
-        assert_eq!((fails(&look), look.standing == Halted), (lasts, lasts), "{then}");
+        assert_eq!((fails(&look), look.reached == Halted), (lasts, lasts), "{then}");
     }
     for pod_view in [PodView::Unread, PodView::Failed(None), PodView::Denied] {
         let mut trial = watched();
@@ -98,13 +98,13 @@ fn a_failure_outlives_its_resource() {
     let mut trial = watched();
     trial.play("DD:wo -J:-C");
     (trial.record, trial.pod_view) = Default::default();
-    assert_eq!(trial.look("-J").standing, Halted);
+    assert_eq!(trial.look("-J").reached, Halted);
     assert!(fails(&trial.play("-J:-C")));
 }
 
 #[test]
 fn a_workload_halts_its_rollout_until_that_has_succeeded_and_is_then_only_reported() {
-    for (scenes, standing) in [
+    for (scenes, reached) in [
         ("DJ:ww + DJ:wC", Halted),
         ("DD:ww D-J:w-w D-J:w-C", Halted),
         ("DD:ww D-J:w-w + D-J:w-C", Succeeded),
@@ -115,7 +115,7 @@ fn a_workload_halts_its_rollout_until_that_has_succeeded_and_is_then_only_report
         ("DD:oo D-J:o-o + D-J:w-C", Succeeded),
     ] {
         let look = watched().play(scenes);
-        assert_eq!((fails(&look), look.standing), (true, standing), "{scenes}");
+        assert_eq!((fails(&look), look.reached), (true, reached), "{scenes}");
     }
 }
 
@@ -143,7 +143,7 @@ fn a_rollout_waits_for_the_pods_that_moved_and_for_no_others() {
     }
     for (pod_view, state) in [(PodView::Unread, Baking), (PodView::Failed(None), Baking), (PodView::Denied, RolledOut)]
     {
-        assert_eq!(Trial { pod_view, ..watched() }.look("-J").standing, state);
+        assert_eq!(Trial { pod_view, ..watched() }.look("-J").reached, state);
     }
 }
 
@@ -152,7 +152,7 @@ fn what_broke_on_the_nodes_of_one_change_still_counts_against_the_next() {
     let mut trial = watched();
     trial.play("D:w -J:-s");
     trial.running("-C").change(150, "spec.role", "-J");
-    assert_eq!(trial.play("--J:--C").standing, Halted);
+    assert_eq!(trial.play("--J:--C").reached, Halted);
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn a_condition_that_latches_on_old_nodes_has_no_say() {
 fn pods_are_judged_until_ten_minutes_after_the_success() {
     for (seconds, is_reported) in [(599, true), (600, false)] {
         let mut trial = watched();
-        assert_eq!(trial.play("D:w -J:-w +").standing, Succeeded);
+        assert_eq!(trial.play("D:w -J:-w +").reached, Succeeded);
         trial.now += seconds - 1;
         assert_eq!(fails(&trial.play("-J:-C")), is_reported, "{seconds}");
     }
@@ -268,8 +268,8 @@ fn at_rest_only_commands_compare_pods() {
 fn the_message_has_the_workload_both_counts_and_the_kubelets_reason() {
     assert_eq!(
         watched().play("DDJJJ:wwwCC").failures[0].sentence(),
-        "Deployment shop/web fails on new nodes of NodePool p with new-amd64 (amd64): on 2 of 3 nodes there, and 2 of 2 well \
-         on older nodes. Pod shop/p-amd64-3 on p-amd64-3: CrashLoopBackOff (container main, 5 restarts)."
+        "Deployment shop/web fails on new nodes of NodePool p with new-amd64 (amd64): on 2 of 3 nodes. On old nodes, \
+         2 of its 2 pods run well. Pod shop/p-amd64-3 on p-amd64-3: CrashLoopBackOff (container main, 5 restarts)."
     );
 }
 

@@ -46,7 +46,7 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
     // A NodePool that was pointed at another class launches its new nodes where they are not seen.
     if facts.usage.pool(group.pool.as_deref()).is_none() {
         return Some(pass(format!(
-            "Wave {} has gone by the clock, since its NodePool uses another class.",
+            "Wave {} has waited out its bake with no pods to judge, since its NodePool now uses another class.",
             progress.wave
         )));
     }
@@ -114,5 +114,5 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
         )));
     }
     let is_tried = running + completed > 0 || progress.step == GroupStep::Baking;
-    is_tried.then(|| pass(format!("Wave {} has baked by the clock, since its nodes run only Jobs.", progress.wave)))
+    is_tried.then(|| pass(format!("Wave {} has waited out its bake. Its nodes run only Jobs.", progress.wave)))
 }

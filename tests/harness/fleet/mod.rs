@@ -1,7 +1,7 @@
 //! A cluster whose nodes come and go, under Karpenter's real controllers or under a stand-in for them.
 //!
 //! Real Karpenter runs beside the real scheduler and controllers, and the stand-in beside stand-ins for those. AWS and
-//! the kubelets are played in both.
+//! the kubelets are simulated in both.
 
 mod account;
 mod ailments;

@@ -10,7 +10,7 @@ const PREFIX: &str = "/registry/karpenter.k8s.aws/ec2nodeclasses/";
 
 /// What the run has done, by etcd revision.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Writes {
     /// For each class, the specs that were permitted, in order, each with the revision of its declaration.
     pub permitted: BTreeMap<String, Vec<(u64, Value)>>,
     /// The run's own writes to classes.
@@ -49,19 +49,19 @@ impl Checker {
     }
 
     /// How many versions it has seen, and every broken invariant up to the version `last`.
-    pub fn verdict(&mut self, ledger: &Ledger, last: u64) -> (usize, Vec<String>) {
+    pub fn verdict(&mut self, writes: &Writes, last: u64) -> (usize, Vec<String>) {
         until(|| self.collect(), |seen| *seen >= last);
         let (mut histories, mut broken) = (BTreeMap::<&str, History>::new(), Vec::new());
         for (revision, class) in &self.versions {
             let name = class["metadata"]["name"].as_str().unwrap();
             let history = histories.entry(name).or_default();
             // A restored resource takes the tag as it finds it, and the run may have damaged that.
-            if ledger.restored.get(name).is_some_and(|restores| restores.contains(revision)) {
+            if writes.restored.get(name).is_some_and(|restores| restores.contains(revision)) {
                 history.tag = None;
             }
-            if !ledger.own.contains(revision) {
-                let permitted = ledger.permitted.get(name).map_or(&[][..], Vec::as_slice);
-                let faults = history.judge(class, *revision, permitted, &ledger.deleted);
+            if !writes.own.contains(revision) {
+                let permitted = writes.permitted.get(name).map_or(&[][..], Vec::as_slice);
+                let faults = history.judge(class, *revision, permitted, &writes.deleted);
                 broken.extend(faults.into_iter().map(|fault| format!("{name} at {revision}: {fault}")));
             }
             history.previous = class.clone();

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::checker::{Checker, Ledger, as_declared, revision};
+use super::checker::{Checker, Writes, as_declared, revision};
 use super::faults::{Faults, Kind};
 use crate::support::*;
 
@@ -13,7 +13,7 @@ pub struct Run {
     checker: Checker,
     pub world: World,
     random: fastrand::Rng,
-    ledger: Ledger,
+    writes: Writes,
     /// For each class, the `Synced` reason that its latest template calls for.
     expected: BTreeMap<&'static str, &'static str>,
 }
@@ -23,8 +23,8 @@ impl Run {
         // With a watch cache, compacting etcd would expire no watch.
         let world = World::on(Plane::start(&["--watch-cache=false"]), V1_0).with_keeper().with_karpenter();
         let (faults, checker) = (Faults::new(&world, seed), Checker::start(&world));
-        let (random, (ledger, expected)) = (fastrand::Rng::with_seed(seed), Default::default());
-        let mut run = Self { faults, checker, world, random, ledger, expected };
+        let (random, (writes, expected)) = (fastrand::Rng::with_seed(seed), Default::default());
+        let mut run = Self { faults, checker, world, random, writes, expected };
         CLASSES.into_iter().for_each(|name| run.edit(name));
         run
     }
@@ -101,7 +101,7 @@ impl Run {
         let dnc = self.world.api.apply("git", &desired(V1_0, name, edit, options)).unwrap();
         self.expected.insert(name, reason);
         if reason == "InSync" {
-            self.ledger
+            self.writes
                 .permitted
                 .entry(name.into())
                 .or_default()
@@ -115,7 +115,7 @@ impl Run {
         // Guarded, so that a write that changes nothing cannot claim a version that the operator wrote.
         let guarded = merged(patch, json!({"metadata": {"resourceVersion": before["metadata"]["resourceVersion"]}}));
         if let Ok(after) = self.world.api.merge(manager, url, &guarded) {
-            self.ledger.own.extend(Some(revision(&after)).filter(|after| *after != revision(&before)));
+            self.writes.own.extend(Some(revision(&after)).filter(|after| *after != revision(&before)));
         }
     }
 
@@ -123,9 +123,9 @@ impl Run {
         let url = self.world.class_url(name);
         let Ok(answer) = self.world.api.delete(&url) else { return };
         let uid = answer["metadata"]["uid"].as_str().or(answer["details"]["uid"].as_str());
-        self.ledger.deleted.insert(uid.unwrap().into());
+        self.writes.deleted.insert(uid.unwrap().into());
         if answer["metadata"]["deletionTimestamp"].is_string() {
-            self.ledger.own.insert(revision(&answer));
+            self.writes.own.insert(revision(&answer));
             self.world.karpenter().finalize(name);
         }
     }
@@ -148,8 +148,8 @@ impl Run {
         self.world.settle();
         self.delete(name);
         let restored = self.world.api.create("velero", &merged(class, anew.clone())).unwrap();
-        self.ledger.own.insert(revision(&restored));
-        self.ledger.restored.entry(name.into()).or_default().insert(revision(&restored));
+        self.writes.own.insert(revision(&restored));
+        self.writes.restored.entry(name.into()).or_default().insert(revision(&restored));
         self.world.api.apply("git", &merged(merged(dnc.clone(), anew), json!({"status": null}))).unwrap();
         if self.random.bool() {
             let status = json!({"status": merged(dnc["status"].clone(), json!({"observedGeneration": -1}))});
@@ -159,7 +159,7 @@ impl Run {
 
         self.expected.remove(name);
         self.edit(name);
-        let declared = &self.ledger.permitted[name].last().unwrap().1;
+        let declared = &self.writes.permitted[name].last().unwrap().1;
         until(|| as_declared(&self.world.class(name)["spec"]), |spec| spec == declared);
     }
 
@@ -167,7 +167,7 @@ impl Run {
     pub fn converge(&self, limit: Duration) -> Duration {
         let start = Instant::now();
         let check = |name: &str| {
-            let (class, dnc, permitted) = (self.world.class(name), self.world.dnc(name), &self.ledger.permitted[name]);
+            let (class, dnc, permitted) = (self.world.class(name), self.world.dnc(name), &self.writes.permitted[name]);
             let (expected, reason) = (self.expected[name], &condition(&dnc, "Synced")["reason"]);
             // A template that was replaced by a bad one before the operator saw it never becomes the stable one.
             let candidates = if expected == "InSync" { &permitted[permitted.len() - 1..] } else { permitted };
@@ -188,6 +188,6 @@ impl Run {
 
     pub fn verdict(&mut self) -> (usize, Vec<String>) {
         let last = self.world.api.list(&self.world.classes()).iter().map(revision).max().unwrap();
-        self.checker.verdict(&self.ledger, last)
+        self.checker.verdict(&self.writes, last)
     }
 }

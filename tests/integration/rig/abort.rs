@@ -61,7 +61,7 @@ fn an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet(fleet: &Flee
     until(|| fleet.current("web"), Vec::is_empty);
     assert_eq!(command(fleet, &["status", "web"]).code, 1);
     assert_has(&command(fleet, &["abort", "web"]).err, &["nothing was done", "--yes"]);
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1 and spares 20", "It is Aborted"]);
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1. Nodes that stay: 20.", "It is Aborted"]);
     is_back(fleet, &before, &nodes);
     assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["cannot be aborted"]);
     fleet.shrink_to("web", &nodes);

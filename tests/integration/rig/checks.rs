@@ -1,4 +1,4 @@
-//! Each check that holds a template, against Karpenter's own code: Karpenter fails on the bad class, and works on
+//! Each check that blocks a template, against Karpenter's own code: Karpenter fails on the bad class, and works on
 //! its nearest good neighbour. Both pass the released CRD, and the verdicts are those of the real binary.
 
 use std::collections::BTreeSet;

@@ -73,7 +73,10 @@ fn a_replica_that_crashed_already_does_not_excuse_its_siblings() {
     until(|| serving(fleet, APP), |ready| *ready == 4);
     fleet.keep("web", script(), canary("1h"));
 
-    assert_has(message(&fleet.rollout("web", "Template", "RolledBack")), &[APP, "3 of 4 well on older nodes"]);
+    assert_has(
+        message(&fleet.rollout("web", "Template", "RolledBack")),
+        &[APP, "On old nodes, 3 of its 4 pods run well"],
+    );
     assert_eq!(untouched(fleet, &old), 4);
 }
 

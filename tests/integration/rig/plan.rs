@@ -28,7 +28,7 @@ fn plan_counts_the_nodes_that_karpenter_drifts_for_each_node_pool_edit_and_its_r
         let flipped = merged(sentinel.clone(), json!({"spec": {"template": {"metadata": {"labels": {"flip": "1"}}}}}));
         apply_and_expect(&fleet, &edited, &predicted, (&flipped, 1));
 
-        // No node has been replaced, so going back replaces none, whatever the edit was.
+        // No node has been replaced, so a revert replaces none, whatever the edit was.
         assert_eq!(plan(&fleet, &originals), [0; POOLS], "{edited:?}");
         apply_and_expect(&fleet, &originals, &[0; POOLS], (&sentinel, 0));
     }

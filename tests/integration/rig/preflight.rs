@@ -95,7 +95,7 @@ fn five_bad_changes_never_reach_their_classes(fleet: &Fleet) {
     fleet.keep("alias", none(), tried(none()));
     leaves_nothing(fleet, &classes);
 
-    // The spec in force is still enforced, and a failure that was not the template's can be tried again.
+    // The current spec is still enforced, and a failure that was not the template's can be tried again.
     let before = fleet.class("nothing");
     fleet.damage("nothing", lose_dns());
     fleet.restored(&before);

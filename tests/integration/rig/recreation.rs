@@ -89,7 +89,7 @@ fn a_halted_rollout_that_is_deleted_halts_again_and_a_deleted_rollback_goes_on()
     assert_has(message(&fleet.rollout("web", "Template", "Halted")), &["CrashLoopBackOff"]);
     assert_eq!(untouched(fleet, &old), 2);
 
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["replaces at most 1 and spares 2"]);
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1. Nodes that stay: 2."]);
     let restored = fleet.restored(&before);
     delete(fleet.rollout("web", "Rollback", "Progressing"));
     until(|| serving(fleet, APP), |ready| *ready == 3);

@@ -96,8 +96,8 @@ fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
 
 fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) {
     let _operator = fleet.operator();
-    fleet.populate("proven", self_aborting(), 2, "100%");
-    let selector = json!({"karpenter.sh/nodepool": "proven"});
+    fleet.populate("succeeded", self_aborting(), 2, "100%");
+    let selector = json!({"karpenter.sh/nodepool": "succeeded"});
     let annotations = json!({"karpenter.sh/do-not-disrupt": "true"});
     fleet.workload(
         "stubborn",
@@ -110,13 +110,14 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     // Two changes go well, but for one node that stays and one machine that is interrupted as it boots.
     let versions = fleet.api.record(&fleet.dncs());
     fleet.aws(|aws| aws.next_faults.push_back(Boot::Suffers(Mishap::SpotInterrupted)));
-    let changed = ["proven", "edited"].map(|class| fleet.keep(class, disk("60Gi"), self_aborting()));
+    let changed = ["succeeded", "edited"].map(|class| fleet.keep(class, disk("60Gi"), self_aborting()));
     let done = fleet.reaches("edited", "RolledOut", "NodesCurrent");
     assert!(versions.through(&done).iter().all(|it| condition(it, "NodesHealthy")["status"] == "True"));
-    let state = || command(fleet, &["status", "proven", "-o", "json"]).json()["classes"][0]["rollout"]["state"].take();
-    until(|| fleet.current("proven").len(), |count| *count >= 2);
+    let state =
+        || command(fleet, &["status", "succeeded", "-o", "json"]).json()["classes"][0]["rollout"]["state"].take();
+    until(|| fleet.current("succeeded").len(), |count| *count >= 2);
     until(state, |state| state == "Proven");
-    for class in ["proven", "edited"] {
+    for class in ["succeeded", "edited"] {
         until(|| fleet.rollout(class, "Template", "Progressing"), |it| it["status"]["lastBakeSince"].is_string());
         command(fleet, &["promote", class, "--yes"]).ok();
     }
@@ -124,7 +125,7 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     // From now on no machine joins.
     fleet.aws(|aws| aws.next_faults.extend([Boot::NeverRegisters; 20]));
     past_the_second_of(fleet.claims().iter().map(created).max().unwrap());
-    fleet.scale("proven", "amd64", fleet.current("proven").len() + 3);
+    fleet.scale("succeeded", "amd64", fleet.current("succeeded").len() + 3);
     fleet.node_pool("edited", "edited", json!({"template": {"metadata": {"labels": {"team": "ml"}}}}));
     for class in &changed {
         let name = class["metadata"]["name"].as_str().unwrap();
@@ -140,6 +141,6 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     let about =
         |class: &str| findings.split("\n\n").find(|it| it.contains(&format!("/{class}: NodesNotJoining"))).unwrap();
     assert_has(about("edited"), &["undo that write of NodePool edited"]);
-    assert_has(about("proven"), &["No rollout under way"]);
+    assert_has(about("succeeded"), &["No rollout under way"]);
     assert!(!findings.contains("keeper abort"), "{findings}");
 }

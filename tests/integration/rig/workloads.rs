@@ -226,7 +226,7 @@ fn status_and_doctor_see_workloads_fail_with_no_operator() {
     let words = [
         "WorkloadsFailing",
         "Deployment default/shop",
-        "on 1 of 1 node there, and 2 of 2 well on older",
+        "on 1 of 1 node. On old nodes, 2 of its 2 pods run well",
         "CrashLoopBackOff",
     ];
     assert_has(&status, &[&words[..], &[&format!("web: {first}"), "undo that write of the class"]].concat());

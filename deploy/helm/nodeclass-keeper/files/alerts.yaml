@@ -142,7 +142,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Stale nodes of EC2NodeClass {{ $labels.nodeclass }} are not being replaced.
+          summary: Drifted nodes of EC2NodeClass {{ $labels.nodeclass }} are not being replaced.
           runbook: docs/runbook.md#nodeclassrolloutstuck
       - alert: NodeClassRolloutHalted
         # While the failure lasts, its own alert pages. This one stays after that has ended.

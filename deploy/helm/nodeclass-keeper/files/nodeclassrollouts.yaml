@@ -64,7 +64,7 @@ spec:
                       description: The value for spec.rollout.approvedHash that lets this change through.
                       type: string
                     impact:
-                      description: The gravest impact among the paths.
+                      description: What the change does to running nodes. It is the highest impact of any path.
                       enum:
                         - None
                         - MayReplace
@@ -93,10 +93,10 @@ spec:
                             - Node
                           type: string
                         message:
-                          description: What it waits for, or why it ended so.
+                          description: What the pre-flight waits for, or what it has found.
                           type: string
                         state:
-                          description: Inconclusive is tried again, and never lets the change through.
+                          description: Only Passed lets the change through. An Inconclusive pre-flight is tried again.
                           enum:
                             - Running
                             - Passed
@@ -123,7 +123,7 @@ spec:
                             description: What changes.
                             type: string
                           reason:
-                            description: Why.
+                            description: Why the path has that impact.
                             type: string
                         required:
                           - impact
@@ -136,11 +136,11 @@ spec:
                       items:
                         properties:
                           after:
-                            description: The same after the change.
+                            description: The value after the change, in the same form.
                             nullable: true
                             type: string
                           before:
-                            description: As JSON, shortened. Absent if there was no value. Never that of userData.
+                            description: The value before the change, as shortened JSON. Absent if there was none. userData is never shown.
                             nullable: true
                             type: string
                           path:
@@ -168,7 +168,7 @@ spec:
                   nullable: true
                   type: string
                 revision:
-                  description: "The class's whole spec, userData included. Only the latest rollout has it, and the one that a rollback leads to. The operator writes it only if a digest on the class or in the DesiredNodeClass's status vouches for it."
+                  description: "The class's whole spec, userData included. Only the latest rollout has it, and the one that a rollback leads to. The operator restores it only if it matches a digest on the class or in the DesiredNodeClass's status."
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 rollbackTo:
@@ -208,7 +208,7 @@ spec:
                           - PromoteFull
                         type: string
                       by:
-                        description: The user that the command gave for itself, or the setting that acted.
+                        description: The user who ran the command, as the command reported it, or the setting that acted.
                         type: string
                       time:
                         description: When the operator acted on it.
@@ -231,10 +231,10 @@ spec:
                   nullable: true
                   properties:
                     classNotReady:
-                      description: Karpenter did not call the class ready.
+                      description: True if the class was not Ready.
                       type: boolean
                     failingAtUpgrade:
-                      description: The rollout was failing already when the operator was upgraded.
+                      description: True if the rollout was failing already when the operator was upgraded.
                       type: boolean
                     failingGroups:
                       description: The groups whose nodes did not join.
@@ -273,12 +273,12 @@ spec:
                       additionalProperties:
                         properties:
                           downSince:
-                            description: Since when it has been down on stable nodes too, or has been down everywhere after it had settled on new ones.
+                            description: When an outage of the workload began that the rollout may not have caused, such as one on old nodes too.
                             format: date-time
                             nullable: true
                             type: string
                           elsewhere:
-                            description: It has had no pod on the nodes of this class, so no wave waits for it.
+                            description: True if the workload has had no pod on the nodes of this class, so no wave waits for it.
                             type: boolean
                           pods:
                             description: How many pods it has had in the whole cluster.
@@ -287,7 +287,7 @@ spec:
                             minimum: 0.0
                             type: integer
                           recent:
-                            description: "It began to work only during the rollout, as an application's own new release does."
+                            description: "True if the workload began to work only during the rollout, as an application's own new release does."
                             type: boolean
                           startSeconds:
                             description: How long its pods took to start there, if that was long.
@@ -295,19 +295,19 @@ spec:
                             minimum: 0.0
                             type: integer
                           unsteady:
-                            description: How many of those were not steady on stable nodes. So many have no say, wherever they move.
+                            description: How many of those were crashing or unready on old nodes. That many pods may fail without counting against the rollout.
                             format: uint32
                             minimum: 0.0
                             type: integer
                           untried:
-                            description: A pod of it has been in trouble on a new node, and none has been steady on one since.
+                            description: True if a pod has been in trouble on a new node, and none has been steady on one since.
                             type: boolean
                         type: object
                       type: object
                       x-kubernetes-map-type: atomic
                   type: object
                 blocksTemplate:
-                  description: It was aborted, and its template stays blocked at the gate until that is edited or retried.
+                  description: True if the rollout was aborted, and its template is not written again until someone edits it or runs retry.
                   type: boolean
                 endedAt:
                   description: When it reached a final phase.
@@ -317,7 +317,7 @@ spec:
                 evidence:
                   description: What has passed and what has failed.
                   items:
-                    description: All evidence has this shape, whatever its source.
+                    description: One observation about the new nodes, with its verdict.
                     properties:
                       firstLaunch:
                         description: When the first of the NodeClaims that did not join was created. An older node does not end the failure.
@@ -350,12 +350,12 @@ spec:
                           type: string
                         type: array
                       overdueAt:
-                        description: When that wait should have ended. Absent while the pod or the node still has time of its own.
+                        description: When that wait makes the resource Stalled. Absent while the pod or the node is still within its time to start.
                         format: date-time
                         nullable: true
                         type: string
                       secondTry:
-                        description: It failed on one node, which is replaced. The verdict is Unknown until that second try is over.
+                        description: True if the subject failed on one node, which is replaced for a second try. The verdict is Unknown meanwhile.
                         type: boolean
                       since:
                         description: Since when an Unknown verdict has been waiting.
@@ -363,7 +363,7 @@ spec:
                         nullable: true
                         type: string
                       source:
-                        description: Where it comes from.
+                        description: What kind of thing was observed.
                         enum:
                           - Class
                           - NodePool
@@ -376,7 +376,7 @@ spec:
                         description: What it is about, such as a workload or a NodePool.
                         type: string
                       unrelated:
-                        description: "The rollout is not the cause of this failure: it was there before, or is on nodes that the rollout leaves alone."
+                        description: "True if the rollout did not cause this failure: it was there before, or is on nodes that the rollout leaves alone."
                         type: boolean
                       verdict:
                         description: Unknown neither passes a wave nor fails it.
@@ -406,7 +406,7 @@ spec:
                         nullable: true
                         type: string
                       atLeast:
-                        description: The wave replaces at least so many, because the nodes before them tried no pod.
+                        description: How many nodes the wave replaces, if it had to grow because no pod came to a new node.
                         format: uint
                         minimum: 0.0
                         nullable: true
@@ -417,7 +417,7 @@ spec:
                         nullable: true
                         type: string
                       passedOver:
-                        description: The NodeClaims that were free to go, and that Karpenter did not begin on.
+                        description: The NodeClaims that were released and that Karpenter did not replace, so that others were chosen.
                         items:
                           type: string
                         type: array
@@ -426,7 +426,7 @@ spec:
                         nullable: true
                         type: string
                       released:
-                        description: The NodeClaims that are free to go.
+                        description: The NodeClaims that Karpenter may replace now.
                         items:
                           type: string
                         type: array
@@ -436,18 +436,18 @@ spec:
                         minimum: 0.0
                         type: integer
                       retries:
-                        description: How many more nodes the wave has taken in order to try a workload whose pod has left the new nodes in trouble.
+                        description: How often the wave has grown by a node because a failing pod moved back to an old node, and must be tried again.
                         format: uint32
                         minimum: 0.0
                         nullable: true
                         type: integer
                       since:
-                        description: When that step began. While Replacing, since when Karpenter has been free to begin on a node and has not.
+                        description: When that step began. While Replacing, it is since when a released node has been waiting for Karpenter.
                         format: date-time
                         nullable: true
                         type: string
                       step:
-                        description: Waiting is for the other groups or for approval. In LastWave every old node is free to go.
+                        description: What the group is doing. It is Waiting for the other groups or for approval. In LastWave no node is held.
                         enum:
                           - Waiting
                           - Replacing
@@ -468,11 +468,11 @@ spec:
                     type: object
                   type: array
                 karpenterLag:
-                  description: How to tell that Karpenter has seen the write of the class.
+                  description: What the operator needs in order to tell that Karpenter has seen the new spec.
                   nullable: true
                   properties:
                     outdated:
-                      description: "Karpenter's hash on the class before the write, if the write must move it."
+                      description: "Karpenter's hash of the old spec, if the new spec will have another."
                       nullable: true
                       properties:
                         hash:
@@ -486,7 +486,7 @@ spec:
                         - spec
                       type: object
                     unhashed:
-                      description: The write moves no hash, so nothing on the class will show when Karpenter has compared the nodes with it.
+                      description: True if the new spec has the same hash, so that nothing shows when Karpenter has compared the nodes with it.
                       type: boolean
                   type: object
                 lastBakeSince:
@@ -545,13 +545,13 @@ spec:
                       type: array
                   type: object
                 message:
-                  description: How it stands, for a person. After a failure it keeps what failed, and where.
+                  description: What the rollout is doing or waiting for, for a person. After a failure it keeps what failed, and where.
                   type: string
                 notAtFault:
-                  description: Its failure outlasted the rollback, on fresh nodes of the stable spec. Its release does not count as failed.
+                  description: True if new nodes failed in the same way after the rollback. The change then does not count as failed.
                   type: boolean
                 notJudged:
-                  description: The workloads that have had failing pods and no say in the verdict, each with the reason. At most 50 are listed.
+                  description: The workloads whose failing pods did not count against the rollout, each with the reason. At most 50 are listed.
                   additionalProperties:
                     enum:
                       - Ignored
@@ -561,7 +561,7 @@ spec:
                     type: string
                   type: object
                 phase:
-                  description: Pending is at the gate. Progressing and Halted are under way. The other four are final.
+                  description: A Pending change has yet to be written to the class. A Progressing rollout is replacing nodes or baking, and a Halted one has met a failure. The other four phases are final.
                   enum:
                     - Pending
                     - Progressing
@@ -586,10 +586,10 @@ spec:
                   nullable: true
                   type: string
                 untainted:
-                  description: Pods found no node during this rollback, so healthy nodes have lost its taint.
+                  description: True if pods found no node during this rollback, so that its taint was removed from healthy nodes.
                   type: boolean
                 wave:
-                  description: The wave of the slowest group, and how many waves there are, such as 2/3.
+                  description: The present wave and the number of waves, such as 2/3. Absent if there is no node to replace.
                   nullable: true
                   type: string
                 waves:

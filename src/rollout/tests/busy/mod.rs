@@ -1,6 +1,6 @@
 //! Whole rollouts in a simulated cluster that is busy, and how often their verdict is right.
 //!
-//! `cargo bench -- verdict` prints the table, and `docs/verdict.md` has the method. To follow one rollout, run
+//! `cargo bench -- verdict` prints the table, and `docs/measurements/verdict.md` has the method. To follow one rollout, run
 //! `SEED=7 BAD=DiskTooSmall NOISE=1 cargo test --lib busy::one -- --ignored --nocapture`.
 
 mod cluster;
