@@ -201,3 +201,48 @@ fn doctor_is_not_healthy_before_any_node_of_a_class_has_joined() {
     world.karpenter().launch("joined", "a", "pool");
     assert_has(&world.cli(&["doctor"], "").ok(), &["healthy"]);
 }
+
+#[test]
+fn doctor_and_status_show_the_same_warnings_and_a_note_fails_neither() {
+    let fleet = Fleet::stand_in().with_rollout_rights();
+    let _operator = fleet.operator();
+    let tracked = |annotations: Value| {
+        let manifest = merged(fleet.manifest("a", none()), json!({"metadata": {"annotations": annotations}}));
+        fleet.api.apply("helm", &manifest).unwrap();
+    };
+    let both_show = |reason: &str| {
+        for command in ["doctor", "status"] {
+            assert_has(&fleet.cli(&[command], "").out, &[reason]);
+        }
+    };
+    let reasons = |list: &Value| list.as_array().unwrap().iter().map(|it| it["reason"].clone()).collect::<Vec<_>>();
+
+    // These are the steps of adopting a class, whose alias is pinned.
+    tracked(json!({"meta.helm.sh/release-name": "a"}));
+    fleet.keep("a", none(), none());
+    fleet.warns("a", &["OldOwnerMayDelete"]);
+    both_show("OldOwnerMayDelete");
+    let found = fleet.cli(&["doctor", "-o", "json"], "");
+    assert!(found.code == 1 && reasons(&found.json()["findings"]).contains(&json!("OldOwnerMayDelete")));
+
+    tracked(json!({}));
+    fleet.keep("a", none(), json!({"rollout": {"releases": {}}}));
+    fleet.warns("a", &["ReleasesNotFollowed"]);
+    both_show("ReleasesNotFollowed");
+    let noted = until(|| fleet.cli(&["doctor", "-o", "json"], ""), |ran| ran.code == 0);
+    assert_eq!(reasons(&noted.json()["notes"]), ["ReleasesNotFollowed"]);
+}
+
+#[test]
+fn doctor_is_not_healthy_while_status_fails_for_an_aborted_change() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    world.resource("a").keep_with_a_node();
+    world.resource("a").manual().with(disk("60Gi")).held();
+    world.cli(&["abort", "a", "--yes"], "").ok();
+    world.synced("a", "Aborted");
+    assert_eq!(world.cli(&["status"], "").code, 1);
+    let (code, found) = findings(&world, &[]);
+    assert!(code == 1 && found.contains(&"a Aborted false".into()), "{found:?}");
+    assert_has(&run(world.kubectl().args(["get", "dnc", "--no-headers"]), "").ok(), &["Aborted   True"]);
+}
