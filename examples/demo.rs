@@ -6,7 +6,6 @@ mod harness;
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Parser;
 use harness::{Ailment, Fleet, Operator, Playground, Release, Value, World, json, until};
@@ -26,6 +25,7 @@ fn main() -> ExitCode {
     }
     if Options::parse().keep {
         keep_a_cluster();
+        return ExitCode::SUCCESS;
     }
     a_lost_field();
     a_bad_ami();
@@ -33,15 +33,12 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn keep_a_cluster() -> ! {
+fn keep_a_cluster() {
     println!("Starting etcd, kube-apiserver and the operator on loopback. Karpenter, AWS and the nodes are simulated.");
     let playground = Playground::start();
     println!("The cluster runs until you press Ctrl-C. To use it, run this in another terminal:\n");
     println!("    source {}", playground.environment.display());
-    loop {
-        playground.publish_amis();
-        std::thread::sleep(Duration::from_millis(200));
-    }
+    playground.publish_amis_until(|| false);
 }
 
 fn a_lost_field() {

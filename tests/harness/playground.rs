@@ -1,14 +1,15 @@
 //! The cluster of docs/tutorial.md: one class with eight nodes, the operator, and commands for a person's shell.
 
-use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::json;
 
 use super::{Ailment, Fleet, Operator, assets};
 
-/// `publish-ami` asks for a release with a ConfigMap, and [`Playground::publish_amis`] answers in it.
+/// `publish-ami` asks for a release with a ConfigMap, and [`Playground::publish_amis_until`] answers in it.
 const PUBLISH_AMI: &str = r#"#!/bin/sh
 case "$#:$1:$2" in
 2:good:v[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9] | 2:bad:v[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]) ;;
@@ -44,8 +45,16 @@ impl Playground {
         Self { _operator: operator, fleet, environment }
     }
 
+    /// Answers the command `publish-ami` for as long as someone may run it.
+    pub fn publish_amis_until(&self, is_over: impl Fn() -> bool) {
+        while !is_over() {
+            self.publish_amis();
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
     /// Publishes each release that has been asked for. On the nodes of a bad one, the pods of `cart` crash.
-    pub fn publish_amis(&self) {
+    fn publish_amis(&self) {
         let requests = self.fleet.api.list("/api/v1/namespaces/aws/configmaps");
         for request in requests.iter().filter(|it| it["data"]["published"].is_null()) {
             let version = request["metadata"]["name"].as_str().unwrap();

@@ -14,6 +14,7 @@ mod declaration;
 mod deletion;
 mod failures;
 mod lifecycle;
+mod manual;
 mod node_policy;
 mod options;
 mod process;
