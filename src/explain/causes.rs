@@ -20,7 +20,7 @@ pub fn causes(view: &ClassView) -> Vec<Tally> {
     tally(drifted, |reason, claims| {
         let mut message = drift::in_words(reason).to_owned();
         if RESOLVED.contains(&reason) && is_unchanged_since_launch(view, claims) {
-            message += ", though its spec has not changed";
+            message += ", with no edit of the class";
         }
         let particulars: BTreeSet<_> = claims.iter().flat_map(|claim| particulars(view, claim, reason)).collect();
         if !particulars.is_empty() {

@@ -19,7 +19,7 @@ fn drift_that_no_change_has_caused_and_no_budget_lets_go_is_named_as_both() {
     drifted_under(&world, json!({"nodes": "0"}));
     assert_has(&world.warns("a", &["RolloutBlocked"]), &["NodePool pool"]);
     let rolled_out = condition(&world.reaches("a", "RolledOut", "NodesDrifted"), "RolledOut").to_string();
-    assert_has(&rolled_out, &["No change of this resource is rolling out"]);
+    assert_has(&rolled_out, &["No change of the template has caused that"]);
 }
 
 #[test]

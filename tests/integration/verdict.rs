@@ -33,7 +33,7 @@ fn an_abort_after_two_unproven_changes_leads_to_the_spec_that_most_nodes_have() 
     let history = world.synced("a", "Aborted")["status"]["history"].to_string();
     let status = command(&world, &["status", "a"]).out;
     assert_has(&history, &["50Gi", "60Gi", "70Gi"]);
-    assert_has(&status, &[r#""50Gi" -> "60Gi""#]);
+    assert_has(&status, &[r#""60Gi" -> "70Gi""#]);
     assert!([approved, aborted, history, status].iter().all(|text| !text.contains(SECRET)));
 }
 
@@ -101,7 +101,10 @@ fn whatever_keeps_a_change_from_being_aborted_is_said_beforehand() {
     command(&world, &["resume", "a"]).ok();
 
     world.api.delete(&Api::url(&world.rollout("a", "Adoption", "Succeeded"))).unwrap();
-    assert_has(&world.warns("a", &["AbortUnavailable"]), &["no NodeClassRollout holds", "Revert the commit"]);
+    assert_has(
+        &world.warns("a", &["AbortUnavailable"]),
+        &["the stable spec was deleted or altered", "Revert the commit"],
+    );
     fail_a_launch(&world, "refused");
     world.reaches("a", "Stalled", "NodesNotJoining");
 
@@ -137,7 +140,7 @@ fn an_abort_that_is_run_again_for_lack_of_an_answer_means_the_same_change() {
     let logs = ["first.log", "second.log"].map(|name| world.file(name, ""));
     let _waiting = logs.map(|log| {
         let process = Process::spawn(world.command(Operator::binary()).args(["abort", "a", "--yes"]), &log);
-        assert_has(&until(|| process.log(), |log| log.contains("a: ")), &["waits at the gate"]);
+        assert_has(&until(|| process.log(), |log| log.contains("a: ")), &["is blocked at the gate"]);
         until(|| world.dnc("a")["metadata"]["annotations"].to_string(), |all| all.contains("cancel"));
         process
     });

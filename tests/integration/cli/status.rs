@@ -129,7 +129,7 @@ fn what_may_not_be_read_is_said_and_not_taken_for_clear(world: &World) {
     let viewer = world.kubeconfig(&world.url, &world.token_of("default", "viewer"), "default");
     let as_viewer = || world.cli(&["status", "guarded", "--kubeconfig", viewer.to_str().unwrap()], "");
     let ran = until(as_viewer, |ran| ran.code == 3);
-    assert_has(&ran.out, &["1 of 2 nodes to replace. Not all that could block them was read."]);
+    assert_has(&ran.out, &["1 of 2 nodes to replace. Some possible blockers could not be read."]);
     for resource in ["desirednodeclasses", "pods", "poddisruptionbudgets", "nodes", "events"] {
         assert_has(&ran.out, &[&format!("Not read: {resource} (you may not list them)")]);
     }
@@ -176,7 +176,7 @@ fn a_watch_follows_a_change_from_before_karpenter_sees_it_to_its_end(world: &Wor
     remove_claim(world, "web-0");
     assert_eq!(exit_status(&mut watch), 0);
     let log = watch.log();
-    assert_has(&log, &["ago by terraform: the class", "1 class, 1 NodeClaim: 1 Done."]);
+    assert_has(&log, &["No node is left to replace.", "1 class, 1 NodeClaim: 1 Done."]);
     assert_eq!(log.matches("current  Done").count(), 1, "{log}");
     assert!(!log.contains(['\u{1b}', '\r']) && !log.contains(SECRET), "{log:?}");
 }

@@ -61,7 +61,10 @@ fn an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet(fleet: &Flee
     until(|| fleet.current("web"), Vec::is_empty);
     assert_eq!(command(fleet, &["status", "web"]).code, 1);
     assert_has(&command(fleet, &["abort", "web"]).err, &["nothing was done", "--yes"]);
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1. Nodes that stay: 20.", "It is Aborted"]);
+    assert_has(
+        &command(fleet, &["abort", "web", "--yes"]).ok(),
+        &["at most 1. Nodes that stay: 20.", "Its status is Aborted"],
+    );
     is_back(fleet, &before, &nodes);
     assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["cannot be aborted"]);
     fleet.shrink_to("web", &nodes);
@@ -162,7 +165,7 @@ fn every_abort_works_under_approval_and_protection(fleet: &Fleet) {
     let edit = json!({"spec": {"tags": {"by": "hand"}}});
     until(|| fleet.api.merge("admin", &fleet.class_url("recreated"), &edit), Result::is_ok).unwrap();
     fleet.synced("recreated", "Diverged");
-    assert_has(&command(fleet, &["resume", "recreated"]).ok(), &["It is AwaitingApproval"]);
+    assert_has(&command(fleet, &["resume", "recreated"]).ok(), &["Its status is AwaitingApproval"]);
     command(fleet, &["approve", "recreated", "--yes"]).ok();
     fleet.restored(&before[2].0);
 }

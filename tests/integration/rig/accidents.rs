@@ -118,7 +118,7 @@ fn an_app_that_is_down_everywhere_stalls_one_wave_and_promote_lets_the_rest_go()
 
     fleet.aws(|aws| aws.afflict("", "shop", Ailment::Crashes));
     fleet.reaches("web", "Stalled", "Inconclusive");
-    assert_has(&command(fleet, &["promote", "web", "--yes"]).out, &["default/shop is down on older nodes too"]);
+    assert_has(&command(fleet, &["promote", "web", "--yes"]).out, &["default/shop is down on old nodes too"]);
     assert_eq!(actions(&lands(fleet)), ["Promote"]);
 }
 

@@ -116,7 +116,7 @@ fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
 
     world.declare("a", disk("70Gi"), none());
     world.synced("a", "Frozen");
-    assert_has(&keeper(&["thaw", "a", "--yes"]), &["A change of its template goes on"]);
+    assert_has(&keeper(&["thaw", "a", "--yes"]), &["A change of the template has been waiting"]);
     world.synced("a", "InSync");
 }
 
@@ -133,7 +133,7 @@ fn a_freeze_leaves_out_the_nodes_of_a_change_that_was_taken_back() {
     command(fleet, &["abort", "web", "--yes"]).ok();
     until(|| fleet.current("web"), |current| *current == old);
     let frozen = command(fleet, &["freeze"]).ok();
-    assert_has(&frozen, &["1 node frozen, 0 drifted", "rolled back, and so still to go: 1"]);
+    assert_has(&frozen, &["1 node frozen, 0 drifted", "because a rollback is replacing them: 1"]);
 }
 
 #[test]

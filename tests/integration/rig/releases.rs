@@ -281,7 +281,7 @@ fn a_class_whose_pin_is_withdrawn_or_does_not_exist_for_the_new_kubernetes_moves
     fleet.synced("web", "AwaitingApproval");
     assert_eq!(condition(&fleet.class("web"), "Ready")["status"], "True");
     approve("v20251015");
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["rolling back would stop every launch"]);
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["Rolling back could stop every launch"]);
 }
 
 #[test]
@@ -309,7 +309,7 @@ fn a_abort_leads_neither_to_latest_nor_to_a_pin_from_before_an_upgrade() {
         aws.publish("al2023@v20251001")
     });
     fleet.event("web", "AbortUnavailable");
-    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["Kubernetes has been upgraded"]);
+    assert_has(&command(fleet, &["abort", "web", "--yes"]).err, &["the control plane has been upgraded"]);
 }
 
 #[test]

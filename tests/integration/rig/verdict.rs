@@ -140,7 +140,7 @@ fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) 
     let findings = command(fleet, &["doctor"]).out;
     let about =
         |class: &str| findings.split("\n\n").find(|it| it.contains(&format!("/{class}: NodesNotJoining"))).unwrap();
-    assert_has(about("edited"), &["undo that write of NodePool edited"]);
-    assert_has(about("succeeded"), &["No rollout under way"]);
+    assert_has(about("edited"), &["undo that edit of NodePool edited"]);
+    assert_has(about("succeeded"), &["No recent change"]);
     assert!(!findings.contains("keeper abort"), "{findings}");
 }

@@ -142,7 +142,7 @@ fn drift_from_outside_is_paced_and_a_failure_halts_it() {
             aws.afflict(&ami, "", Ailment::Crashes);
         })
     });
-    halts("the write of NodePool web", &|| {
+    halts("the edit of NodePool web", &|| {
         fleet.aws(|aws| aws.afflict("edited", "", Ailment::Crashes));
         let labels = json!({"metadata": {"labels": {"profile": "edited"}}});
         fleet.node_pool("web", "web", json!({"template": labels, "disruption": {"budgets": [{"nodes": "2"}]}}));

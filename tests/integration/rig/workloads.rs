@@ -229,7 +229,7 @@ fn status_and_doctor_see_workloads_fail_with_no_operator() {
         "on 1 of 1 node. On old nodes, 2 of its 2 pods run well",
         "CrashLoopBackOff",
     ];
-    assert_has(&status, &[&words[..], &[&format!("web: {first}"), "undo that write of the class"]].concat());
+    assert_has(&status, &[&words[..], &[&format!("web: {first}"), "undo that edit of the class"]].concat());
     let doctor = command(fleet, &["doctor"]);
     assert_has(&doctor.out, &[&words[..], &[&format!("\n  {first}")]].concat());
     assert!(doctor.code == 1 && !(status + &doctor.out).contains(LAST_WORDS));
