@@ -26,6 +26,9 @@ pub(super) struct Reporting {
     /// Digests of the record as status held it when last seen, and as this process last sent it.
     stored: u64,
     sent: u64,
+    /// The digest of the latest write that the server accepted. An older CRD drops the fields that it does not know, so
+    /// such a write can change nothing, and must not be repeated for ever.
+    accepted: u64,
 }
 
 #[derive(Default, PartialEq)]
@@ -57,6 +60,12 @@ impl Cue {
 fn record_digest(status: Option<&Status>) -> u64 {
     let mut hasher = DefaultHasher::new();
     status.map_or([&None; 3], |it| [&it.record, &it.rollout_record, &it.preflight_record]).hash(&mut hasher);
+    hasher.finish()
+}
+
+fn write_digest(before: &DesiredNodeClass, status: &Status) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (&before.metadata.resource_version, serde_json::to_vec(status).ok()).hash(&mut hasher);
     hasher.finish()
 }
 
@@ -124,7 +133,8 @@ impl Step<'_> {
         self.effects.push(Effect::Measured(status.clone().into()));
         let stored = self.seen.desired.status.as_ref();
         let is_routine = stored.is_some_and(|stored| status::is_routine(stored, &status));
-        match (stored == Some(&status), is_routine, &reporting.turn) {
+        let is_written = stored == Some(&status) || reporting.accepted == write_digest(&self.seen.desired, &status);
+        match (is_written, is_routine, &reporting.turn) {
             (true, _, Turn::Granted) => reporting.turn = Turn::NotAsked,
             (true, ..) | (false, true, Turn::Asked) => {}
             // The count changes with each patch, and writing it would slow them by a third.
@@ -149,6 +159,7 @@ impl Step<'_> {
         reporting.is_sending = false;
         let Err(error) = result else {
             reporting.failures = 0;
+            reporting.accepted = write_digest(before, status);
             reporting.due = Some(later(now, super::rest(self.seen).max(WINDOW)));
             reporting.last_reassertion.take_if(|it| status.last_reassertion.as_ref() == Some(it));
             return self.effects.extend(Notice::of_status(before.status.as_ref(), status, now).map(Effect::Announce));

@@ -42,6 +42,26 @@ fn each_kind_of_damage_is_repaired_in_one_request_and_counted() {
 }
 
 #[test]
+fn status_is_not_written_for_ever_under_an_older_crd_that_drops_a_field() {
+    let world = World::new(V1_14);
+    let _operator = world.operator();
+    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/summary";
+    let patch = json!([{"op": "remove", "path": field}]).to_string();
+    let crd = "crd/desirednodeclasses.nodeclass-keeper.dev";
+    run(world.kubectl().args(["patch", crd, "--type=json", "--patch", &patch]), "").ok();
+    world.keep("a", none(), none());
+    until(|| world.dnc("a")["status"]["summary"].take(), Value::is_null);
+
+    // Writes that repeat themselves come every tenth of a second, and settling takes longer.
+    let writes_while_settling = || {
+        let before = world.audit().len();
+        (0..5).for_each(|_| world.settle());
+        world.writes_since(before).into_iter().filter(|write| write.contains("/a/status")).count()
+    };
+    until(writes_while_settling, |count| *count == 0);
+}
+
+#[test]
 fn nothing_is_written_at_rest_or_after_a_restart() {
     for release in Release::ALL {
         let world = World::new(release);
