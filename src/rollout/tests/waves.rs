@@ -138,6 +138,13 @@ fn the_earliest_finish_is_the_bakes_that_are_left() {
     assert_eq!(left(&mut one, 0, "D:w"), Some(20));
     one.after(5, "D:w");
     assert_eq!(left(&mut one, 60, "-J:-C"), None);
+
+    // It is 14:46, and the budget allows no disruption until 17:00.
+    let closed = json!({"nodes": "0", "schedule": "0 14 * * *", "duration": "3h"});
+    for (mut paced, minutes) in [(paced(), 133 + 40), (Paced::new(json!([])), 133 + 10)] {
+        merge(&mut paced.trial.pools[0], json!({"spec": {"disruption": {"budgets": [closed]}}}));
+        assert_eq!(left(&mut paced, 0, "DDDDDD:wwwwww"), Some(minutes));
+    }
 }
 
 #[test]

@@ -16,36 +16,63 @@ pub fn earliest_finish(fleet: Fleet, declared: &[Wave]) -> Option<Timestamp> {
     let last_bake_begins = match rollout.status.last_bake_since {
         Some(since) => since,
         None if fleet.is_frozen() => return None,
-        None => {
-            let old = groups::old_nodes(fleet);
-            let of_group = |it: &GroupProgress| {
-                waves_end(it, old.get(&it.group).map_or(&[], Vec::as_slice), rollout, declared, fleet)
-            };
-            rollout.status.groups.iter().map(of_group).max()?
-        }
+        None => last_bake_begins(rollout, declared, fleet)?,
     };
     Some(later(last_bake_begins, fleet.facts.join_timeout).max(fleet.facts.now))
 }
 
-/// Returns when a group can enter the last wave.
-fn waves_end(progress: &GroupProgress, old: &[Old], rollout: &Rollout, declared: &[Wave], fleet: Fleet) -> Timestamp {
-    let (facts, mut time) = (fleet.facts, fleet.facts.now);
-    if progress.step == GroupStep::LastWave {
-        return time;
+/// The last bake begins once every group is in its last wave, and the budgets have let half of all nodes go.
+fn last_bake_begins(rollout: &Rollout, declared: &[Wave], fleet: Fleet) -> Option<Timestamp> {
+    let old = groups::old_nodes(fleet);
+    let (mut begins, mut gone, mut last_waves) = (None, 0, Vec::new());
+    for progress in &rollout.status.groups {
+        let old = old.get(&progress.group).map_or(&[][..], Vec::as_slice);
+        let (entered, gone_before) = waves_end(progress, old, rollout, declared, fleet);
+        begins = begins.max(Some(entered));
+        gone += gone_before;
+        last_waves.push((budget_opens(progress, entered, fleet), progress.total.saturating_sub(gone_before)));
     }
-    let budgets = facts.usage.pool(progress.group.pool.as_deref()).map_or(&[][..], |pool| &pool.budgets);
+    last_waves.sort();
+    for (opens, nodes) in last_waves {
+        if 2 * gone < rollout.total() && nodes > 0 {
+            begins = begins.max(Some(opens));
+            gone += nodes;
+        }
+    }
+    begins
+}
+
+/// Returns the first moment from `time` on at which the budgets of a group's NodePool let a node go.
+fn budget_opens(progress: &GroupProgress, time: Timestamp, fleet: Fleet) -> Timestamp {
+    let budgets = fleet.facts.usage.pool(progress.group.pool.as_deref()).map_or(&[][..], |pool| &pool.budgets);
+    match budget::next_opening(budgets, time) {
+        Opening::At(opens) => opens,
+        _ => time,
+    }
+}
+
+/// Returns when a group can enter the last wave, and how many of its nodes have gone by then.
+fn waves_end(
+    progress: &GroupProgress,
+    old: &[Old],
+    rollout: &Rollout,
+    declared: &[Wave],
+    fleet: Fleet,
+) -> (Timestamp, usize) {
+    let mut time = fleet.facts.now;
     // Failing nodes wait for no wave.
     let mut gone = progress.replaced + old.iter().filter(|old| clearing::shows_failure(old.claim, fleet)).count();
     let mut step = progress.step;
+    if step == GroupStep::LastWave {
+        return (time, gone);
+    }
     for wave in rollout.waves(declared).iter().skip(progress.wave.saturating_sub(1)) {
         if step == GroupStep::Waiting && gone >= progress.total {
             break;
         }
-        let quota = wave.share_of(progress.total);
-        if gone < quota
-            && let Opening::At(opens) = budget::next_opening(budgets, time)
-        {
-            time = opens;
+        let quota = progress.quota(wave);
+        if gone < quota {
+            time = budget_opens(progress, time, fleet);
         }
         gone = gone.max(quota);
         // A rollback bakes only for the sake of the nodes that it has yet to replace.
@@ -56,5 +83,5 @@ fn waves_end(progress: &GroupProgress, old: &[Old], rollout: &Rollout, declared:
         time = time.max(later(bake_begins, wave.bake()));
         step = GroupStep::Waiting;
     }
-    time
+    (time, gone)
 }
