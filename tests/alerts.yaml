@@ -158,7 +158,7 @@ tests:
         exp_alerts:
           - exp_labels: {nodeclass: a, severity: critical}
             exp_annotations:
-              summary: Workloads fail on new nodes of EC2NodeClass a, and not on older ones.
+              summary: Workloads fail on new nodes of EC2NodeClass a, and not on old ones.
               runbook: docs/runbook.md#nodeclassworkloadsfailing
       - {alertname: NodeClassStalled, eval_time: 30m, exp_alerts: []}
   - name: Nodes that do not join page at once, and hide no other problem

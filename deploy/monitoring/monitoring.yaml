@@ -300,7 +300,7 @@ spec:
       annotations:
         runbook: docs/runbook.md#nodeclassworkloadsfailing
         summary: Workloads fail on new nodes of EC2NodeClass {{ $labels.nodeclass }},
-          and not on older ones.
+          and not on old ones.
       expr: max by (nodeclass) (nodeclass_keeper_workloads_healthy) == 0
       labels:
         severity: critical

@@ -34,8 +34,8 @@ pub struct ReleasesStatus {
     /// The family of the alias, such as al2023.
     pub family: String,
     /// The version that the class is pinned to. Absent until it is.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub in_force: Option<String>,
+    #[serde(rename = "inForce", skip_serializing_if = "Option::is_none")]
+    pub pinned_to: Option<String>,
     /// The version that AWS calls the latest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest: Option<String>,

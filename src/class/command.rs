@@ -17,7 +17,7 @@ pub const COMMAND_BY: &str = "nodeclass-keeper.dev/command-by";
 pub enum Command<'a> {
     /// Let the change with this hash through.
     Approve(&'a str),
-    /// Hold the template with this drift hash at the gate.
+    /// Block the template with this drift hash at the gate.
     Cancel(&'a str),
     /// Roll back from the current revision.
     Abort,

@@ -97,8 +97,8 @@ impl Revision {
     /// to the value that they had given it.
     pub fn restored_after(&self, current: &Self) -> Self {
         let (spec, mut restored) = (self.spec(None), self.clone());
-        let taken_back = self.ignore.iter().filter(|pointer| !current.ignore.contains(pointer));
-        for pointer in taken_back.filter_map(|text| Pointer::parse(text)) {
+        let no_longer_ignored = self.ignore.iter().filter(|pointer| !current.ignore.contains(pointer));
+        for pointer in no_longer_ignored.filter_map(|text| Pointer::parse(text)) {
             pointer.copy(&spec, &mut Arc::make_mut(&mut restored.template).spec);
             pointer.remove(&mut restored.additions);
         }

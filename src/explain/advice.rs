@@ -17,11 +17,15 @@ pub fn for_failure(
 ) -> String {
     let fleet = judged.fleet(facts);
     let is_aborted = fleet.history.under_way().is_some_and(|rollout| rollout.abort().is_some());
+    let can_roll_back = judged.no_rollback(storage_version, facts).is_none();
     let undo = |suspect: &Suspect| match suspect {
         Suspect::Candidate(_) if is_aborted => {
             "a rollback has already been requested. Revert or correct the template in Git".into()
         }
-        Suspect::Candidate(_) if judged.no_rollback(storage_version, facts).is_none() => {
+        Suspect::Candidate(_) if can_roll_back && judged.aborts_on_failure => format!(
+            "`onFailure: Abort` rolls the change back. If that has not begun within a minute, run `{NAME} abort {arguments}`"
+        ),
+        Suspect::Candidate(_) if can_roll_back => {
             format!("`{NAME} abort {arguments}` rolls back to the stable spec, as does a revert in Git")
         }
         Suspect::Candidate(_) => "revert that change in Git".into(),
@@ -45,7 +49,7 @@ pub fn for_failure(
         ([], Source::NodePool) => "make the NodePool's requirements and the class's selectors fit".into(),
         ([], Source::Class | Source::Preflight) => "correct what Karpenter names, in the class or in AWS".into(),
         ([], Source::Workloads | Source::Leftovers) => {
-            "read that pod's log, and compare its node with an older one".into()
+            "read that pod's log, and compare its node with an old one".into()
         }
         (suspects, _) => suspects.iter().map(undo).collect::<Vec<_>>().join("; or else "),
     }

@@ -15,8 +15,8 @@ use crate::karpenter::{Class, warnings};
 use crate::rollout::{self, Progress, Suspect};
 use crate::{NAME, text};
 
-/// The report says what these warnings of the operator say, in its advice, releases, rollout and blockers.
-const HAVE_OWN_LINES: [&str; 4] = ["Paused", "ReleaseSkipped", "AbortUnavailable", "RolloutBlocked"];
+/// These warnings are left out, because the report's advice, releases and blockers repeat them.
+const HAVE_OWN_LINES: [&str; 3] = ["Paused", "ReleaseSkipped", "RolloutBlocked"];
 
 pub fn report(view: &ClassView, query: &Query) -> ClassReport {
     let nodes = count(view, view.claims.iter().copied());
@@ -84,18 +84,15 @@ fn rollout(view: &ClassView) -> Option<RolloutReport> {
         _ if latest.has_succeeded() || (latest.total() > 0 && 2 * latest.replaced() > latest.total()) => "Proven",
         _ => "Unproven",
     };
-    let no_rollback = view.judged.no_rollback(&view.inventory.class_version, view.facts());
-    let no_rollback =
-        no_rollback.filter(|_| history.may_blame_candidate()).map(|why| format!(". It cannot be aborted: {why}"));
-    let kept = view.desired.filter(|desired| desired.is_keeping());
+    let going_on = view.desired.filter(|desired| desired.is_keeping() && !view.assessment().is_failing());
     Some(RolloutReport {
         name: latest.name().into(),
         cause: latest.spec.cause,
         phase: latest.status.phase,
         state,
         since: latest.started_at(),
-        earliest_finish: kept.and_then(|it| rollout::earliest_finish(view.fleet(), &it.spec.rollout.waves)),
-        message: format!("{} {}{}", latest.name(), latest.describe_phase(), no_rollback.unwrap_or_default()),
+        earliest_finish: going_on.and_then(|it| rollout::earliest_finish(view.fleet(), &it.spec.rollout.waves)),
+        message: format!("{} {}", latest.name(), latest.describe_phase()),
     })
 }
 
@@ -170,6 +167,7 @@ fn next_step(view: &ClassView, state: State, blockers: &[Blocker], arguments: &s
         |it: &Evidence| rollout::suspects(it, view.fleet()).iter().any(|it| matches!(it, Suspect::Candidate(_)));
     let failures = || view.assessment().failures();
     let failure = failures().find(|it| is_candidates(it)).or(failures().next());
+    let undo = |it| advice::for_failure(it, &view.judged, &view.inventory.class_version, arguments, view.facts());
     Some(match (state, failure, relayed::unsynced(view.desired).map(|synced| synced.reason.as_str())) {
         _ if is_paused => {
             format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
@@ -178,13 +176,13 @@ fn next_step(view: &ClassView, state: State, blockers: &[Blocker], arguments: &s
             "choose an AMI version that resolves, as the message of PinNotResolving says".into()
         }
         (State::NodesNotJoining | State::WorkloadsFailing | State::NotReady, Some(failure), _) => {
-            let advice =
-                advice::for_failure(failure, &view.judged, &view.inventory.class_version, arguments, view.facts());
+            let advice = undo(failure);
             let is_held = view.waves().is_some() || view.class.is_some_and(Class::is_frozen);
             let is_spreading = !is_candidates(failure) && failure.source != crate::api::Source::Leftovers && !is_held;
             match is_spreading && view.drifted().next().is_some() {
                 true => format!(
-                    "{advice}. Until then {} keeps the old nodes: thaw as soon as the cause is undone",
+                    "{advice}. Meanwhile {} keeps the old nodes. Thaw as soon as your fix is applied, because a freeze \
+                     keeps the broken nodes too, and blocks changes of the template",
                     command("freeze")
                 ),
                 false => advice,
@@ -203,7 +201,11 @@ fn next_step(view: &ClassView, state: State, blockers: &[Blocker], arguments: &s
         ),
         _ => match view.waves()?.state {
             WaveState::AwaitingApproval => format!("{} lets the wave start", command("approve")),
-            WaveState::Halted => format!("undo or mend the cause, and then run {}", command("retry")),
+            // The failure no longer shows, as when its pod has moved to an old node. The rollout still has it.
+            WaveState::Halted => match view.judged.history.under_way().and_then(|it| it.failures().next()) {
+                Some(failure) => format!("{}. If you have mended the fault, run {}", undo(failure), command("retry")),
+                None => format!("undo or mend the cause, and then run {}", command("retry")),
+            },
             _ => return None,
         },
     })

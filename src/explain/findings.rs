@@ -142,7 +142,7 @@ impl Examined<'_> {
             (_, []) => None,
             (_, workloads) => Some(format!(
                 "EC2NodeClass {name} has changed, and pods of {} fail on its nodes. Nothing shows whether they worked on \
-                 older ones.",
+                 old ones.",
                 text::list(workloads)
             )),
         }
@@ -206,7 +206,7 @@ pub struct Reported {
 pub fn reported(desired: &DesiredNodeClass, has_class: bool, found: &[Finding]) -> Reported {
     let finding =
         |reason: &str, message: &str| Finding::new("DesiredNodeClass", desired.name(), reason, message.into());
-    // The operator has a NodePool's misfits among the warnings of its class.
+    // A NodePool's misfit is also a warning of its class, so it is recognized by its message.
     let is_known = |reason: &str, message: &str| {
         found.iter().any(|it| it.reason == reason && (it.name == desired.name() || it.message == message))
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use crate::NAME;
-use crate::api::{DesiredNodeClass, Evidence, Lag, NodeClassRolloutSpec, Source};
+use crate::api::{DesiredNodeClass, Evidence, Lag, NodeClassRolloutSpec, OnFailure, Source};
 use crate::class::rollback::{self, NoRollback};
 use crate::class::{Mark, Record, upgrade};
 use crate::rollout::{self, Assessment, Facts, Fleet, History, Rollout};
@@ -16,6 +16,8 @@ const ROLLS_OUT_WITHIN: SignedDuration = SignedDuration::from_hours(1);
 pub struct Judged {
     pub history: History,
     pub assessment: Assessment,
+    /// Whether the resource has `onFailure: Abort`, and is not paused.
+    pub aborts_on_failure: bool,
     /// The digest of the spec that a rollback would write.
     stable: Option<String>,
     is_edited: bool,
@@ -59,7 +61,9 @@ impl Judged {
             assessment.evidence.extend(desired.and_then(reported_failure));
         }
         let stable = keeping.map_or_else(|| mark?.stable, |keeping| keeping.stable.clone());
-        Self { history, assessment, stable, is_edited }
+        let aborts_on_failure =
+            desired.is_some_and(|it| it.is_keeping() && it.spec.rollout.on_failure == OnFailure::Abort);
+        Self { history, assessment, aborts_on_failure, stable, is_edited }
     }
 
     pub fn fleet<'a>(&'a self, facts: Facts<'a>) -> Fleet<'a> {

@@ -16,7 +16,9 @@ pub fn warnings(desired: Option<&DesiredNodeClass>) -> &[Warning] {
     desired.and_then(|it| it.status.as_ref()).map_or(&[], |status| &status.warnings)
 }
 
-/// Returns the `Synced` condition if it says that the template is not applied. Nobody expects that of a paused resource.
+/// Returns the `Synced` condition if it says that the template is not applied.
+///
+/// `Diverged` is left out, because a paused resource is not meant to apply anything.
 pub fn unsynced(desired: Option<&DesiredNodeClass>) -> Option<&Condition> {
     let synced = desired?.status.as_ref()?.condition("Synced")?;
     (synced.status == "False" && synced.reason != "Diverged").then_some(synced)

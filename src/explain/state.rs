@@ -12,6 +12,8 @@ use crate::rollout::Wait;
 use crate::rollout::{Progress, Readiness};
 use crate::{karpenter, text};
 
+const NOT_COMPARED: &str = "A change was just made, and Karpenter has yet to compare the nodes with it.";
+
 /// How long a controller that runs may take to look at an object that has changed.
 const MOMENT: SignedDuration = SignedDuration::from_secs(10);
 /// After this long a controller is taken to be stuck, and what it said last is the best that there is.
@@ -105,9 +107,7 @@ fn progress(view: &ClassView, nodes: Counts, blocked: usize) -> Option<Said> {
         }
         Progress::Baking => (State::RollingOut, "No old node is left, and the last wave has yet to end.".into()),
         Progress::AwaitingPods(which) => (State::RollingOut, which.clone()),
-        Progress::AwaitingKarpenter => {
-            (State::Pending, "A change was just made, and Karpenter has yet to compare the nodes with it.".into())
-        }
+        Progress::AwaitingKarpenter => (State::Pending, NOT_COMPARED.into()),
         Progress::AwaitingNodes(group) => (State::RollingOut, format!("The first nodes of {group} have yet to join.")),
         Progress::NodesDrifted if blocked == nodes.drifted as usize => {
             (State::Blocked, format!("{of_all} to replace, and none can go."))
@@ -173,10 +173,7 @@ fn pool_just_changed(view: &ClassView) -> Option<Said> {
         let recent = pool.last_change().filter(|write| age(view, write.time) < MOMENT);
         recent.is_some_and(|write| view.claims.iter().any(|claim| claim.pool.is_some() && claim.created <= write.time))
     };
-    view.pools
-        .iter()
-        .any(may_drift)
-        .then(|| (State::Pending, "A change was just made, and Karpenter has yet to compare the nodes with it.".into()))
+    view.pools.iter().any(may_drift).then(|| (State::Pending, NOT_COMPARED.into()))
 }
 
 fn age(view: &ClassView, time: Timestamp) -> SignedDuration {

@@ -79,9 +79,9 @@ pub fn propose(seen: &Snapshot, state: &State, baseline: &Baseline, dry_runs: &D
 fn reverted_to(keeping: &Keeping, seen: &Snapshot) -> Option<Revision> {
     let (ignore, now) = (&seen.desired.spec.ignore, &keeping.current);
     let (_, before) = rollback::stable_spec(keeping.stable.as_deref()?, &seen.history)?;
-    let taken_back: Vec<_> = before.ignore.iter().filter(|it| !now.ignore.contains(it)).collect();
-    let is_as_before = before.template == *seen.template() && taken_back.iter().all(|it| ignore.contains(it));
-    let was_a_change = before.template != now.template || !taken_back.is_empty();
+    let no_longer_ignored: Vec<_> = before.ignore.iter().filter(|it| !now.ignore.contains(it)).collect();
+    let is_as_before = before.template == *seen.template() && no_longer_ignored.iter().all(|it| ignore.contains(it));
+    let was_a_change = before.template != now.template || !no_longer_ignored.is_empty();
     (is_as_before && was_a_change).then_some(before)
 }
 

@@ -102,7 +102,7 @@ pub enum HealthState {
 pub struct Clock {
     pub now: Timestamp,
     pub join_timeout: SignedDuration,
-    /// How long the pods of this workload took to start on older nodes.
+    /// How long the pods of this workload took to start on old nodes.
     pub usual_start: SignedDuration,
 }
 

@@ -174,7 +174,7 @@ impl Declared {
             if takes_back || (old.is_paused() && !base.classes.contains_key(name)) {
                 let reason = "it starts to enforce fields that were left to others, whose values only the cluster has";
                 self.not_judged.push(NotJudged::new(DESIRED.1, name, reason));
-            } else if settings::may_lift_a_hold(old, new) {
+            } else if settings::may_unblock(old, new) {
                 let reason = "it may let through a template that is blocked at the gate, and only the cluster shows what that replaces";
                 self.not_judged.push(NotJudged::new(DESIRED.1, name, reason));
             }

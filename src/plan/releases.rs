@@ -44,7 +44,7 @@ pub fn unpinning(installed: &DesiredNodeClass, manifest: &DesiredNodeClass) -> O
     let alias = Alias::of(&manifest.spec.template.spec)
         .filter(|it| it.is_latest() && manifest.spec.rollout.releases.is_none())?;
     let status = installed.status.as_ref()?.releases.as_ref().filter(|status| status.family == alias.family)?;
-    let (pin, latest) = (status.in_force.as_ref()?, status.latest.as_ref()?);
+    let (pin, latest) = (status.pinned_to.as_ref()?, status.latest.as_ref()?);
     let has_failed = |it: &&Candidate| it.version == *latest && it.state == CandidateState::Skipped;
     let outcome = match status.candidates.iter().find(has_failed) {
         _ if pin == latest => "too, so no node is replaced until AWS's next release".into(),

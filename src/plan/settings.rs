@@ -35,7 +35,7 @@ pub fn allow(old: Option<&str>, new: Option<&str>) -> Option<Setting> {
 }
 
 /// Whether the template stays as it is while a step of the gate gives way, as in a commit that only approves.
-pub fn may_lift_a_hold(old: &DesiredNodeClass, new: &DesiredNodeClass) -> bool {
+pub fn may_unblock(old: &DesiredNodeClass, new: &DesiredNodeClass) -> bool {
     let (was, now, template) = (&old.spec.rollout, &new.spec.rollout, &new.spec.template);
     let unsafe_findings = |desired: &DesiredNodeClass| {
         let (release, allow) = (Release::of(None, version_of(&template.api_version)), desired.annotation(ALLOW));

@@ -91,7 +91,7 @@ impl Preflight {
     fn all_peers<'a>(&'a self, offer: &Offer, seen: &'a Snapshot) -> Result<Vec<Peers<'a>>, String> {
         let Some(resolved) = self.resolved.as_deref() else { return Ok(Vec::new()) };
         let (mut all, isolation) = (BTreeMap::new(), self.isolation.unwrap_or(Isolation::Taint));
-        let in_force = seen.class().map(Offer::of).unwrap_or_default();
+        let current = seen.class().map(Offer::of).unwrap_or_default();
         for pool in &seen.usage.pools {
             // Until a NodeClaim has launched, nothing shows which AMI it needs.
             let is_running = |claim: &&NodeClaim| claim.stage != Stage::Pending && claim.deleted_at.is_none();
@@ -99,7 +99,7 @@ impl Preflight {
             let obstacle = |offer| fit::obstacle(pool, offer, &seen.usage, seen.allow());
             match obstacle(offer) {
                 None => {}
-                Some(misfit) if running.clone().next().is_some() && obstacle(&in_force).is_none() => {
+                Some(misfit) if running.clone().next().is_some() && obstacle(&current).is_none() => {
                     return Err(misfit.message());
                 }
                 Some(_) => continue,

@@ -35,7 +35,7 @@ impl ReleaseHistory {
     /// When a pin that Karpenter has not found for the cluster's version of Kubernetes is taken not to exist there.
     pub(super) fn pin_is_gone_at(&self, seen: &Snapshot) -> Option<Timestamp> {
         let (minor, since) = self.kubernetes?;
-        let class = seen.class().filter(|class| Alias::of(&class.spec).and_then(Alias::pin) == self.in_force)?;
+        let class = seen.class().filter(|class| Alias::of(&class.spec).and_then(Alias::pin) == self.pinned_to)?;
         ami::outdated_pin(class, minor)?;
         Some(later(since, seen.desired.spec.rollout.join_timeout().clamp(LOOKUP.0, LOOKUP.1)))
     }
@@ -45,7 +45,7 @@ impl ReleaseHistory {
     }
 
     pub(super) fn is_pin_withdrawn(&self) -> bool {
-        self.in_force.as_ref().and_then(|version| self.known.get(version)).is_some_and(|it| it.is_withdrawn)
+        self.pinned_to.as_ref().and_then(|version| self.known.get(version)).is_some_and(|it| it.is_withdrawn)
     }
 
     /// Whether the class cannot stay where it is.
@@ -55,10 +55,10 @@ impl ReleaseHistory {
 
     /// The newer releases, newest first. Once the pin is lost, AWS's latest is one too, even if it is older.
     pub(super) fn candidates(&self, seen: &Snapshot) -> Vec<Candidate<'_>> {
-        let Some(in_force) = &self.in_force else { return Vec::new() };
+        let Some(pinned_to) = &self.pinned_to else { return Vec::new() };
         let is_candidate = |version: &Version| {
-            version > in_force
-                || (version < in_force && Some(version) == self.latest.as_ref() && self.is_pin_lost(seen))
+            version > pinned_to
+                || (version < pinned_to && Some(version) == self.latest.as_ref() && self.is_pin_lost(seen))
         };
         let mut all = self.known.iter().rev().filter(|(version, _)| is_candidate(version)).peekable();
         // At rest there is none, and nothing needs to be read of the nodes or of other classes.
@@ -97,7 +97,7 @@ impl ReleaseHistory {
     fn superseded(&self, min_age: SignedDuration) -> BTreeMap<&Version, &Version> {
         let soon = (min_age / 2).min(HALF_A_WEEK);
         let offered =
-            self.known.iter().filter(|(version, it)| Some(*version) > self.in_force.as_ref() && !it.is_withdrawn);
+            self.known.iter().filter(|(version, it)| Some(*version) > self.pinned_to.as_ref() && !it.is_withdrawn);
         let (mut superseded, mut stream_began) = (BTreeMap::new(), None);
         for ((version, release), (successor, next)) in offered.clone().zip(offered.skip(1)) {
             if next.since >= later(release.since, soon) {
@@ -131,7 +131,7 @@ impl ReleaseHistory {
 
 impl SeenRelease {
     pub(super) fn is_taken(&self) -> bool {
-        self.outcome == Outcome::Ordered
+        self.outcome == Outcome::Requested
     }
 
     fn objection(

@@ -60,7 +60,7 @@ impl ReleaseHistory {
             return true;
         }
         let Some(class) = seen.class().filter(|_| record.lifecycle == Lifecycle::Unkept) else { return false };
-        let declared = spec::drift_hash(&pinned(&seen.desired.spec, self.in_force.as_ref()).spec);
+        let declared = spec::drift_hash(&pinned(&seen.desired.spec, self.pinned_to.as_ref()).spec);
         Mark::on(class).is_some_and(|mark| mark.template == declared && mark.describes(class))
     }
 
@@ -72,9 +72,9 @@ impl ReleaseHistory {
         // A version from before `releases` was turned on is not one to return to.
         let version = Alias::of(&before.spec)?.pin().filter(|version| self.known.contains_key(version))?;
         let declared = |version: &Version| pinned(&seen.desired.spec, Some(version));
-        let in_force = &keeping.current.template.spec;
-        let is_in_force = Alias::of(in_force).and_then(Alias::pin).is_some_and(|pin| declared(&pin).spec == *in_force);
-        (declared(&version).spec == before.spec && !is_in_force).then_some(version)
+        let current = &keeping.current.template.spec;
+        let is_current = Alias::of(current).and_then(Alias::pin).is_some_and(|pin| declared(&pin).spec == *current);
+        (declared(&version).spec == before.spec && !is_current).then_some(version)
     }
 
     /// For a class that carries no version of this family: what it runs, or else what the earlier classes do, or else

@@ -28,8 +28,10 @@ pub struct ReleaseHistory {
     pub family: String,
     /// While the operator chooses the version. `import` finds it in the mark.
     pub min_age: Option<String>,
-    /// The version that the class carries, and the one that it is to.
-    pub(super) in_force: Option<Version>,
+    /// The version that the class carries.
+    #[serde(rename = "inForce")]
+    pub(super) pinned_to: Option<Version>,
+    /// The version that the class is to carry next.
     pub(super) wanted: Option<Version>,
     pub(super) latest: Option<Version>,
     /// The minor version of Kubernetes that Karpenter looks releases up for, and since when.
@@ -53,8 +55,9 @@ pub(super) struct SeenRelease {
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_withdrawn: bool,
-    /// How often a person has asked for it. Each order names this number, so that it counts once.
-    pub orders: u32,
+    /// How often a person has asked for it. Each `take` names this number, so that it counts once.
+    #[serde(rename = "orders")]
+    pub takes: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,7 +65,8 @@ pub(super) enum Outcome {
     #[default]
     Open,
     /// A person wants it now.
-    Ordered,
+    #[serde(rename = "Ordered")]
+    Requested,
     /// The class's nodes have run it, and its rollout has ended well.
     Finished,
     Skipped(String),
@@ -74,14 +78,14 @@ impl Outcome {
     pub fn why_skipped(&self) -> Option<&str> {
         match self {
             Self::Skipped(why) | Self::Failed(why) => Some(why),
-            Self::Open | Self::Ordered | Self::Finished => None,
+            Self::Open | Self::Requested | Self::Finished => None,
         }
     }
 }
 
 impl SeenRelease {
     fn next_take(&self, version: &Version) -> String {
-        format!("{version}-{}", self.orders)
+        format!("{version}-{}", self.takes)
     }
 }
 
@@ -174,7 +178,7 @@ impl ReleaseHistory {
     /// Notes the outcome of a lookup of `spec`'s alias. Karpenter's cache can hide a withdrawal from the watch class.
     pub fn note_lookup(&mut self, spec: &Value, resolves: bool) {
         let version = Alias::of(spec).filter(|alias| alias.family == self.family).and_then(Alias::pin);
-        if version == self.in_force {
+        if version == self.pinned_to {
             self.unresolved = version.filter(|_| !resolves);
         }
     }
@@ -186,7 +190,7 @@ impl ReleaseHistory {
             return;
         }
         let carried = self.carried(record, seen);
-        let left = std::mem::replace(&mut self.in_force, carried.clone());
+        let left = std::mem::replace(&mut self.pinned_to, carried.clone());
         self.unresolved.take_if(|version| Some(&*version) != carried.as_ref());
         let Some(carried) = carried else { return };
         let is_rollback = seen.history.last_change().is_some_and(Rollout::is_rollback);
@@ -223,7 +227,7 @@ impl ReleaseHistory {
             let why = text::clip(&format!("It {what} in {}. {}", rollout.name(), rollout.status.message), 800);
             let release = self.release(&version, seen.now);
             // A person may have asked for it again since, and its pre-flight may have failed then.
-            if !matches!(release.outcome, Outcome::Ordered | Outcome::Skipped(_)) && !record.lifecycle.is_applying() {
+            if !matches!(release.outcome, Outcome::Requested | Outcome::Skipped(_)) && !record.lifecycle.is_applying() {
                 release.outcome = Outcome::Failed(why);
             }
         }
@@ -241,7 +245,7 @@ impl ReleaseHistory {
         failed_preflight: impl Fn(&Template) -> Option<String>,
         seen: &Snapshot,
     ) {
-        let is_release = |wanted: &Version| self.in_force.as_ref().is_some_and(|in_force| in_force != wanted);
+        let is_release = |wanted: &Version| self.pinned_to.as_ref().is_some_and(|pinned_to| pinned_to != wanted);
         let Some(wanted) = self.wanted.clone().filter(|it| is_release(it) && !has_commit(record, seen)) else { return };
         let template = pinned(&seen.desired.spec, Some(&wanted));
         if let Some(why) = failed_preflight(&template) {
@@ -265,15 +269,15 @@ impl ReleaseHistory {
         }
         for (version, release) in &mut self.known {
             if Command::Take(&release.next_take(version)).is_given(&seen.desired, record) {
-                (release.outcome, release.orders) = (Outcome::Ordered, release.orders.saturating_add(1));
+                (release.outcome, release.takes) = (Outcome::Requested, release.takes.saturating_add(1));
             }
         }
     }
 
     pub(super) fn forget_the_past(&mut self) {
-        let Self { in_force, latest, known, .. } = self;
-        let is_needed = |version: &Version| [&*in_force, latest].into_iter().flatten().any(|it| it == version);
-        let past = known.keys().filter(|version| Some(*version) < in_force.as_ref()).count();
+        let Self { pinned_to, latest, known, .. } = self;
+        let is_needed = |version: &Version| [&*pinned_to, latest].into_iter().flatten().any(|it| it == version);
+        let past = known.keys().filter(|version| Some(*version) < pinned_to.as_ref()).count();
         let excess = past.saturating_sub(PAST).max(known.len().saturating_sub(MOST));
         let oldest: Vec<_> = known.keys().filter(|version| !is_needed(version)).take(excess).cloned().collect();
         known.retain(|version, _| !oldest.contains(version));

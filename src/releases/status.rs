@@ -36,10 +36,10 @@ pub fn status(releases: &ReleaseHistory, record: &Record, seen: &Snapshot) -> Op
         }
     };
     let offered =
-        all.iter().filter(|it| it.state != CandidateState::Withdrawn && Some(it.version) > releases.in_force.as_ref());
+        all.iter().filter(|it| it.state != CandidateState::Withdrawn && Some(it.version) > releases.pinned_to.as_ref());
     Some(ReleasesStatus {
         family: releases.family.clone(),
-        in_force: releases.in_force.as_ref().map(Version::to_string),
+        pinned_to: releases.pinned_to.as_ref().map(Version::to_string),
         latest: releases.latest.as_ref().map(Version::to_string),
         next: due
             .or_else(|| with(CandidateState::AwaitingOthers).next())
@@ -69,7 +69,7 @@ pub fn warnings(
         )),
         (true, _) => None,
     };
-    let withdrawn = status.in_force.as_ref().filter(|_| releases.is_pin_withdrawn()).map(|version| {
+    let withdrawn = status.pinned_to.as_ref().filter(|_| releases.is_pin_withdrawn()).map(|version| {
         format!("AWS has withdrawn {family}@{version}, which the class is pinned to. The class takes the next release that is due.")
     });
     let skipped = status.candidates.iter().find(|it| it.state == CandidateState::Skipped).map(|it| {

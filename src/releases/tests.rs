@@ -215,7 +215,7 @@ fn a_release_whose_failure_outlasts_its_rollback_is_not_skipped() {
 }
 
 #[test]
-fn only_the_revert_of_a_commit_goes_back_to_the_pin_before() {
+fn only_the_revert_of_a_commit_returns_to_the_pin_before() {
     let context = |value: Option<&str>| json!({"template": {"spec": {"context": value}}});
     let family = |alias| json!({"template": {"spec": terms(alias)}});
     let releases = |value| json!({"rollout": {"releases": value}});

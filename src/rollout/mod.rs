@@ -101,7 +101,7 @@ impl<'a> Facts<'a> {
         self.class.and_then(Class::last_write).map(|write| write.time).max(self.generation_moved_at)
     }
 
-    /// Whether a workload such as "Deployment shop/cart" has no say.
+    /// Whether a workload such as "Deployment shop/cart" is ignored.
     pub fn ignores(&self, workload: &str) -> bool {
         let name = workload.split_once(' ').map_or(workload, |(_, name)| name);
         self.ignored.iter().any(|pattern| text::matches(pattern, name))

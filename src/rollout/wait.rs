@@ -148,8 +148,11 @@ impl Wait {
             return awaiting(facts.now, Some(evidence.clone()));
         }
         let quota = wave.map_or(progress.total, |wave| progress.quota(wave));
-        let left = text::count(quota.saturating_sub(progress.replaced), "more node");
-        Self::new(WaveState::Replacing, format!("{tally}. This wave replaces {left}."))
+        let message = match quota.saturating_sub(progress.replaced) {
+            0 => format!("{tally}. This wave waits for the nodes that are still draining."),
+            left => format!("{tally}. This wave replaces {}.", text::count(left, "more node")),
+        };
+        Self::new(WaveState::Replacing, message)
     }
 
     fn in_last_wave(rollout: &Rollout, fleet: Fleet, assessment: &Assessment) -> Self {

@@ -24,10 +24,7 @@ pub const GAUGES: [(&str, &str); 22] = [
         "nodes_healthy",
         "0 if nodes of the current spec do not join or cannot launch, else 1. Absent if that cannot be told.",
     ),
-    (
-        "workloads_healthy",
-        "0 if a workload fails on new nodes and not on older ones, else 1. Absent without the rights.",
-    ),
+    ("workloads_healthy", "0 if a workload fails on new nodes and not on old ones, else 1. Absent without the rights."),
     ("differences", "Open differences between the class and its template."),
     ("node_pools", "NodePools that use the class."),
     ("nodes", "NodeClaims that use the class."),
@@ -95,7 +92,7 @@ pub fn samples(seen: &Snapshot, status: &Status) -> Vec<Sample> {
     all.extend(status.rollout.as_ref().map(|wave| Sample { gauge: "wave", labels: state(wave), value: wave.wave }));
     if let Some((releases, declared)) = status.releases.as_ref().zip(seen.desired.spec.rollout.releases.as_ref()) {
         let labels = |version: &str| [("family", releases.family.as_str().into()), ("version", version.into())].into();
-        all.extend(releases.in_force.as_ref().map(|it| Sample { gauge: "release", labels: labels(it), value: 1 }));
+        all.extend(releases.pinned_to.as_ref().map(|it| Sample { gauge: "release", labels: labels(it), value: 1 }));
         all.push(plain(
             RELEASE_WAITING,
             releases.behind_since.as_ref().map_or(u32::MAX, |it| seconds(it.0.as_second())),

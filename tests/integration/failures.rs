@@ -21,8 +21,8 @@ fn a_hold_hides_neither_a_fight_nor_a_dropped_field() {
     assert_eq!(operator.metric(r#"held{nodeclass="fought",reason="AwaitingApproval"}"#), Some(1.0));
 
     let dropper = Webhook::admission(&world, |class| {
-        let is_in_force = class["spec"]["context"].is_null() && has_dns(class);
-        Ok(if is_in_force { json!([{"op": "remove", "path": "/spec/kubelet/clusterDNS"}]) } else { json!([]) })
+        let is_current = class["spec"]["context"].is_null() && has_dns(class);
+        Ok(if is_current { json!([{"op": "remove", "path": "/spec/kubelet/clusterDNS"}]) } else { json!([]) })
     });
     world.admit(&dropper, none(), |probe| probe.as_ref().is_ok_and(|class| !has_dns(class)));
     world.damage("dropped", lose_dns());

@@ -50,11 +50,13 @@ impl Step {
         ["kubectl get", "curl"].iter().any(|prefix| self.command.starts_with(prefix))
     }
 
-    /// Returns what the command prints to a terminal.
+    /// Returns what the command prints to a terminal. The exit status 2 means an error, which no step may meet.
     fn run(&self, environment: &Path) -> String {
         let script = format!("exec 2>&1; source \"$0\" || exit\n{}", self.command);
         let output = Command::new("bash").args(["-c", &script]).arg(environment).output().unwrap();
-        String::from_utf8(output.stdout).unwrap()
+        let printed = String::from_utf8(output.stdout).unwrap();
+        assert_ne!(output.status.code(), Some(2), "`{}` printed:\n{printed}", self.command);
+        printed
     }
 }
 

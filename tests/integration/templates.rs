@@ -18,7 +18,8 @@ fn the_examples_apply_and_become_ready() {
             let stored = merged(world.class(name)["spec"].take(), json!({"metadataOptions": null}));
             assert_eq!(stored, example["spec"]["template"]["spec"]);
         }
-        assert_has(&run(world.kubectl().args(["get", "dnc"]), "").ok(), &["STATUS", "STALLED", "DRIFTED"]);
+        let table = run(world.kubectl().args(["get", "dnc"]), "").ok();
+        assert_has(&table, &["STATUS", "STALLED", "DRIFTED", "InSync   False"]);
     }
 }
 
@@ -55,7 +56,7 @@ fn values_pass_through_exactly() {
 }
 
 #[test]
-fn an_invalid_template_is_explained_and_the_last_good_one_stays_in_force() {
+fn an_invalid_template_is_explained_and_the_current_spec_stays() {
     for release in [V0_33, V1_1] {
         let world = World::new(release);
         let mut operator = world.operator();
@@ -94,7 +95,7 @@ fn an_invalid_template_is_explained_and_the_last_good_one_stays_in_force() {
 }
 
 #[test]
-fn the_last_good_template_restores_a_class_deleted_while_the_operator_was_down() {
+fn the_current_spec_restores_a_class_deleted_while_the_operator_was_down() {
     let world = World::new(V1_14);
     let mut operator = world.operator();
     // The largest template there may be.

@@ -8,7 +8,7 @@ fn command(world: &World, args: &[&str]) -> Ran {
 }
 
 #[test]
-fn an_abort_after_two_unproven_changes_leads_to_the_spec_that_most_nodes_have() {
+fn an_abort_after_two_changes_that_have_not_succeeded_leads_to_the_spec_that_most_nodes_have() {
     let world = World::new(V1_14);
     let _operator = world.operator();
     let first = world.resource("a").keep_with_a_node();
@@ -154,7 +154,7 @@ fn an_abort_that_is_run_again_for_lack_of_an_answer_means_the_same_change() {
 }
 
 #[test]
-fn a_launch_error_shows_no_user_data_of_a_spec_that_was_taken_back() {
+fn a_launch_error_shows_no_user_data_of_a_spec_that_was_rolled_back() {
     let world = World::new(V1_14);
     let _operator = world.operator();
     world.resource("a").keep();

@@ -1,6 +1,6 @@
 //! `approve`: the change or the wave that waits, in one class or in several.
 
-use super::recipient::{Recipient, is_held, state};
+use super::recipient::{Recipient, is_blocked_as, state};
 use super::{Several, all_acted, lines};
 use crate::api::{Change, WaveState};
 use crate::class::Command;
@@ -25,7 +25,7 @@ pub async fn approve(recipients: &[Recipient<'_>], options: &Several) -> Result<
             None if !options.all => {
                 return Err(format!("no change or wave of {name} awaits approval. {}", state(desired)));
             }
-            None if !desired.is_observed() || is_held(desired, Reason::Preflight) => {
+            None if !desired.is_observed() || is_blocked_as(desired, Reason::Preflight) => {
                 diagnose("warning", &format!("{name} is left out, and may yet ask for approval. {}", state(desired)));
             }
             None => {}
@@ -49,7 +49,7 @@ pub async fn approve(recipients: &[Recipient<'_>], options: &Several) -> Result<
 async fn awaited<'a>(recipient: &'a Recipient<'_>) -> Result<Option<Awaited<'a>>, Failure> {
     let desired = &recipient.desired;
     let Some(status) = &desired.status else { return Ok(None) };
-    if let Some(change) = status.change.as_ref().filter(|_| is_held(desired, Reason::AwaitingApproval)) {
+    if let Some(change) = status.change.as_ref().filter(|_| is_blocked_as(desired, Reason::AwaitingApproval)) {
         return Ok(Some(Awaited::Change(change)));
     }
     let Some(wave) = status.rollout.as_ref().filter(|it| it.state == WaveState::AwaitingApproval) else {
@@ -66,7 +66,7 @@ async fn awaited<'a>(recipient: &'a Recipient<'_>) -> Result<Option<Awaited<'a>>
 async fn give(recipient: &Recipient<'_>, awaited: &Awaited<'_>) -> Result<bool, Failure> {
     match awaited {
         Awaited::Change(change) => {
-            recipient.give(Command::Approve(&change.hash), |now| !is_held(now, Reason::AwaitingApproval)).await
+            recipient.give(Command::Approve(&change.hash), |now| !is_blocked_as(now, Reason::AwaitingApproval)).await
         }
         Awaited::Wave(rollout, wave, _) => {
             recipient.give_to_rollout(Command::ApproveWave(&rollouts::wave_name(rollout, *wave)), rollout).await

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 
-use self::recipient::{Recipient, is_held, state};
+use self::recipient::{Recipient, is_blocked_as, state};
 use super::{Connection, Failure, confirm, failure, print};
 use crate::api::{CandidateState, ChangedValue, DesiredNodeClass, Mode, PAUSED};
 use crate::class::{Command, Lifecycle, Reason, Record, Snapshot};
@@ -151,7 +151,7 @@ async fn abort(recipient: &Recipient<'_>, yes: bool) -> Result<bool, Failure> {
             }
             let is_cancelled = |now: &_| {
                 // A release that is cancelled is skipped, and the template then means the current one again.
-                let is_blocked = is_held(now, Reason::Aborted) || template_hash(now) != template;
+                let is_blocked = is_blocked_as(now, Reason::Aborted) || template_hash(now) != template;
                 is_blocked && !Record::of(now).lifecycle.is_applying()
             };
             Ok(confirm("Cancel it?", yes)? && recipient.give(Command::Cancel(&template), is_cancelled).await?)
@@ -188,7 +188,7 @@ async fn retry(recipient: &Recipient<'_>) -> Result<bool, Failure> {
     let desired = &recipient.desired;
     let failed_attempt = |it: &DesiredNodeClass| State::of(it).preflight?.failed_attempt();
     let stopped = |it: &DesiredNodeClass| State::of(it).wait?.stopped();
-    let is_aborted = |it: &DesiredNodeClass| is_held(it, Reason::Aborted);
+    let is_aborted = |it: &DesiredNodeClass| is_blocked_as(it, Reason::Aborted);
     if is_aborted(desired) {
         let template = template_hash(desired);
         recipient.give(Command::LiftAbort(&template), |now| !is_aborted(now)).await

@@ -144,16 +144,16 @@ impl<'a> Recipient<'a> {
     }
 }
 
-pub fn is_held(desired: &DesiredNodeClass, reason: Reason) -> bool {
+pub fn is_blocked_as(desired: &DesiredNodeClass, reason: Reason) -> bool {
     let status = desired.status.as_ref().filter(|_| desired.is_observed());
     status.is_some_and(|status| status.held.as_deref() == Some(reason.as_str()))
 }
 
 /// Returns how the resource stands, as a sentence.
 pub fn state(desired: &DesiredNodeClass) -> String {
-    let status = desired.status.as_ref().filter(|_| desired.is_observed());
-    match status.and_then(|status| status.summary.as_ref()) {
-        Some(Summary { reason, message }) => one_line(&format!("Its status is {reason}: {message}")),
-        None => "The operator has not looked at its latest edit.".into(),
-    }
+    let Some(status) = desired.status.as_ref().filter(|_| desired.is_observed()) else {
+        return "The operator has not looked at its latest edit.".into();
+    };
+    let describe = |Summary { reason, message }: &Summary| one_line(&format!("Its status is {reason}: {message}"));
+    status.summary.as_ref().map(describe).unwrap_or_default()
 }

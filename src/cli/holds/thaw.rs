@@ -94,7 +94,9 @@ fn describe(
         words += &match status.and_then(|status| status.rollout.as_ref()).map(|wave| wave.state) {
             Some(WaveState::Halted) => format!(" The rollout is halted, and still holds {nodes}."),
             Some(WaveState::Paused) => format!(" The resource is paused, and its waves still hold {nodes}."),
-            _ => format!(" The waves then go on, and replace {nodes}. The next may go within seconds."),
+            _ => format!(
+                " The waves then go on, and replace {nodes}. Unless a wave is baking or awaits approval, the next goes within seconds."
+            ),
         };
     }
     if status.and_then(|status| status.held.as_deref()) == Some(Reason::Frozen.as_str()) {

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 
-use crate::api::{Candidate, CandidateState, Phase, ReleasesStatus, WaveState};
+use crate::api::{Candidate, CandidateState, Impact, Outcome, Phase, ReleasesStatus, WaveState};
 use crate::explain::few;
 use crate::explain::report::{Change, ClassReport, Counts, PoolReport, Report, State, Tally};
 use crate::explain::scratch::LeftBehind;
@@ -152,7 +152,7 @@ fn section(class: &ClassReport, now: Timestamp, detail: Detail) -> String {
     add("Blocked", blockers.collect(), 3);
     add("Gate", class.held.iter().map(|held| held.message.clone()).filter(|held| *held != class.message).collect(), 1);
     add("Warning", class.warnings.iter().map(|it| format!("{}: {}", it.reason, it.message)).collect(), 2);
-    let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on older nodes");
+    let unsure = |workload| format!("{workload} fails, and nothing shows whether it worked on old nodes");
     add("Unsure", class.not_compared.iter().map(unsure).collect(), 1);
 
     // These lines say how far the nodes have come, and why they are replaced.
@@ -177,8 +177,14 @@ fn rollout(class: &ClassReport, now: Timestamp) -> Option<String> {
 /// Returns the latest change of the class and of each NodePool, if that can be why nodes are drifted or failing now.
 fn present_changes(class: &ClassReport) -> impl Iterator<Item = &Change> {
     let (is_affected, mut seen) = (class.nodes.drifted > 0 || !class.failing.is_empty(), BTreeSet::new());
-    let related = class.changes.iter().filter(move |change| is_affected && !change.is_unrelated);
-    related.filter(move |change| seen.insert((change.kind, &change.name)))
+    // A change that was rolled out is not why nodes fail now, unless the line `Cause` says so.
+    let is_settled = |change: &Change| !class.failing.is_empty() && change.outcome == Some(Outcome::RolledOut);
+    let is_related = move |it: &&Change| !it.is_unrelated && it.impact != Some(Impact::None) && !is_settled(it);
+    class
+        .changes
+        .iter()
+        .filter(move |it| is_affected && is_related(it))
+        .filter(move |change| seen.insert((change.kind, &change.name)))
 }
 
 /// What the class's own message leaves out.
@@ -202,8 +208,8 @@ fn wave(class: &ClassReport) -> Option<String> {
 
 /// The current version, and then a line for each candidate.
 fn releases(releases: &ReleasesStatus, now: Timestamp, detail: Detail) -> Vec<String> {
-    let ReleasesStatus { family, in_force, next, candidates, .. } = releases;
-    let head = match (in_force, candidates.is_empty()) {
+    let ReleasesStatus { family, pinned_to, next, candidates, .. } = releases;
+    let head = match (pinned_to, candidates.is_empty()) {
         (Some(version), true) => format!("{family}@{version} is current, and no newer one has been seen"),
         (Some(version), false) => format!("{family}@{version} is current"),
         (None, _) => format!("{family}@latest is not pinned yet"),

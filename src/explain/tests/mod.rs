@@ -155,7 +155,7 @@ fn an_event_counts_only_while_it_is_news() {
 fn aws_is_blamed_only_if_a_drifted_node_is_newer_than_the_last_change() {
     let is_blamed = |changed_ago| {
         let report = one(&[changed("git", changed_ago)], &[]).claims(1, &[drifted("AMIDrift")]).first();
-        report.causes[0].message.contains("has not changed")
+        report.causes[0].message.contains("with no edit of the class")
     };
     assert_eq!([is_blamed(2 * DAY), is_blamed(DAY / 2)], [true, false]);
 }

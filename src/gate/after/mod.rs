@@ -96,10 +96,10 @@ impl Wait {
     fn note(&mut self, earlier: &Earlier, now: Timestamp) -> Option<String> {
         let (name, template) = (earlier.name(), declared(&earlier.desired));
         let (is_whole, awaited) = (now >= self.commit_is_whole(), self.awaited.get_mut(name));
-        let taken_back = Some(format!("A change of {name} was rolled back."));
+        let rolled_back = Some(format!("A change of {name} was rolled back."));
         match (earlier.progress(), awaited) {
             (Progress::Unobserved, _) => {}
-            (_, Some(awaited)) if awaited.from.as_ref() == Some(&template) => return taken_back,
+            (_, Some(awaited)) if awaited.from.as_ref() == Some(&template) => return rolled_back,
             (Progress::Changing(_), Some(awaited)) => (awaited.to, awaited.has_finished) = (template, false),
             (Progress::Changing(_), None) => {
                 let from = template_before(earlier).filter(|from| *from != template);
@@ -108,7 +108,7 @@ impl Wait {
             // An earlier failure may be what the rest of this commit mends.
             (Progress::Failed, None) if !is_whole => {}
             (Progress::Failed, _) => return Some(format!("A change of {name} has failed, or was aborted.")),
-            (_, Some(awaited)) if !awaited.has_finished && awaited.to != template => return taken_back,
+            (_, Some(awaited)) if !awaited.has_finished && awaited.to != template => return rolled_back,
             (Progress::Finished, Some(awaited)) => awaited.has_finished = true,
             (Progress::Finished | Progress::RollingBack, _) => {}
         }

@@ -152,7 +152,7 @@ fn after_an_hour_with_no_verdict_a_person_is_called_and_it_goes_on() {
 }
 
 #[test]
-fn a_refused_dry_run_fails_the_change_only_if_the_spec_in_force_passes_it() {
+fn a_refused_dry_run_fails_the_change_only_if_the_current_spec_passes_it() {
     let (refused, ready) = (condition("Ready", "False", "RunInstancesAuthCheckFailed"), condition("Ready", "True", ""));
     for (check, control, verdict, words) in [
         (Check::Class, &ready, Failed, "AuthCheckFailed"),

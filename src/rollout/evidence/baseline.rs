@@ -49,13 +49,13 @@ impl Baseline {
         self.steady_seconds.get(&key.and(arch)).map(|seconds| SignedDuration::from_secs((*seconds).into()))
     }
 
-    /// Whether the workload has a say.
+    /// Whether the workload is known to have worked, so that its failure counts.
     pub(super) fn has_worked(&self, key: Key, pods: &Pods, pod_index: &PodIndex) -> bool {
         pod_index.arches.iter().any(|arch| self.lasted(pods.follows.unwrap_or(key), *arch).is_some())
             && !(pods.follows.is_some() && self.is_common(key))
     }
 
-    /// Whether over a tenth of the stable nodes have this condition of a node agent. It then has no say.
+    /// Whether over a tenth of the stable nodes have this condition of a node agent. It is then ignored.
     pub(super) fn is_common(&self, condition: Key) -> bool {
         self.workloads.get(&condition).is_some_and(|count| count.unsteady.saturating_mul(10) > count.pods)
     }

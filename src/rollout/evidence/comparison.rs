@@ -2,7 +2,7 @@
 //!
 //! Each of its pods that is not steady ends in one of three ways:
 //!
-//! - It has no say, because as many were not steady before, or the workload is steady on most of its new nodes.
+//! - It is ignored, because as many were not steady before, or the workload is steady on most of its new nodes.
 //! - It fails on a new node, where older pods did not. That is a second try, or a failure.
 //! - It is simply missing, whatever the reason and wherever it is. The wave waits for it.
 
@@ -32,7 +32,7 @@ pub(super) struct Comparison<'a> {
     pub fleet: Fleet<'a>,
     /// The latest rollout, while its pods are being judged.
     pub rollout: Option<&'a Rollout>,
-    /// It has a say although the baseline has not seen this revision work.
+    /// The workload is judged, although the baseline has not seen this revision work.
     pub is_known_to_have_worked: bool,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Comparison<'a> {
     pub fn findings(&self, alarm: &mut Alarm) -> Findings {
         let mut found = Findings::default();
         let fails_on_new = self.pods.failing_on_new().next().is_some();
-        if let Some(reason) = self.has_no_say() {
+        if let Some(reason) = self.why_not_judged() {
             found.not_judged = fails_on_new.then_some(reason);
             return found;
         }
@@ -98,7 +98,7 @@ impl<'a> Comparison<'a> {
         self.pods.name().unwrap_or("A node")
     }
 
-    fn has_no_say(&self) -> Option<NotJudged> {
+    fn why_not_judged(&self) -> Option<NotJudged> {
         if self.pods.name().is_some_and(|name| self.fleet.facts.ignores(name)) {
             Some(NotJudged::Ignored)
         } else if self.is_known_to_have_worked || self.baseline.has_worked(self.key, self.pods, self.pod_index) {

@@ -44,7 +44,7 @@ pub struct Assessment {
     pub is_undecided: bool,
     /// The counts are absent while NodeClaims cannot be read.
     pub nodes: Option<Nodes>,
-    /// The workloads that fail on new nodes and have no say, by name.
+    /// The workloads that fail on new nodes and are ignored, by name.
     pub not_judged: BTreeMap<String, NotJudged>,
     /// The launches to give the next assessment.
     pub launches: Vec<Launch>,

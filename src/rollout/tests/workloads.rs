@@ -225,7 +225,7 @@ fn a_scale_down_that_leaves_only_steady_pods_ends_an_excuse() {
 }
 
 #[test]
-fn a_condition_that_latches_on_old_nodes_has_no_say() {
+fn a_condition_that_latches_on_old_nodes_is_ignored() {
     assert!(!fails(&watched().play("DDD:wwK DDDJ:wwKK")));
 }
 

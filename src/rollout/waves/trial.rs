@@ -93,7 +93,7 @@ pub fn judge(progress: &GroupProgress, moment: Timestamp, assessment: &Assessmen
     if !states.is_empty() && assessment.uncompared().next().is_some() {
         let workloads = text::list(assessment.uncompared());
         return Some(unknown(format!(
-            "Pods of {workloads} fail on new nodes, and nothing shows whether they worked on older ones."
+            "Pods of {workloads} fail on new nodes, and nothing shows whether they worked on old ones."
         )));
     }
     let own = facts.usage.claims().filter(|claim| Group::of(claim, facts.class) == *group);

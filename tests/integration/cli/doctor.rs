@@ -231,6 +231,7 @@ fn doctor_and_status_show_the_same_warnings_and_a_note_fails_neither() {
     both_show("ReleasesNotFollowed");
     let noted = until(|| fleet.cli(&["doctor", "-o", "json"], ""), |ran| ran.code == 0);
     assert_eq!(reasons(&noted.json()["notes"]), ["ReleasesNotFollowed"]);
+    until(|| fleet.cli(&["status"], "").code, |code| *code == 0);
 }
 
 #[test]

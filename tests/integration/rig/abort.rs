@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::support::*;
 
 on_both!(
-    an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet,
+    an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet,
     every_abort_works_under_approval_and_protection,
     scarce_capacity_a_slow_node_and_a_scale_up_raise_no_alarm,
 );
@@ -41,7 +41,7 @@ fn outcomes(fleet: &Fleet, class: &str) -> Vec<Value> {
     fleet.dnc(class)["status"]["history"].as_array().unwrap().iter().map(|past| past["outcome"].clone()).collect()
 }
 
-fn an_ami_whose_nodes_never_join_is_taken_back_and_spares_the_fleet(fleet: &Fleet) {
+fn an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet(fleet: &Fleet) {
     let operator = fleet.operator();
     fleet.populate("web", none(), 20, "1");
     fleet.established(20);

@@ -94,7 +94,7 @@ fn the_operator_holds_the_nodes_that_come_later_and_ends_a_freeze_on_time() {
 }
 
 #[test]
-fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
+fn a_frozen_class_takes_no_change_but_is_repaired_and_rolled_back() {
     let world = World::new(V1_14);
     let _operator = world.operator();
     let keeper = |args: &[&str]| run(world.command(Operator::binary()).args(args), "").ok();
@@ -121,7 +121,7 @@ fn a_frozen_class_takes_no_change_but_is_repaired_and_goes_back() {
 }
 
 #[test]
-fn a_freeze_leaves_out_the_nodes_of_a_change_that_was_taken_back() {
+fn a_freeze_leaves_out_the_nodes_of_a_change_that_was_rolled_back() {
     let fleet = &Fleet::stand_in();
     let _operator = fleet.operator();
     fleet.populate("web", none(), 1, "0");

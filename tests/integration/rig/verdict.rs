@@ -5,7 +5,7 @@ use crate::support::*;
 
 on_both!(
     #[ignore = "slow"]
-    a_change_is_taken_back_whichever_way_it_fails,
+    a_change_is_rolled_back_whichever_way_it_fails,
     a_failure_with_another_cause_is_reported_and_names_that_cause,
 );
 
@@ -21,14 +21,14 @@ fn give_up_on(fleet: &Fleet, class: &str, type_: &str, reason: &str) {
 }
 
 #[track_caller]
-fn is_taken_back(fleet: &Fleet, before: &Value, words: &[&str]) {
+fn is_rolled_back(fleet: &Fleet, before: &Value, words: &[&str]) {
     let message = fleet.message(before["metadata"]["name"].as_str().unwrap(), "Aborted");
     println!("{message}");
     assert_has(&message, words);
     fleet.restored(before);
 }
 
-fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
+fn a_change_is_rolled_back_whichever_way_it_fails(fleet: &Fleet) {
     const IDLE: [&str; 4] = ["key", "impaired", "profile", "stranded"];
     let _operator = fleet.operator();
     let (intel, own_arm) = fleet.aws(|aws| (aws.ami(ALIAS, "amd64"), aws.add_image("own", "arm64")));
@@ -75,23 +75,23 @@ fn a_change_is_taken_back_whichever_way_it_fails(fleet: &Fleet) {
     fleet.reaches("arm", "RolledOut", "AwaitingNodes");
     assert_eq!(command(fleet, &["status", "arm"]).code, 3);
     give_up_on(fleet, "arm", "Registered", "NodeNotFound");
-    is_taken_back(fleet, &arm, &[&format!("NodePool arm with {broken} (arm64)")]);
+    is_rolled_back(fleet, &arm, &[&format!("NodePool arm with {broken} (arm64)")]);
 
-    is_taken_back(fleet, &stranded, &["NodePool graviton can no longer launch"]);
-    is_taken_back(fleet, &alias, &["AMIsReady=Unknown", "the alias version does not exist"]);
-    is_taken_back(fleet, &key, &["3 NodeClaims", "InstanceLost"]);
-    is_taken_back(fleet, &impaired, &["3 NodeClaims", "InstanceLost"]);
+    is_rolled_back(fleet, &stranded, &["NodePool graviton can no longer launch"]);
+    is_rolled_back(fleet, &alias, &["AMIsReady=Unknown", "the alias version does not exist"]);
+    is_rolled_back(fleet, &key, &["3 NodeClaims", "InstanceLost"]);
+    is_rolled_back(fleet, &impaired, &["3 NodeClaims", "InstanceLost"]);
 
     fleet.reaches("late", "RolledOut", "NodesCurrent");
     fleet.scale("late", "arm64", 1);
     give_up_on(fleet, "late", "Registered", "NodeNotFound");
-    is_taken_back(fleet, &late, &[&own_arm]);
+    is_rolled_back(fleet, &late, &[&own_arm]);
 
     // This launch error passes as a rule. Karpenter disrupts nothing while it lasts, so it comes last.
     fleet.keep("profile", fleet.release_ami("v20251004", Some(Boot::ProfileUnknown)), self_aborting());
     fleet.scale("profile", "amd64", 1);
     give_up_on(fleet, "profile", "Launched", "InstanceProfileNameInvalid");
-    is_taken_back(fleet, &profile, &["InstanceProfileNameInvalid"]);
+    is_rolled_back(fleet, &profile, &["InstanceProfileNameInvalid"]);
 }
 
 fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) {

@@ -28,7 +28,7 @@ pub(super) fn lands_on(fleet: &Fleet, ami: &str, app: &str) -> Value {
 
 /// `trigger` makes the fault count as a failure. Nobody does anything after it.
 #[track_caller]
-fn is_taken_back(fleet: &Fleet, before: &Value, ami: &str, words: &[&str], trigger: impl FnOnce()) {
+fn is_rolled_back(fleet: &Fleet, before: &Value, ami: &str, words: &[&str], trigger: impl FnOnce()) {
     let name = before["metadata"]["name"].as_str().unwrap();
     fleet.synced(name, "InSync");
     trigger();
@@ -69,7 +69,7 @@ fn pods_that_crash_on_new_nodes_take_the_change_back() {
         fleet.keep("web", edit, self_aborting());
         lands_on(fleet, &ami, app);
         let words = [&format!("{workload} fails on new nodes of NodePool web with {ami}"), "CrashLoopBackOff"];
-        is_taken_back(fleet, &before, &ami, &words, || fleet.aws(|aws| aws.afflict(&ami, app, Ailment::Crashes)));
+        is_rolled_back(fleet, &before, &ami, &words, || fleet.aws(|aws| aws.afflict(&ami, app, Ailment::Crashes)));
     }
     assert_eq!(fleet.pod_reads().iter().filter(|it| it.starts_with("list") && !it.contains("nodeName%3D")).count(), 1);
 
@@ -84,7 +84,7 @@ fn pods_that_crash_on_new_nodes_take_the_change_back() {
     fleet.reaches("web", "RolledOut", "AwaitingPods");
     assert_eq!(command(fleet, &["status", "web"]).code, 3);
     let words = ["there, and it worked before the change", "5 restarts, last exit 1 Error"];
-    is_taken_back(fleet, &before, &ami, &words, || fleet.aws(|aws| aws.afflict(&ami, "", Ailment::Crashes)));
+    is_rolled_back(fleet, &before, &ami, &words, || fleet.aws(|aws| aws.afflict(&ami, "", Ailment::Crashes)));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn pods_that_never_start_and_nodes_that_break_take_the_change_back() {
         fleet.keep("web", edit, self_aborting());
         lands_on(fleet, &ami, "big");
         boot.into_iter().for_each(|boot| fleet.aws(|aws| aws.fail(&ami, boot)));
-        is_taken_back(fleet, &before, &ami, &[words], || fleet.set_rollout("web", json!({"joinTimeout": "8s"})));
+        is_rolled_back(fleet, &before, &ami, &[words], || fleet.set_rollout("web", json!({"joinTimeout": "8s"})));
         hold(false);
     }
 }

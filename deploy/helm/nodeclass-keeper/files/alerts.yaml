@@ -16,7 +16,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Workloads fail on new nodes of EC2NodeClass {{ $labels.nodeclass }}, and not on older ones.
+          summary: Workloads fail on new nodes of EC2NodeClass {{ $labels.nodeclass }}, and not on old ones.
           runbook: docs/runbook.md#nodeclassworkloadsfailing
       - alert: NodeClassNotReady
         expr: |
