@@ -94,7 +94,7 @@ fn status_names_each_cause_of_drift_as_karpenter_does() {
     let old = fleet.aws(|aws| ["amd64", "arm64"].map(|arch| aws.ami(ALIAS, arch)));
     let new = fleet.aws(|aws| aws.publish("al2023@v20251015"));
     let [intel, arm] = [0, 1].map(|arch| format!("{} -> {}", old[arch], new[arch]));
-    names("AMIDrift", &["its spec has not changed", &intel, &arm]);
+    names("AMIDrift", &["with no edit of the class", &intel, &arm]);
     fleet.aws(|aws| aws.images.retain(|image| !new.contains(&image.id)));
     undo();
 
