@@ -110,9 +110,14 @@ impl Workloads {
         }
         // A second try lasts until the pods of the node are back, or have recovered on it.
         for open in self.evidence.extract_if(.., |it| !it.is_failure()) {
-            let is_open = awaited.iter().any(|it| it.workload == open.workload) && !has_recovered(&open, pod_index);
+            let is_awaited = awaited.iter().any(|it| it.workload == open.workload);
+            let is_open = (is_awaited || is_being_evicted(&open, fleet, pod_index, &baseline))
+                && !has_recovered(&open, pod_index);
             if is_open && !second_tries.iter().chain(&failures).any(|it| it.is_like(&open)) {
-                second_tries.push(Evidence { overdue_at: None, ..open });
+                // A pod that is awaited has a time limit of its own.
+                let drain_began = open.since.filter(|_| !is_awaited);
+                let overdue_at = drain_began.map(|since| later(since, fleet.facts.clock().times(2)));
+                second_tries.push(Evidence { overdue_at, ..open });
             }
         }
         // If its pods have merely left the new nodes, a halted rollout keeps its failure while that revision runs at all.
@@ -145,6 +150,16 @@ fn follows_suspect(key: Key, pods: &Pods, rollout: Option<&Rollout>, baseline: &
             && Some(&*it.subject) == name
             && it.workload.is_some_and(|other| other != key && is_untried(other))
     }) && !pods.is_down_on_stable()
+}
+
+/// Whether the node of a second try is draining, and the workload is short of a pod. An evicted pod is gone a moment before
+/// its successor exists, so no pod is in trouble then.
+fn is_being_evicted(second_try: &Evidence, fleet: Fleet, pod_index: &PodIndex, baseline: &Baseline) -> bool {
+    let Some(key) = second_try.workload else { return false };
+    let needed = baseline.workloads.get(&key).map_or(0, |count| count.pods.saturating_sub(count.unsteady));
+    let steady = pod_index.workloads.get(&key).map_or(0, |pods| pods.steady);
+    let is_draining = |claim: &NodeClaim| claim.deleted_at.is_some() && second_try.nodes.contains(&claim.name);
+    steady < needed && fleet.facts.usage.claims().any(is_draining)
 }
 
 /// Whether the node of a second try is still there, and the workload is in no trouble on it.
@@ -222,6 +237,6 @@ pub(super) fn on_leftovers(fleet: Fleet) -> Option<Evidence> {
     let troubles: Vec<_> = failing.filter_map(|(health, node)| Some((health.trouble.as_deref()?, node))).collect();
     let (first, node) = troubles.iter().min_by_key(|(trouble, _)| (trouble.budget.is_none(), &trouble.name))?;
     let (workload, pods) = (first.workload.as_deref()?, text::count(troubles.len(), "pod"));
-    let finding = format!("{workload} still fails on nodes of the change that was undone, with {pods} failing there");
+    let finding = format!("{workload} still fails on nodes that are left from a bad change, with {pods} failing there");
     Some(Evidence::failing(Source::Leftovers, "nodes left over", cache.explain(first).told(node, &finding)))
 }

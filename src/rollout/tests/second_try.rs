@@ -54,6 +54,20 @@ fn the_node_of_a_lone_failure_is_replaced_and_its_successor_decides() {
 }
 
 #[test]
+fn a_second_try_lasts_through_the_moment_between_an_eviction_and_the_next_pod() {
+    for (scenes, is_open) in [
+        ("DJ:wC DT:w-", true),
+        ("DJ:wC DT:w- D:w////s", true),
+        // The pod is back, although its node is still draining.
+        ("DJ:wC DTJ:w-w", false),
+        // The workload has been scaled down.
+        ("DJ:wC DT:w- D:w", false),
+    ] {
+        assert_eq!(with_rights().play(scenes).assessment.stuck().is_some_and(|it| it.second_try), is_open, "{scenes}");
+    }
+}
+
+#[test]
 fn a_second_try_is_stored_and_outlasts_a_restart_of_the_operator() {
     let mut trial = with_rights();
     assert!(trial.play("DJ:wC D:w////s").assessment.stuck().is_some());

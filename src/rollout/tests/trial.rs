@@ -56,7 +56,7 @@ fn conditions(letter: char, pool_edited: i64) -> Option<Value> {
     let drifted = |reason, second| json!({"type": "Drifted", "status": "True", "reason": reason, "lastTransitionTime": at(second)});
     let unlaunched = |reason| json!([{"type": "Launched", "status": "Unknown", "reason": reason}]);
     Some(match letter {
-        'J' | 'O' | 'G' | 'N' => json!([is("Initialized")]),
+        'J' | 'T' | 'O' | 'G' | 'N' => json!([is("Initialized")]),
         'D' | 'H' => json!([is("Initialized"), drifted("AMIDrift", CHANGED)]),
         'E' | 'F' => json!([is("Initialized"), drifted("NodePoolDrifted", pool_edited)]),
         'b' | 'L' | 'l' | 'n' => {
@@ -237,7 +237,7 @@ impl Trial {
     /// | `c` | finds no capacity | `x` | deleted for lack of it |
     /// | `L` | deleted after half a minute | `l` | deleted in minute 9 |
     /// | `E` | joined, and drifted by a label on its NodePool | `F` | late, and drifted by that label's removal |
-    /// | `-` | gone | | |
+    /// | `T` | joined, and draining | `-` | gone |
     fn claim(&self, pool: &Value, arch: &str, index: usize, letter: char) -> Option<Arc<NodeClaim>> {
         let conditions = conditions(letter, self.pool_edited)?;
         let created = match letter {
@@ -248,6 +248,7 @@ impl Trial {
         let deleted = match letter {
             'L' | 'x' => Some(at(created + 30)),
             'l' | 'G' | 'H' => Some(at(9 * 60)),
+            'T' => Some(at(self.now)),
             _ => None,
         };
         let (image, hash) = match letter {
