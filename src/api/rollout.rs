@@ -106,6 +106,9 @@ pub struct RolloutStatus {
     /// When no old node was left, and the pods that had moved were ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolled_out_at: Option<Timestamp>,
+    /// When a failure last halted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Timestamp>,
     /// When it reached a final phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,

@@ -34,11 +34,11 @@ impl fmt::Display for NoRollback {
         match self {
             Self::NotTheCause(cause) => {
                 let cause = cause.as_deref().unwrap_or("Its nodes have drifted with no change of its spec");
-                write!(f, "the class is not the cause. {cause}. `nodeclass-keeper status` says what will help")
+                write!(f, "the cause is not a change of its template. {cause}. `nodeclass-keeper status` says what will help")
             }
             Self::NoEarlierSpec => f.write_str(
-                "no earlier spec has succeeded, or the class has been rolled back to it already. Change the \
-                 template in Git instead",
+                "it has no earlier spec to return to. There is none before its first change, after a rollback, or after \
+                 an edit by hand. Change the template in Git instead",
             ),
             Self::NotStored => f.write_str(
                 "the NodeClassRollout with the stable spec was deleted or altered. Revert the commit instead, which \

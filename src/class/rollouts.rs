@@ -228,7 +228,7 @@ fn follow_template(history: &mut History, record: &Record, seen: &Snapshot) {
 
     if let Some(pending) = history.pending_mut().filter(|it| is_current || it.spec.template_hash != declared) {
         let phase = if pending.is_bad() { Phase::Rejected } else { Phase::Superseded };
-        pending.give_way(phase, "The template changed before this was written", now);
+        pending.give_way(phase, "the template changed before this was written", now);
     }
     if let Some(pending) = history.pending_mut() {
         let hash = pending.spec.change.as_ref().map(|change| change.hash.clone()).unwrap_or_default();

@@ -19,12 +19,25 @@ pub fn for_failure(
     let is_aborted = fleet.history.under_way().is_some_and(|rollout| rollout.abort().is_some());
     let can_roll_back = judged.no_rollback(storage_version, facts).is_none();
     let undo = |suspect: &Suspect| match suspect {
+        Suspect::Candidate(_) if judged.is_paused => {
+            format!("nothing is rolled back while the resource is paused. Run `{NAME} resume {arguments}` first")
+        }
         Suspect::Candidate(_) if is_aborted => {
             "a rollback has already been requested. Revert or correct the template in Git".into()
         }
         Suspect::Candidate(_) if can_roll_back && judged.aborts_on_failure => format!(
             "`onFailure: Abort` rolls the change back. If that has not begun within a minute, run `{NAME} abort {arguments}`"
         ),
+        Suspect::Candidate(_) if can_roll_back && fleet.history.pending().is_some() => {
+            let release = match fleet.is_frozen() {
+                true => format!("run `{NAME} thaw {arguments}`"),
+                false => "see that it passes".into(),
+            };
+            format!(
+                "a newer change waits at the gate. If that is the fix, {release}. Otherwise run `{NAME} abort \
+                 {arguments}` twice: once to cancel it, and once to roll back"
+            )
+        }
         Suspect::Candidate(_) if can_roll_back => {
             format!("`{NAME} abort {arguments}` rolls back to the stable spec, as does a revert in Git")
         }

@@ -54,15 +54,15 @@ pub fn changes(view: &ClassView) -> Vec<Change> {
 
 /// An edit drifts only nodes that are older than it, and Karpenter marks them soon after.
 fn may_have_drifted(change: &Change, claim: &Claim, view: &ClassView) -> bool {
-    // The rollback has no entry of its own, and drifts just the nodes that came after.
-    if change.outcome == Some(Outcome::Aborted) {
-        return true;
-    }
     let is_from_pool = claim.is_drifted_by_pool();
     let is_its_kind = match change.kind {
         karpenter::KIND => !is_from_pool || claim.drift_from_class(view.class).is_some(),
         _ => is_from_pool && claim.pool.as_ref() == Some(&change.name),
     };
+    // The rollback has no entry of its own, and drifts just the nodes that came after.
+    if change.outcome == Some(Outcome::Aborted) {
+        return is_its_kind;
+    }
     let soon = 5 * Release::of(view.class, &view.inventory.class_version).notices_within;
     is_its_kind
         && change.impact != Some(Impact::None)

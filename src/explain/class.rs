@@ -9,7 +9,7 @@ use super::report::{
     Blocker, BlockerReason, ClassReport, Counts, Failing, Held, PoolReport, RolloutReport, State, Tally,
 };
 use super::{Query, advice, blockers, causes, changes, holds, leaving, relayed, state, tally};
-use crate::api::{Evidence, PAUSED, Phase, Warning, WaveState, WaveStatus};
+use crate::api::{Evidence, Phase, Warning, WaveState, WaveStatus};
 use crate::karpenter::join::{self, JoinState};
 use crate::karpenter::{Class, warnings};
 use crate::rollout::{self, Progress, Suspect};
@@ -162,15 +162,16 @@ fn held(view: &ClassView) -> Option<Held> {
 
 fn next_step(view: &ClassView, state: State, blockers: &[Blocker], arguments: &str) -> Option<String> {
     let command = |verb| format!("`{NAME} {verb} {arguments}`");
-    let is_paused = view.desired.is_some_and(|desired| desired.annotation(PAUSED).is_some());
     let is_candidates =
         |it: &Evidence| rollout::suspects(it, view.fleet()).iter().any(|it| matches!(it, Suspect::Candidate(_)));
     let failures = || view.assessment().failures();
     let failure = failures().find(|it| is_candidates(it)).or(failures().next());
     let undo = |it| advice::for_failure(it, &view.judged, &view.inventory.class_version, arguments, view.facts());
     Some(match (state, failure, relayed::unsynced(view.desired).map(|synced| synced.reason.as_str())) {
-        _ if is_paused => {
-            format!("it is paused, so nothing is repaired, applied or aborted until {}", command("resume"))
+        _ if view.judged.is_paused => {
+            let differs =
+                if relayed::divergence(view.desired).is_some() { " and differs from its template" } else { "" };
+            format!("it is paused{differs}. Nothing is repaired, applied or aborted until {}", command("resume"))
         }
         (_, failure, Some(warnings::PIN_NOT_RESOLVING)) if failure.is_none_or(is_candidates) => {
             "choose an AMI version that resolves, as the message of PinNotResolving says".into()

@@ -215,6 +215,7 @@ pub fn reported(desired: &DesiredNodeClass, has_class: bool, found: &[Finding]) 
     if let Some((_, synced)) = template.filter(|(state, it)| state.is_failure() && !is_known(&it.reason, &it.message)) {
         reported.findings.push(finding(&synced.reason, &synced.message));
     }
+    reported.notes.extend(relayed::divergence(Some(desired)).map(|synced| finding(&synced.reason, &synced.message)));
     if !has_class && template.is_none() {
         let message = "Its EC2NodeClass does not exist. The operator creates it, unless the resource is paused.";
         reported.findings.push(finding("ClassMissing", message));

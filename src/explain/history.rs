@@ -26,6 +26,7 @@ pub struct Entry<'a> {
     pub not_at_fault: bool,
     pub created_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
+    pub failed_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub values: &'a [ChangedValue],
     pub actions: &'a [Action],
@@ -51,6 +52,7 @@ impl<'a> From<&'a Rollout> for Entry<'a> {
             not_at_fault: status.not_at_fault,
             created_at: metadata.creation_timestamp,
             started_at: status.started_at,
+            failed_at: status.failed_at,
             ended_at: status.ended_at,
             values: spec.change.as_ref().map_or(&[], |change| &change.values),
             actions: &status.actions,
@@ -72,6 +74,7 @@ impl Entry<'_> {
         events.extend(self.actions.iter().filter(is_approval).map(|it| (it.time, describe(it))));
         events.extend(self.started_at.map(|time| (time, format!("Began{}", if waited.is_some() { "" } else { &by }))));
         events.extend(self.waves.iter().map(|wave| (wave.started_at, format!("Wave {} began", wave.wave))));
+        events.extend(self.failed_at.map(|time| (time, "Failed".into())));
         events.extend(self.actions.iter().filter(|it| !is_approval(it)).map(|it| (it.time, describe(it))));
         events.extend(self.ended_at.map(|time| (time, format!("{:?}", self.phase))));
         events.sort_by_key(|(time, _)| time.as_second());

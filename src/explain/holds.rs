@@ -67,7 +67,7 @@ pub fn find(fleet: Fleet, keeper: Keeper, arguments: &str) -> Vec<Holds> {
         let freeze = class.filter(|_| reason == HoldReason::Freeze).and_then(Freeze::of);
         let why = match (reason, keeper) {
             (HoldReason::Waves, _) if has_old_nodes => "held for later waves".into(),
-            (HoldReason::Waves, _) => "held until Karpenter has compared them with the class".into(),
+            (HoldReason::Waves, _) => "held until Karpenter has checked for drift".into(),
             (HoldReason::Freeze, _) => {
                 let is_timed = freeze.as_ref().is_some_and(|freeze| freeze.until.is_some());
                 let sooner = if is_timed { ", or until its time is up" } else { "" };

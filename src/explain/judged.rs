@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use crate::NAME;
-use crate::api::{DesiredNodeClass, Evidence, Lag, NodeClassRolloutSpec, OnFailure, Source};
+use crate::api::{DesiredNodeClass, Evidence, Lag, NodeClassRolloutSpec, OnFailure, PAUSED, Source};
 use crate::class::rollback::{self, NoRollback};
 use crate::class::{Mark, Record, upgrade};
 use crate::rollout::{self, Assessment, Facts, Fleet, History, Rollout};
@@ -18,6 +18,7 @@ pub struct Judged {
     pub assessment: Assessment,
     /// Whether the resource has `onFailure: Abort`, and is not paused.
     pub aborts_on_failure: bool,
+    pub is_paused: bool,
     /// The digest of the spec that a rollback would write.
     stable: Option<String>,
     is_edited: bool,
@@ -63,7 +64,8 @@ impl Judged {
         let stable = keeping.map_or_else(|| mark?.stable, |keeping| keeping.stable.clone());
         let aborts_on_failure =
             desired.is_some_and(|it| it.is_keeping() && it.spec.rollout.on_failure == OnFailure::Abort);
-        Self { history, assessment, aborts_on_failure, stable, is_edited }
+        let is_paused = desired.is_some_and(|it| it.annotation(PAUSED).is_some());
+        Self { history, assessment, aborts_on_failure, is_paused, stable, is_edited }
     }
 
     pub fn fleet<'a>(&'a self, facts: Facts<'a>) -> Fleet<'a> {

@@ -48,7 +48,7 @@ pub fn absence<'a>(
     let certain = |sign: String| {
         let message = format!(
             "No operator is running: {sign}. Nothing is repaired, applied or aborted, and Karpenter goes on replacing \
-             nodes. Check the Deployment {NAME}."
+             nodes that are not held. Check the Deployment {NAME}."
         );
         Absence { is_certain: true, message }
     };

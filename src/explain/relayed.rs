@@ -21,7 +21,12 @@ pub fn warnings(desired: Option<&DesiredNodeClass>) -> &[Warning] {
 /// `Diverged` is left out, because a paused resource is not meant to apply anything.
 pub fn unsynced(desired: Option<&DesiredNodeClass>) -> Option<&Condition> {
     let synced = desired?.status.as_ref()?.condition("Synced")?;
-    (synced.status == "False" && synced.reason != "Diverged").then_some(synced)
+    (synced.status == "False" && divergence(desired).is_none()).then_some(synced)
+}
+
+/// Returns the `Synced` condition if it says that a paused class differs from its template.
+pub fn divergence(desired: Option<&DesiredNodeClass>) -> Option<&Condition> {
+    desired?.status.as_ref()?.condition("Synced").filter(|synced| synced.reason == "Diverged")
 }
 
 /// Returns the state of a class whose template is not applied, and the condition that says why.

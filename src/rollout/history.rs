@@ -200,23 +200,19 @@ impl History {
                 // A NodePool's edit that has succeeded stays, whatever becomes of the class.
                 let stays = rollout.has_succeeded() && rollout.spec.cause.is_outside();
                 if rollout.status.phase != Phase::RolledBack && !rollout.is_rollback() && !stays {
-                    Arc::make_mut(rollout).give_way(Phase::RolledBack, &format!("Undone by {name}"), now);
+                    Arc::make_mut(rollout).give_way(Phase::RolledBack, &format!("undone by {name}"), now);
                 }
             }
         }
         for rollout in earlier.iter_mut().filter(|rollout| rollout.is_under_way()) {
-            Arc::make_mut(rollout).give_way(Phase::Superseded, &format!("Superseded by {name}"), now);
+            Arc::make_mut(rollout).give_way(Phase::Superseded, &format!("superseded by {name}"), now);
         }
 
         // A template that waited at the gate during an abort most likely has the same fault.
         let number = latest.number();
         if let Some(pending) = self.pending_mut().filter(|pending| was_aborted && pending.number() < number) {
             pending.status.blocks_template = true;
-            pending.give_way(
-                Phase::Rejected,
-                &format!("It was still at the gate during the rollback {name}, and was cancelled with it"),
-                now,
-            );
+            pending.give_way(Phase::Rejected, &format!("cancelled at the gate by the rollback {name}"), now);
         }
     }
 
@@ -278,7 +274,7 @@ impl Rollout {
     /// Ends it for the sake of something newer. The message of a failure or an abort stays.
     pub fn give_way(&mut self, phase: Phase, why: &str, now: Timestamp) {
         if !self.is_bad() {
-            self.set_message(&format!("{why}: {}", text::clip(&self.spec.summary, 512)));
+            self.set_message(&format!("{} ({why})", text::clip(&self.spec.summary, 512)));
         }
         self.end(phase, now);
     }

@@ -219,7 +219,10 @@ fn halt(history: &mut History, assessment: &Assessment, context: Context) {
 
     let mut next = latest.clone();
     match (latest.status.phase, why) {
-        (Phase::Progressing, Some(why)) => next.halt(&why),
+        (Phase::Progressing, Some(why)) => {
+            next.halt(&why);
+            next.status.failed_at = Some(whole_millis(context.facts.now));
+        }
         (Phase::Halted, None) if may_resume => next.resume(),
         _ => {}
     }
@@ -324,7 +327,7 @@ fn lift_taints(history: &mut History, facts: Facts, alarm: &mut Alarm) {
 /// The rollout says what it waits for. [`Wait`] also knows when that should have ended, and the resource is then `Stalled`.
 fn describe(history: &mut History, assessment: &Assessment, context: Context, alarm: &mut Alarm) {
     let Some(mut latest) = history.latest().cloned() else { return };
-    let waves = latest.waves(&context.settings.waves).len() + 1;
+    let waves = context.settings.waves.len() + 1;
     if latest.is_under_way() && latest.total() > 0 {
         latest.status.wave = Some(format!("{}/{waves}", wait::wave_of(&latest).min(waves)));
     }

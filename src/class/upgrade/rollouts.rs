@@ -90,8 +90,8 @@ impl Stored<'_> {
             match outcome {
                 Outcome::RollingOut => {}
                 Outcome::RolledOut => rollout = Rollout::succeeded(rollout.spec, time),
-                Outcome::Superseded => rollout.give_way(Phase::Superseded, "Superseded", ended),
-                Outcome::Reverted => rollout.give_way(Phase::RolledBack, "Reverted", ended),
+                Outcome::Superseded => rollout.give_way(Phase::Superseded, "superseded", ended),
+                Outcome::Reverted => rollout.give_way(Phase::RolledBack, "reverted", ended),
                 Outcome::Aborted => {
                     rollout.record_action(Verb::Abort, UNKNOWN, None, time);
                     rollout.set_message("It was aborted.");
@@ -131,7 +131,7 @@ impl Stored<'_> {
         }
         let from = old.taken_back.as_ref().map_or(since, |taken_back| taken_back.from);
         let mut undone = Rollout::starting(spec_for(RolloutCause::Template, None), from);
-        undone.give_way(Phase::RolledBack, "Undone", since);
+        undone.give_way(Phase::RolledBack, "undone", since);
         all.extend([undone, Rollout::starting(spec_for(RolloutCause::Rollback, Some(change)), since)]);
     }
 

@@ -164,6 +164,14 @@ async fn abort(recipient: &Recipient<'_>, yes: bool) -> Result<bool, Failure> {
                 lines(&values)
             ))?;
             print(&format!("Nodes to replace: at most {replaced}. Nodes that stay: {spared}.\n"))?;
+            if let Some(outside) = seen.history.under_way().filter(|it| it.spec.cause.is_outside()) {
+                print(&format!(
+                    "The cause of {} stays: {}. The rollback replaces the nodes that it has drifted too, in waves that \
+                     need no approval.\n",
+                    outside.name(),
+                    crate::text::one_line(&outside.spec.summary)
+                ))?;
+            }
             if uninitialized > 0 {
                 print(&format!(
                     "Of those to replace, {uninitialized} never initialized, so Karpenter will not replace them. See `nodeclass-keeper status {name}`.\n"

@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
 const PAUSE: &str = " The operator writes nothing to the class, so nothing will abort a change. Karpenter goes on replacing \
-                     nodes: `freeze` stops that.";
+                     nodes that are not held: `freeze` stops that.";
 
 /// The resource as it was read, and where.
 pub struct Recipient<'a> {

@@ -65,7 +65,7 @@ pub async fn run(Options { names, lifetime, reason }: Options, connection: &Conn
         diagnose("warning", &why);
     }
     for fleet in fleets.values() {
-        print(&format!("{}\n", text::one_line(&format!("{}: {}", fleet.name, describe(fleet)))))?;
+        print(&format!("{}\n", text::one_line(&format!("{}: {}", fleet.name, describe(fleet, &freeze)))))?;
     }
     let arguments: String = scope.names.iter().map(|name| format!(" {name}")).chain([connection.flags()]).collect();
     let on_time = if lifetime.is_some() { ", and to end the freeze on time" } else { "" };
@@ -76,7 +76,7 @@ pub async fn run(Options { names, lifetime, reason }: Options, connection: &Conn
     ))
 }
 
-fn describe(fleet: &ClassNodes) -> String {
+fn describe(fleet: &ClassNodes, asked: &Freeze) -> String {
     let frozen = |node: &Node| node.hold.reasons.freeze.is_some();
     let (all, drifted) =
         (fleet.tally(|_, node| frozen(node)), fleet.tally(|it, node| frozen(node) && fleet.is_drifted(it)));
@@ -90,6 +90,12 @@ fn describe(fleet: &ClassNodes) -> String {
         (fleet.tally(|_, node| node.is_chosen()), "Too late to stop, because Karpenter has begun to replace them"),
         (fleet.launching, "Still launching, and so not held yet"),
     ];
-    let record = fleet.class.as_ref().and_then(Freeze::of).map(|freeze| format!(" ({freeze})")).unwrap_or_default();
+    let record = match fleet.class.as_ref().and_then(Freeze::of) {
+        Some(freeze) if freeze.until != asked.until => {
+            format!(". An earlier freeze lasts longer, and stands ({freeze})")
+        }
+        Some(freeze) => format!(" ({freeze})"),
+        None => String::new(),
+    };
     format!("{} frozen, {drifted} drifted{record}.{changes}{}", count(all, "node"), sentences(notes))
 }

@@ -256,7 +256,8 @@ fn change(change: &Change, now: Timestamp, detail: Detail) -> Vec<String> {
         (kind, []) => format!("{kind} {}", change.name),
         (_, paths) => few(paths),
     };
-    let outcome = change.outcome.as_ref().map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
+    let ended = change.outcome.as_ref().filter(|outcome| **outcome != Outcome::RollingOut);
+    let outcome = ended.map(|outcome| format!(" ({outcome:?})")).unwrap_or_default();
     let head =
         format!("{} ago by {}: {what}{outcome}", span(now.duration_since(change.time).as_secs()), change.manager);
     let values = change.values.iter().take(detail.at_most(1)).map(|value| format!("  {value}"));

@@ -27,7 +27,7 @@ fn paused(seen: &Snapshot) -> Option<Warning> {
     let name = seen.desired.name();
     let message = format!(
         "The class is neither repaired nor protected, and no change is aborted, until you run `nodeclass-keeper resume \
-         {name}`. Karpenter goes on replacing nodes."
+         {name}`. Karpenter goes on replacing nodes that are not held."
     );
     seen.desired.annotation(PAUSED).map(|_| Warning::new("Paused", message))
 }

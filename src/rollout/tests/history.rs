@@ -43,8 +43,8 @@ fn a_new_rollout_supersedes_the_one_under_way_and_a_rollback_undoes_all_since_it
 #[test]
 fn the_message_of_a_rollout_that_gave_way_keeps_what_failed() {
     for (story, message) in [
-        ("adopt+ role=x role=y", "Superseded by a-3: role=x"),
-        ("adopt+ role=x back", "Undone by a-3: role=x"),
+        ("adopt+ role=x role=y", "role=x (superseded by a-3)"),
+        ("adopt+ role=x back", "role=x (undone by a-3)"),
         ("adopt+ role=x! back", "It broke."),
         ("adopt+ role=x* back", "ada ran `nodeclass-keeper abort`."),
     ] {

@@ -1,3 +1,4 @@
+use crate::rollback::{fail_a_launch, next_second};
 use crate::support::*;
 
 fn findings(world: &World, args: &[&str]) -> (i32, Vec<String>) {
@@ -246,4 +247,37 @@ fn doctor_is_not_healthy_while_status_fails_for_an_aborted_change() {
     let (code, found) = findings(&world, &[]);
     assert!(code == 1 && found.contains(&"a Aborted false".into()), "{found:?}");
     assert_has(&run(world.kubectl().args(["get", "dnc", "--no-headers"]), "").ok(), &["Aborted   True"]);
+}
+
+#[test]
+fn the_advice_for_a_failure_allows_for_a_pause_and_for_a_fix_that_waits_for_a_thaw() {
+    let world = World::new(V1_14);
+    world.grant_rollout_rights();
+    let _operator = world.operator();
+    let both_say = |words: &str| {
+        for command in ["doctor", "status"] {
+            until(|| world.cli(&[command], "").out, |report| report.contains(words));
+        }
+    };
+    world.resource("a").keep_with_a_node();
+    next_second();
+    world.resource("a").with(disk("60Gi")).keep();
+    fail_a_launch(&world, "refused");
+    world.rollout("a", "Template", "Halted");
+    both_say("`nodeclass-keeper abort a` rolls back");
+    assert_has(&world.cli(&["history", "a"], "").ok(), &["UTC  Failed"]);
+
+    world.cli(&["pause", "a"], "").ok();
+    both_say("`nodeclass-keeper resume a`");
+    assert!(!world.cli(&["doctor"], "").out.contains("abort a"));
+    world.resource("a").with(disk("70Gi")).declare();
+    world.synced("a", "Diverged");
+    assert_has(&world.cli(&["doctor"], "").out, &["Diverged"]);
+    assert_has(&world.cli(&["status"], "").out, &["differs from its template"]);
+
+    world.cli(&["freeze", "a", "--reason", "first"], "").ok();
+    let second = world.cli(&["freeze", "a", "--for", "10m", "--reason", "second"], "").ok();
+    assert_has(&second, &["An earlier freeze lasts longer", "first"]);
+    world.cli(&["resume", "a"], "").ok();
+    both_say("If that is the fix, run `nodeclass-keeper thaw a`");
 }

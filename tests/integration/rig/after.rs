@@ -26,7 +26,7 @@ fn the_later_class_is_spared_even_when_its_manifest_comes_first() {
 
     let bad = fleet.release_ami("v20251001", Some(Boot::Refused));
     fleet.declare("web", bad.clone(), after(&["batch"], "Automatic"));
-    assert!(!waits(fleet, "web", "the rest of its commit"));
+    assert!(!waits(fleet, "web", "in case the same commit"));
     assert_eq!(command(fleet, &["status", "web"]).code, 3);
     fleet.declare("batch", bad.clone(), after(&[], "Automatic"));
     fleet.synced("batch", "Aborted");

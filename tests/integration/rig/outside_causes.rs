@@ -20,7 +20,7 @@ fn break_the_pool(fleet: &Fleet) -> Value {
 #[track_caller]
 fn abort_is_refused(fleet: &Fleet) {
     let refused = command(fleet, &["abort", "web", "--yes"]);
-    assert_has(&refused.err, &["the class is not the cause"]);
+    assert_has(&refused.err, &["the cause is not a change of its template"]);
     assert_ne!(refused.code, 0);
 }
 

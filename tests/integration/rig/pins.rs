@@ -51,7 +51,7 @@ fn a_withdrawn_pin_blocks_a_change_an_abort_and_a_revert_until_it_resolves_again
     let aborted = command(fleet, &["abort", "web", "--yes"]);
     assert_has(
         &aborted.err,
-        &["cannot be rolled back", "PinNotResolving", "Revert the change in Git, and in the same"],
+        &["cannot be rolled back", "would stop every launch", "Revert the change in Git, and in the same"],
     );
     assert_eq!(aborted.code, 1);
     fleet.declare("web", none(), none());

@@ -129,7 +129,7 @@ fn drift_from_outside_is_paced_and_a_failure_halts_it() {
         fleet.set_rollout("web", canary()["rollout"].take());
         fleet.established(8);
     };
-    halts("with no change of its spec", &|| {
+    halts("unchanged amiSelectorTerms", &|| {
         fleet.aws(|aws| {
             let [ami, _] = aws.publish("al2023@v20251001");
             aws.afflict(&ami, "", Ailment::Crashes);
@@ -271,7 +271,7 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
     assert_has(&command(fleet, &["doctor"]).out, &["HoldsAbandoned", "4 nodes", "keeper thaw web"]);
     fleet.keep("web", disk("60Gi"), canary());
     assert_eq!(fleet.wave("web", 1, "Baking")["bakeEnds"], baking["bakeEnds"]);
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["Nothing is frozen", "is deleted: 4"]);
+    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["Nothing is frozen", "which thaw does not skip: 4"]);
 
     let next = in_waves(json!([{"nodes": 1, "bake": "1s"}, {"nodes": 2, "bake": "1h"}]));
     fleet.keep("web", disk("60Gi"), next);
@@ -280,7 +280,10 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
 
     // The way out.
     fleet.undeclare("web");
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["releases 2 drifted nodes", "a resource that has gone: 3"]);
+    assert_has(
+        &command(fleet, &["thaw", "--yes"]).ok(),
+        &["replace 2 drifted nodes", "a DesiredNodeClass that has gone: 3"],
+    );
     until(|| fleet.left_of(&old), |left| *left == 2);
     for node in [before, &during] {
         assert_eq!(
@@ -310,5 +313,5 @@ fn a_freeze_stops_the_waves_and_not_the_abort() {
     // The freeze also holds the node that the rollback has brought.
     until(|| fleet.held().iter().filter(|node| is_only_frozen(node)).count(), |frozen| *frozen == 3);
     assert_eq!(fleet.left_of(&old), 2);
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["this thaws 3 nodes. The waves then go on, and replace"]);
+    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["this thaws 3 nodes"]);
 }

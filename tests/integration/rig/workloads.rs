@@ -83,7 +83,7 @@ fn pods_that_crash_on_new_nodes_take_the_change_back() {
     let _operator = fleet.operator();
     fleet.reaches("web", "RolledOut", "AwaitingPods");
     assert_eq!(command(fleet, &["status", "web"]).code, 3);
-    let words = ["there, and it worked before the change", "5 restarts, last exit 1 Error"];
+    let words = ["It worked before the change", "5 restarts, last exit 1 Error"];
     is_rolled_back(fleet, &before, &ami, &words, || fleet.aws(|aws| aws.afflict(&ami, "", Ailment::Crashes)));
 }
 
@@ -238,7 +238,7 @@ fn status_and_doctor_see_workloads_fail_with_no_operator() {
     fleet.api.delete(&Api::url(&budget)).unwrap();
     until(|| fleet.claims(), |claims| claims.iter().all(|claim| claim["status"]["imageID"] == ami));
     let watched = command(fleet, &["status", "web", "--watch"]);
-    assert_has(&watched.out, &["there, and it worked before the change"]);
+    assert_has(&watched.out, &["It worked before the change"]);
     assert_eq!((watched.code, command(fleet, &["doctor"]).code), (1, 1));
 }
 

@@ -49,7 +49,7 @@ fn the_argo_cd_health_check_reads_real_statuses_and_never_waits_for_a_commit() {
     assert_has(&argo_health(&world.synced("a", "Frozen"), 24 * 60), &["Healthy", "thaw"]);
     run(world.command(Operator::binary()).args(["thaw", "--yes"]), "").ok();
     world.declare("a", disk("60Gi"), json!({"rollout": {"after": ["later-wave"]}}));
-    assert_has(&argo_health(&world.synced("a", "AwaitingOthers"), 24 * 60), &["Healthy", "its commit"]);
+    assert_has(&argo_health(&world.synced("a", "AwaitingOthers"), 24 * 60), &["Healthy", "the same commit"]);
     world.declare("a", disk("60Gi"), json!({"mode": "Observe"}));
     assert_has(&health(world.synced("a", "Diverged")), &["Healthy", "paused"]);
     world.declare("absent", none(), json!({"mode": "Observe"}));

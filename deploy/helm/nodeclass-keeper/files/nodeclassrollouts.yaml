@@ -392,6 +392,11 @@ spec:
                         type: integer
                     type: object
                   type: array
+                failedAt:
+                  description: When a failure last halted it.
+                  format: date-time
+                  nullable: true
+                  type: string
                 groups:
                   description: How far each group has come. A group is the nodes of one NodePool with one AMI.
                   items:
