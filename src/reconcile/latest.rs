@@ -100,8 +100,10 @@ impl Latest {
         self.rollouts.remove(name);
     }
 
+    /// Returns when the next answer stops counting. No event comes then if its object has been deleted.
     pub(super) fn expires(&self) -> Option<Timestamp> {
-        self.class.as_ref().map(|latest| latest.expires)
+        let of_rollouts = self.rollouts.values().map(|(_, expires)| *expires);
+        self.class.iter().map(|latest| latest.expires).chain(of_rollouts).min()
     }
 }
 
@@ -126,5 +128,12 @@ mod tests {
             at(0).now,
         );
         assert_eq!([4, 5].map(|seconds| latest.over(&at(seconds)).class.is_some()), [true, false]);
+
+        let mut rollout = Rollout::starting(Default::default(), at(5).now);
+        (rollout.metadata.name, rollout.spec.class) = ("a-1".into(), "a".into());
+        let write = Request::WriteRollout(RolloutWrite::Create(rollout.clone().into()));
+        latest.learn(&Call::new(write, &Record::default(), &at(5)), &Answer::Rollout(rollout.into()), at(5).now);
+        assert_eq!(latest.expires(), Some(at(65).now));
+        assert_eq!([64, 65].map(|seconds| latest.over(&at(seconds)).rollouts.get("a-1").is_some()), [true, false]);
     }
 }
