@@ -24,6 +24,8 @@ fn a_new_node_that_is_rebooted_for_repair_has_not_failed_and_is_not_deleted() {
     let machine = fleet.instances().into_iter().find(|instance| instance.volumes_gib == [60]).unwrap();
     let url = Api::url(&fleet.claims().into_iter().find(|claim| machine.backs(claim)).unwrap());
 
+    // Karpenter evicts the pod first, and would sometimes launch another node for it.
+    edit_pool(fleet, json!({"limits": {"cpu": "0"}}));
     request_reboot(fleet, &url);
     until(|| fleet.api.get(&url), |claim| condition(claim, "Initialized")["reason"] == "Rebooting");
     fleet.aws(|aws| aws.fail(&machine.id, Boot::StaysNotReady));
@@ -36,6 +38,7 @@ fn a_new_node_that_is_rebooted_for_repair_has_not_failed_and_is_not_deleted() {
     let booted = json!({"status": {"nodeInfo": {"bootID": "second"}}});
     fleet.api.merge("kubelet", &format!("/api/v1/nodes/{}/status", machine.id), &booted).unwrap();
     until(|| fleet.api.get(&url), |claim| condition(claim, "Initialized")["status"] == "True");
+    edit_pool(fleet, json!({"limits": null}));
     set_bake(fleet, "1s");
     fleet.rollout("web", "Template", "Succeeded");
     assert_eq!(untouched(fleet, &[machine]), 1);
