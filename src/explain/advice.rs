@@ -16,32 +16,8 @@ pub fn for_failure(
     facts: Facts,
 ) -> String {
     let fleet = judged.fleet(facts);
-    let is_aborted = fleet.history.under_way().is_some_and(|rollout| rollout.abort().is_some());
-    let can_roll_back = judged.no_rollback(storage_version, facts).is_none();
     let undo = |suspect: &Suspect| match suspect {
-        Suspect::Candidate(_) if judged.is_paused => {
-            format!("nothing is rolled back while the resource is paused. Run `{NAME} resume {arguments}` first")
-        }
-        Suspect::Candidate(_) if is_aborted => {
-            "a rollback has already been requested. Revert or correct the template in Git".into()
-        }
-        Suspect::Candidate(_) if can_roll_back && judged.aborts_on_failure => format!(
-            "`onFailure: Abort` rolls the change back. If that has not begun within a minute, run `{NAME} abort {arguments}`"
-        ),
-        Suspect::Candidate(_) if can_roll_back && fleet.history.pending().is_some() => {
-            let release = match fleet.is_frozen() {
-                true => format!("run `{NAME} thaw {arguments}`"),
-                false => "see that it passes".into(),
-            };
-            format!(
-                "a newer change waits at the gate. If that is the fix, {release}. Otherwise run `{NAME} abort \
-                 {arguments}` twice: once to cancel it, and once to roll back"
-            )
-        }
-        Suspect::Candidate(_) if can_roll_back => {
-            format!("`{NAME} abort {arguments}` rolls back to the stable spec, as does a revert in Git")
-        }
-        Suspect::Candidate(_) => "revert that change in Git".into(),
+        Suspect::Candidate(_) => undo_candidate(judged, storage_version, arguments, facts),
         Suspect::Rollback(_) => format!(
             "fresh nodes of the stable spec fail too, so replacing more would not help. Mend the cause, and then run `{NAME} \
              retry {arguments}`"
@@ -65,6 +41,30 @@ pub fn for_failure(
             "read that pod's log, and compare its node with an old one".into()
         }
         (suspects, _) => suspects.iter().map(undo).collect::<Vec<_>>().join("; or else "),
+    }
+}
+
+/// Returns how to undo the change that is rolling out.
+fn undo_candidate(judged: &Judged, storage_version: &str, arguments: &str, facts: Facts) -> String {
+    let command = |verb| format!("`{NAME} {verb} {arguments}`");
+    let abort = command("abort");
+    if judged.is_paused {
+        format!("nothing is rolled back while the resource is paused. Run {} first", command("resume"))
+    } else if judged.history.under_way().is_some_and(|rollout| rollout.abort().is_some()) {
+        "a rollback has already been requested. Revert or correct the template in Git".into()
+    } else if judged.no_rollback(storage_version, facts).is_some() {
+        "revert that change in Git".into()
+    } else if judged.aborts_on_failure {
+        format!("`onFailure: Abort` rolls the change back. If that has not begun within a minute, run {abort}")
+    } else if judged.history.pending().is_some() {
+        let is_frozen = judged.fleet(facts).is_frozen();
+        let let_it_through = if is_frozen { format!("run {}", command("thaw")) } else { "see that it passes".into() };
+        format!(
+            "a newer change waits at the gate. If that is the fix, {let_it_through}. Otherwise run {abort} twice: once \
+             to cancel it, and once to roll back"
+        )
+    } else {
+        format!("{abort} rolls back to the stable spec, as does a revert in Git")
     }
 }
 
