@@ -292,7 +292,7 @@ impl<'a> Comparison<'a> {
             ),
         };
         let (evidence, overdue_at) =
-            (self.evidence(group, failing, &finding)?, later(since, self.fleet.facts.clock().times(2)));
+            (self.evidence(group, failing, &finding)?, second_try::overdue_at(since, self.fleet.facts.clock()));
         Some(Evidence {
             verdict: Verdict::Unknown,
             second_try: true,

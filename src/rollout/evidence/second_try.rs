@@ -1,5 +1,15 @@
 //! One node is an accident. This decides what it means that a subject fails on some of the new nodes.
 
+use jiff::Timestamp;
+
+use crate::health::Clock;
+use crate::time::later;
+
+/// Returns when the node of a second try that began at `since` should have gone.
+pub(super) fn overdue_at(since: Timestamp, clock: Clock) -> Timestamp {
+    later(since, clock.times(2))
+}
+
 /// On how many new nodes a subject has failed, and on how many it is steady.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NodeCount {

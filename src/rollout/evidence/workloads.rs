@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::LISTED;
 use super::comparison::Comparison;
 use super::pod_index::{PodIndex, Pods};
+use super::{LISTED, second_try};
 use crate::api::{Baseline, Evidence, NotJudged, Source};
 use crate::health::{HealthState, Key, PodCache, PodView, Role};
 use crate::karpenter::NodeClaim;
@@ -115,8 +115,8 @@ impl Workloads {
                 && !has_recovered(&open, pod_index);
             if is_open && !second_tries.iter().chain(&failures).any(|it| it.is_like(&open)) {
                 // A pod that is awaited has a time limit of its own.
-                let drain_began = open.since.filter(|_| !is_awaited);
-                let overdue_at = drain_began.map(|since| later(since, fleet.facts.clock().times(2)));
+                let since = open.since.filter(|_| !is_awaited);
+                let overdue_at = since.map(|since| second_try::overdue_at(since, fleet.facts.clock()));
                 second_tries.push(Evidence { overdue_at, ..open });
             }
         }
