@@ -53,11 +53,14 @@ impl Freeze {
         if earlier.has_ended(self.since) {
             return self.clone();
         }
-        let end = |freeze: &Self| freeze.until.unwrap_or(Timestamp::MAX);
-        if end(self) < end(&earlier) || (end(self) == end(&earlier) && self.reason.is_none()) {
+        if earlier.outlasts(self) || (earlier.until == self.until && self.reason.is_none()) {
             return earlier;
         }
         Self { reason: self.reason.clone().or(earlier.reason), ..self.clone() }
+    }
+
+    pub fn outlasts(&self, other: &Self) -> bool {
+        self.until.unwrap_or(Timestamp::MAX) > other.until.unwrap_or(Timestamp::MAX)
     }
 
     pub fn has_ended(&self, now: Timestamp) -> bool {

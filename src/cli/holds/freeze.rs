@@ -91,7 +91,7 @@ fn describe(fleet: &ClassNodes, asked: &Freeze) -> String {
         (fleet.launching, "Still launching, and so not held yet"),
     ];
     let record = match fleet.class.as_ref().and_then(Freeze::of) {
-        Some(freeze) if freeze.until != asked.until => {
+        Some(freeze) if freeze.outlasts(asked) => {
             format!(". An earlier freeze lasts longer, and stands ({freeze})")
         }
         Some(freeze) => format!(" ({freeze})"),
