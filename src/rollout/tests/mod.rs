@@ -5,6 +5,7 @@
 mod busy;
 mod causes;
 mod failed;
+mod finish;
 mod history;
 mod joining;
 mod nodes;

@@ -11,12 +11,12 @@ use super::trial::{HOUR, LATE, Reached, Trial, amis, at, merge, parse, written};
 use crate::api::{FROZEN, Verb};
 use crate::health::eviction::PodBlock;
 use crate::health::{Holder, PodView};
-use crate::rollout::{Progress, Suspect, Wait, earliest_finish, holds, rules};
+use crate::rollout::{Progress, Suspect, Wait, holds, rules};
 use crate::spec::arbitrary::seeded;
 
 /// A [`Trial`] whose holds follow its waves at once. Nodes are known by their place and index, as in `p-amd64-0`.
-struct Paced {
-    trial: Trial,
+pub(super) struct Paced {
+    pub trial: Trial,
     holds: BTreeMap<String, Timestamp>,
     /// Those with a person's hold, with a pod that must not be disrupted, and that Karpenter has begun on.
     theirs: Vec<&'static str>,
@@ -25,12 +25,12 @@ struct Paced {
 }
 
 /// One node, ten minutes, half, twenty minutes.
-fn paced() -> Paced {
+pub(super) fn paced() -> Paced {
     Paced::new(json!([{"nodes": 1}, {"nodes": "50%", "bake": "20m"}]))
 }
 
 impl Paced {
-    fn new(waves: Value) -> Self {
+    pub fn new(waves: Value) -> Self {
         let mut trial = Trial::new();
         trial.settings.waves = parse(&waves);
         let (holds, theirs, pinned, chosen) = Default::default();
@@ -39,7 +39,7 @@ impl Paced {
 
     /// So many seconds later, the fleet and its pods are as `scene` says. Returns the wave, its state, and the old nodes
     /// that are not held: those of p's amd64 by index.
-    fn after(&mut self, seconds: i64, scene: &str) -> String {
+    pub fn after(&mut self, seconds: i64, scene: &str) -> String {
         let (fleet, pods) = scene.split_once(':').unwrap();
         self.trial.now += seconds;
         (0..8).map(|_| self.look(fleet, pods)).last().unwrap()
@@ -106,45 +106,6 @@ fn a_good_change_goes_wave_by_wave_with_a_bake_between() {
         (1200, "DDD---JJJ:www---www", "3 Replacing 0 1 2"),
         (60, "------JJJJJJ:------wwwwww", "none"),
     ]);
-}
-
-#[test]
-fn the_earliest_finish_is_the_bakes_that_are_left() {
-    let left = |paced: &mut Paced, seconds, scene: &str| {
-        paced.after(seconds, scene);
-        let (waves, now) = (paced.trial.settings.waves.clone(), at(paced.trial.now));
-        let finish = paced.trial.with_fleet(scene.split_once(':').unwrap().0, |fleet| earliest_finish(fleet, &waves));
-        finish.map(|time| time.duration_since(now).as_mins())
-    };
-    // The bakes take ten and twenty minutes, and the last one takes joinTimeout.
-    let mut six = paced();
-    for (seconds, scene, minutes) in [
-        (0, "DDDDDD:wwwwww", Some(40)),
-        (5, "DDDDDD:wwwwww", Some(40)),
-        (60, "DDDDD-J:wwwww-w", Some(40)),
-        (240, "DDDDD-J:wwwww-w", Some(36)),
-        (360, "DDDDD-J:wwwww-w", Some(30)),
-        (60, "DDD---JJJ:www---www", Some(30)),
-        (1200, "DDD---JJJ:www---www", Some(10)),
-        (60, "------JJJJJJ:------wwwwww", Some(10)),
-        (540, "------JJJJJJ:------wwwwww", Some(1)),
-        (60, "------JJJJJJ:------wwwwww", None),
-    ] {
-        assert_eq!(left(&mut six, seconds, scene), minutes, "{seconds} s later, at {scene}");
-    }
-
-    // A single node leaves nothing for the second wave, and a halt has no end.
-    let mut one = paced();
-    assert_eq!(left(&mut one, 0, "D:w"), Some(20));
-    one.after(5, "D:w");
-    assert_eq!(left(&mut one, 60, "-J:-C"), None);
-
-    // It is 14:46, and the budget allows no disruption until 17:00.
-    let closed = json!({"nodes": "0", "schedule": "0 14 * * *", "duration": "3h"});
-    for (mut paced, minutes) in [(paced(), 133 + 40), (Paced::new(json!([])), 133 + 10)] {
-        merge(&mut paced.trial.pools[0], json!({"spec": {"disruption": {"budgets": [closed]}}}));
-        assert_eq!(left(&mut paced, 0, "DDDDDD:wwwwww"), Some(minutes));
-    }
 }
 
 #[test]
