@@ -67,7 +67,8 @@ fn the_operator_holds_the_nodes_that_come_later_and_ends_a_freeze_on_time() {
     }
     let frozen = command(fleet, &["freeze", "--reason", "INC-7\n\u{1b}[31m"]).ok();
     assert_has(&frozen, &["kept: 1 node frozen", "plain: 0 nodes frozen", "froze it at", r#"for "INC-7\n\u{1b}[31m""#]);
-    assert_has(&command(fleet, &["freeze", "--for=1s"]).ok(), &["An earlier freeze lasts longer", "INC-7"]);
+    let unchanged = frozen.replacen(" (", ". An earlier freeze lasts longer, and stands (", 1);
+    assert_eq!(command(fleet, &["freeze", "--for=1s"]).ok().lines().next(), unchanged.lines().next());
 
     fleet.scale("kept", "amd64", 2);
     fleet.scale("plain", "amd64", 2);

@@ -313,5 +313,5 @@ fn a_freeze_stops_the_waves_and_not_the_abort() {
     // The freeze also holds the node that the rollback has brought.
     until(|| fleet.held().iter().filter(|node| is_only_frozen(node)).count(), |frozen| *frozen == 3);
     assert_eq!(fleet.left_of(&old), 2);
-    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["this thaws 3 nodes"]);
+    assert_has(&command(fleet, &["thaw", "--yes"]).ok(), &["this thaws 3 nodes. That frees no drifted node."]);
 }
