@@ -169,7 +169,7 @@ async fn abort(recipient: &Recipient<'_>, yes: bool) -> Result<bool, Failure> {
                     "The cause of {} stays: {}. The rollback replaces the nodes that it has drifted too, in waves that \
                      need no approval.\n",
                     outside.name(),
-                    crate::text::one_line(&outside.spec.summary)
+                    one_line(&outside.spec.summary)
                 ))?;
             }
             if uninitialized > 0 {

@@ -177,7 +177,7 @@ fn rollout(class: &ClassReport, now: Timestamp) -> Option<String> {
 /// Returns the latest change of the class and of each NodePool, if that can be why nodes are drifted or failing now.
 fn present_changes(class: &ClassReport) -> impl Iterator<Item = &Change> {
     let (is_affected, mut seen) = (class.nodes.drifted > 0 || !class.failing.is_empty(), BTreeSet::new());
-    // A change that was rolled out is not why nodes fail now, unless the line `Cause` says so.
+    // While nodes fail, a change that has been rolled out would distract from the line `Cause`.
     let is_settled = |change: &Change| !class.failing.is_empty() && change.outcome == Some(Outcome::RolledOut);
     let is_related = move |it: &&Change| !it.is_unrelated && it.impact != Some(Impact::None) && !is_settled(it);
     class
