@@ -62,7 +62,7 @@ pub struct Trouble {
     /// The PodDisruptionBudget that it has used up, where those were read.
     pub budget: Option<Box<str>>,
     pub(super) sign: Sign,
-    pub(super) created: Timestamp,
+    pub created: Timestamp,
     /// The time that the pod's own probes allow it for starting.
     pub(super) probes_allow: SignedDuration,
     /// How often its worst container has crashed.

@@ -334,7 +334,7 @@ impl<'a> Comparison<'a> {
         let is_accepted = |since: Timestamp| accepted.is_some_and(|time| since.as_second() < time.as_second());
         let outage = self.count().down_since;
         let missing = missing.iter().filter(|case| !is_accepted(outage.unwrap_or(case.since)));
-        let earliest = missing.clone().min_by_key(|case| case.since);
+        let earliest = missing.clone().min_by_key(|case| case.missing_since());
         let overdue = missing.filter(|case| case.state == HealthState::Failing).min_by_key(|case| case.since);
 
         let (subject, join_timeout) = (self.subject(), self.fleet.facts.join_timeout);
@@ -343,7 +343,7 @@ impl<'a> Comparison<'a> {
             group: case.new_node().and_then(|index| self.node(index)).map(|node| node.group.clone()),
             workload: Some(self.key),
             message,
-            since: Some(case.since),
+            since: Some(case.missing_since()),
             overdue_at,
             ..Evidence::default()
         };

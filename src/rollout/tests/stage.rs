@@ -15,13 +15,13 @@ use crate::health::{Node, PodCache, PodView, ROLLBACK_TAINT};
 /// | `f` | is ready just now, and crashes every few minutes | `J` | a Job's, and crashes |
 /// | `R` | of a new revision, and crashes | `o` | of another workload, and well |
 /// | `E` | has been evicted | `j` | a Job's, and runs |
+/// | `S` | is starting, after two minutes with no node | | |
 pub fn pod(letter: char, name: &str, node: &str, started: i64, now: i64) -> Value {
     let (since, restarts, state) = match letter {
         'w' | 'o' | 'j' => (started, 0, json!({"running": {}})),
-        's' | 'u' => (now - 10, 0, json!({"running": {}})),
+        's' | 'S' | 'u' => (now - 10, 0, json!({"running": {}})),
         'N' => (now - 3600, 0, json!({"running": {}})),
         'r' => (now - 10, 1, json!({"waiting": {"reason": "CrashLoopBackOff"}})),
-
         'E' => (now - 10, 0, json!({"terminated": {}})),
         'f' => (now - 120, 30, json!({"running": {"startedAt": at(now - 120)}})),
         _ => (now - 10, 5, json!({"waiting": {"reason": "CrashLoopBackOff"}})),
@@ -37,6 +37,7 @@ pub fn pod(letter: char, name: &str, node: &str, started: i64, now: i64) -> Valu
     json!({
         "metadata": {
             "namespace": "shop", "name": name, "labels": {"pod-template-hash": "6d4"},
+            "creationTimestamp": at(if letter == 'S' { since - 120 } else { since }),
             "ownerReferences": [{"kind": "ReplicaSet", "name": "web-6d4", "uid": uid}],
         },
         "spec": {"nodeName": node, "restartPolicy": if "Jj".contains(letter) { "OnFailure" } else { "Always" }},

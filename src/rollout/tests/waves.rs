@@ -207,6 +207,30 @@ fn a_second_try_holds_the_last_wave_and_starts_a_bake_again() {
 }
 
 #[test]
+fn the_bake_after_a_dead_node_waits_for_every_pod_that_has_moved() {
+    let mut paced = Paced::new(json!([{"nodes": 1}]));
+    paced.trial.may_delete_claims = true;
+    paced.start("DDD:wow");
+    paced.play(&[
+        (10, "DD-J:wo-w", "1 Baking"),
+        (400, "DD-J:wo-X", "1 AwaitingPods"),
+        (60, "DD--JJ:wo--os", "1 AwaitingPods"),
+        (60, "DD--JJ:wo--ow", "1 Baking"),
+    ]);
+}
+
+#[test]
+fn the_bake_waits_for_a_moved_pod_that_has_found_its_node_late() {
+    let mut paced = Paced::new(json!([{"nodes": 1}]));
+    paced.start("DDD:wow");
+    paced.play(&[
+        (10, "DD-J:wo-o////s", "1 AwaitingPods"),
+        (100, "DD-JJ:wo-oS", "1 AwaitingPods"),
+        (60, "DD-JJ:wo-ow", "1 Baking"),
+    ]);
+}
+
+#[test]
 fn a_workload_whose_pod_has_left_the_new_nodes_in_trouble_is_moved_again() {
     let mut paced = paced();
     paced.start("DDDD:owow");
