@@ -22,7 +22,10 @@ pub enum Boot {
     /// It never registers, and has this mishap just after its launch.
     Suffers(Mishap),
     NeverRegisters,
+    /// Its kubelet runs, and calls the node not ready.
     StaysNotReady,
+    /// Its power is cut, and EC2 goes on calling it running. Nothing ends its pods.
+    Dies,
     JoinsAfter(Duration),
     DaemonsNeverReady,
     /// It is ready, and the EKS node agent finds fault with its kernel.

@@ -68,13 +68,33 @@ pub fn status(pod: &Value, ailment: Option<Ailment>) -> Value {
         "name": "main", "image": "none", "imageID": "", "ready": is_ready, "restartCount": restarts,
         "state": state, "lastState": if restarts > 0 { ended } else { json!({}) },
     });
+    let truth = |is_so| if is_so { "True" } else { "False" };
     let conditions = json!([
         {"type": "PodScheduled", "status": "True"},
-        {"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": now()},
+        {"type": "Ready", "status": truth(is_ready), "lastTransitionTime": now()},
+        {"type": "PodReadyToStartContainers", "status": truth(phase == "Running")},
     ]);
     let started = pod["status"]["startTime"].as_str().map_or_else(now, String::from);
     let reason = (ailment == Some(Ailment::Rejected)).then_some("SysctlForbidden");
     json!({"phase": phase, "reason": reason, "startTime": started, "conditions": conditions, "containerStatuses": [container]})
+}
+
+/// The kubelet's first report of any pod looks like that of a pod that never gets a sandbox.
+pub fn being_created(pod: &Value) -> Value {
+    status(pod, Some(Ailment::NoSandbox))
+}
+
+/// The last status of a pod that is deleted.
+pub fn killed(pod: &Value) -> Value {
+    let mut status = status(pod, Some(Ailment::Exits));
+    status["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 137.into();
+    status
+}
+
+/// The node controller changes only the condition `Ready` of a pod whose kubelet has gone silent.
+pub fn on_dead_node(mut status: Value) -> Value {
+    status["conditions"][1] = json!({"type": "Ready", "status": "False", "lastTransitionTime": now()});
+    status
 }
 
 pub fn sandbox_event(pod: &Value) -> Value {

@@ -54,6 +54,10 @@ impl Kubelets {
                 _ => true,
             };
             if let Some(node) = nodes.iter_mut().find(|node| name(node) == instance.id) {
+                if fault == Some(Boot::Dies) {
+                    give_up(client, node, &mut pods);
+                    continue;
+                }
                 let ready = fault != Some(Boot::StaysNotReady);
                 report(client, node, ready, fault != Some(Boot::AgentComplains));
                 for pod in pods.iter_mut().filter(|pod| runs_on(pod, node)) {
@@ -88,10 +92,13 @@ fn node(instance: &Instance, claim: &Value, fault: Option<Boot>) -> Value {
         .extend((fault == Some(Boot::Tainted)).then(|| json!({"key": "example.com/hardened", "effect": "NoSchedule"})));
     let room = if fault == Some(Boot::HasLessRoom) { json!({"cpu": "1"}) } else { json!({}) };
     let without_gpus = |field: &str| merged(claim["status"][field].clone(), json!({"nvidia.com/gpu": null}));
+    let not_ready =
+        json!({"type": "Ready", "status": "False", "reason": "KubeletNotReady", "lastTransitionTime": now()});
+    let allocatable = merged(without_gpus("allocatable"), room);
     json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": instance.id, "labels": labels},
         "spec": {"providerID": claim["status"]["providerID"], "taints": taints},
-        "status": {"capacity": without_gpus("capacity"), "allocatable": merged(without_gpus("allocatable"), room)},
+        "status": {"capacity": without_gpus("capacity"), "allocatable": allocatable, "conditions": [not_ready]},
     })
 }
 
@@ -118,19 +125,41 @@ fn report(client: &Client, node: &mut Value, is_ready: bool, is_sound: bool) {
     client.patch(node, json!({"status": {"conditions": conditions}}));
 }
 
+/// Writes what the node controller does once a kubelet has been silent. The pods' containers still read as running.
+fn give_up(client: &Client, node: &mut Value, pods: &mut [Value]) {
+    if condition(node, "Ready")["status"] != "Unknown" {
+        let unknown =
+            json!({"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": now()});
+        client.patch(node, json!({"status": {"conditions": [unknown]}}));
+    }
+    for pod in pods.iter_mut().filter(|pod| runs_on(pod, node) && is_true(pod, "Ready")) {
+        let status = ailments::on_dead_node(pod["status"].clone());
+        client.patch(pod, json!({"status": status}));
+    }
+}
+
+/// A pod is first reported as being created, and last as ended. One whose network cannot be set up cannot be torn down
+/// either, and stays.
 fn run(client: &Client, pod: &mut Value, ailment: Option<Ailment>) {
-    let mut status = ailments::status(pod, ailment);
+    let has_ended = ["Failed", "Succeeded"].contains(&text(&pod["status"]["phase"]));
+    let mut status = match ailment {
+        Some(Ailment::NoSandbox) => ailments::status(pod, ailment),
+        _ if is_deleted(pod) && has_ended => return client.delete(pod),
+        _ if is_deleted(pod) => ailments::killed(pod),
+        Some(Ailment::Rejected) => ailments::status(pod, ailment),
+        _ if pod["status"]["startTime"].is_null() => ailments::being_created(pod),
+        _ => ailments::status(pod, ailment),
+    };
     let is_as_ready = condition(pod, "Ready")["status"] == status["conditions"][1]["status"];
     let state = |status: &Value| {
         let container = &status["containerStatuses"][0];
         (
             container["state"].as_object().and_then(|state| state.keys().next().cloned()),
             container["restartCount"].clone(),
+            status["phase"].clone(),
         )
     };
-    if is_deleted(pod) {
-        client.delete(pod);
-    } else if !is_as_ready || state(&pod["status"]) != state(&status) {
+    if !is_as_ready || state(&pod["status"]) != state(&status) {
         if is_as_ready {
             status["conditions"][1] = condition(pod, "Ready").clone();
         }

@@ -31,7 +31,7 @@ fn one_pod_that_loops_and_one_node_that_dies_cost_that_node_alone() {
 
     fleet.aws(|aws| {
         aws.afflict(&new[0].id, APP, Ailment::Crashes);
-        aws.fail(&new[1].id, Boot::StaysNotReady);
+        aws.fail(&new[1].id, Boot::Dies);
     });
     fleet.event("web", "SecondTry: A new node of NodePool web");
     until(|| (fleet.left_of(&new), serving(fleet, APP)), |counts| *counts == (4, 4));
