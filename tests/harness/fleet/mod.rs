@@ -6,6 +6,7 @@
 mod account;
 mod ailments;
 mod classes;
+mod cloud;
 mod kubelet;
 mod objects;
 mod stand_in;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub use self::account::{ALIAS, Account, Boot, Instance, Mishap, Resource};
 pub use self::ailments::{Ailment, LAST_WORDS};
 pub use self::classes::{DO_NOT_DISRUPT, HOLD, PREFLIGHT_LABEL, created};
+use self::cloud::CloudController;
 use self::kubelet::Kubelets;
 pub use self::kubelet::{LIFTS, REGISTERS, UNSYNCED};
 use self::objects::{CLAIMS, Client, PODS, has_label, is_daemon, is_deleted, is_true};
@@ -127,12 +129,14 @@ impl Fleet {
         let state = shared.clone();
         let thread = std::thread::spawn(move || {
             let mut kubelets = Kubelets::default();
+            let mut cloud = CloudController::default();
             while stopped.recv_timeout(ROUND) == Err(mpsc::RecvTimeoutError::Timeout) {
                 if let Controllers::StandIn(stand_in) = &state.controllers {
                     let account = state.account.lock().unwrap().clone();
                     stand_in.lock().unwrap().round(&karpenter, &account);
                 }
                 kubelets.round(&kubernetes, &state);
+                cloud.round(&kubernetes, &state);
                 if let Controllers::StandIn(_) = &state.controllers {
                     workloads::round(&kubernetes);
                 }

@@ -160,3 +160,18 @@ fn a_second_try_that_a_pod_blocks_names_it_and_stalls_in_the_end() {
     assert_eq!(condition(&stalled, "Ready")["reason"], "InSync");
     assert_eq!((fleet.left_of(&[dud]), command(fleet, &["doctor"]).code), (1, 1));
 }
+
+/// Karpenter deletes the Node of a NodeClaim only if it has seen it register. It leaves any other to the cloud's controller.
+#[test]
+fn a_machine_that_is_given_up_as_it_registers_leaves_no_node_behind() {
+    let fleet = &Fleet::real();
+    fleet.api.apply("git", &fleet.manifest("a", none())).unwrap();
+    until(|| fleet.class("a"), |class| condition(class, "Ready")["status"] == "True");
+    for number in 0..20 {
+        let claim = fleet.standalone_claim(&format!("claim-{number}"), "a", none());
+        until(|| fleet.api.get(&Api::url(&claim)), |claim| claim["status"]["providerID"].is_string());
+        fleet.api.delete(&Api::url(&claim)).unwrap();
+        until(|| (fleet.api.get(&Api::url(&claim)), fleet.instances().len()), |left| *left == (Value::Null, 0));
+    }
+    until(|| fleet.api.list("/api/v1/nodes"), Vec::is_empty);
+}
