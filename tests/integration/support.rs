@@ -110,12 +110,10 @@ impl World {
 }
 
 /// Makes two tests of each function of a [`Fleet`]: `NAME::stand_in`, and `NAME::real` with the feature `rig-tests`.
-/// An attribute is for the first.
 macro_rules! on_both {
-    ($($(#[$attribute:meta])* $scenario:ident),+ $(,)?) => {$(
+    ($($scenario:ident),+ $(,)?) => {$(
         mod $scenario {
             #[test]
-            $(#[$attribute])*
             fn stand_in() {
                 super::$scenario(&crate::harness::Fleet::stand_in());
             }

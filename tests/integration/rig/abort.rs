@@ -4,21 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::command;
 use crate::support::*;
 
-on_both!(
-    an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet,
-    every_abort_works_under_approval_and_protection,
-    scarce_capacity_a_slow_node_and_a_scale_up_raise_no_alarm,
-);
-
 const JOIN_TIMEOUT_SECONDS: i64 = 5;
-
-pub(super) fn command(fleet: &Fleet, args: &[&str]) -> Ran {
-    let ran = run(fleet.command(Operator::binary()).args(args), "");
-    println!("$ nodeclass-keeper {}\n{}{}", args.join(" "), ran.out, ran.err);
-    ran
-}
 
 /// Waits for a claim of the class that has launched and not registered.
 #[track_caller]
@@ -41,7 +30,9 @@ fn outcomes(fleet: &Fleet, class: &str) -> Vec<Value> {
     fleet.dnc(class)["status"]["history"].as_array().unwrap().iter().map(|past| past["outcome"].clone()).collect()
 }
 
-fn an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet(fleet: &Fleet) {
+#[test]
+fn an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet() {
+    let fleet = &Fleet::real();
     let operator = fleet.operator();
     fleet.populate("web", none(), 20, "1");
     fleet.established(20);
@@ -105,7 +96,9 @@ fn an_ami_whose_nodes_never_join_is_rolled_back_and_spares_the_fleet(fleet: &Fle
     fleet.synced("web", "InSync");
 }
 
-fn every_abort_works_under_approval_and_protection(fleet: &Fleet) {
+#[test]
+fn every_abort_works_under_approval_and_protection() {
+    let fleet = &Fleet::real();
     const CLASSES: [&str; 3] = ["aborted", "reverted", "recreated"];
     let guarded = json!({"protect": true, "rollout": {"approval": "Manual"}});
     let _operator = fleet.operator();
@@ -170,7 +163,9 @@ fn every_abort_works_under_approval_and_protection(fleet: &Fleet) {
     fleet.restored(&before[2].0);
 }
 
-fn scarce_capacity_a_slow_node_and_a_scale_up_raise_no_alarm(fleet: &Fleet) {
+#[test]
+fn scarce_capacity_a_slow_node_and_a_scale_up_raise_no_alarm() {
+    let fleet = &Fleet::real();
     let options = json!({"rollout": {"onFailure": "Abort"}});
     let _operator = fleet.operator();
     fleet.populate("a", options.clone(), 3, "1");

@@ -1,6 +1,6 @@
 //! A class waits for those that go first. Karpenter, the scheduler and the controllers are real.
 
-use super::abort::command;
+use super::command;
 use super::preflight::generation;
 use crate::support::*;
 

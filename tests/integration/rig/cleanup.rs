@@ -1,6 +1,6 @@
 //! `cleanup`, after the operator has been uninstalled.
 
-use super::abort::command;
+use super::command;
 use super::web::*;
 use crate::support::*;
 

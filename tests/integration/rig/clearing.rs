@@ -1,6 +1,6 @@
 //! After a rollback, the nodes that Karpenter would never replace go too.
 
-use super::abort::command;
+use super::command;
 use super::workloads::{lands_on, nodes_with, self_aborting};
 use crate::support::*;
 

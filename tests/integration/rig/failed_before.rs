@@ -1,6 +1,6 @@
 //! What has failed is remembered, and nothing else is.
 
-use super::abort::command;
+use super::command;
 use super::preflight::generation;
 use super::web::*;
 use super::workloads::nodes_with;

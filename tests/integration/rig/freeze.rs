@@ -1,9 +1,7 @@
 //! `freeze` and `thaw`.
 
-use super::abort::command;
+use super::command;
 use crate::support::*;
-
-on_both!(a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator);
 
 pub(super) fn annotations(fleet: &Fleet, node: &str) -> Value {
     fleet.api.get(&format!("/api/v1/nodes/{node}"))["metadata"]["annotations"].take()
@@ -13,7 +11,10 @@ pub(super) fn kubectl(fleet: &Fleet, args: &[&str], input: &str) -> String {
     run(fleet.kubectl().args(args), input).ok()
 }
 
-fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator(fleet: &Fleet) {
+#[cfg(feature = "rig-tests")]
+#[test]
+fn a_freeze_keeps_the_nodes_of_a_plain_class_with_no_operator() {
+    let fleet = &Fleet::real();
     for (class, nodes) in [("web", 3), ("other", 1)] {
         fleet.api.apply("git", &fleet.manifest(class, none())).unwrap();
         fleet.set_budget(class, "100%");

@@ -1,8 +1,9 @@
 //! The operator beside a running Karpenter.
 //!
-//! A scenario is a function of a [`Fleet`]. [`on_both!`] runs it on the stand-in, and with the feature `rig-tests` on
-//! Karpenter's real controllers too, so the stand-in cannot stray in anything that a scenario asserts.
+//! A scenario runs on Karpenter's real controllers, behind the feature `rig-tests`. Those of `lifecycle` and `replacement`
+//! run on the stand-in too, because they are what keeps the stand-in from straying. The quick tests rely on it.
 
+#[cfg(feature = "rig-tests")]
 mod abort;
 #[cfg(feature = "rig-tests")]
 mod accidents;
@@ -27,6 +28,7 @@ mod outside_causes;
 mod pins;
 #[cfg(feature = "rig-tests")]
 mod plan;
+#[cfg(feature = "rig-tests")]
 mod preflight;
 #[cfg(feature = "rig-tests")]
 mod preflight_ends;
@@ -49,6 +51,7 @@ mod status;
 mod status_of_pools;
 #[cfg(feature = "rig-tests")]
 mod success;
+#[cfg(feature = "rig-tests")]
 mod verdict;
 #[cfg(feature = "rig-tests")]
 mod waves;
@@ -56,3 +59,11 @@ mod waves;
 mod web;
 #[cfg(feature = "rig-tests")]
 mod workloads;
+
+use crate::support::*;
+
+fn command(fleet: &Fleet, args: &[&str]) -> Ran {
+    let ran = run(fleet.command(Operator::binary()).args(args), "");
+    println!("$ nodeclass-keeper {}\n{}{}", args.join(" "), ran.out, ran.err);
+    ran
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::abort::command;
+use super::command;
 use super::web::*;
 use super::workloads::nodes_with;
 use crate::support::*;

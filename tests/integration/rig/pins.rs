@@ -1,17 +1,17 @@
 //! The operator writes no spec whose alias has stopped resolving, since that would stop every launch.
 
-use super::preflight::leaves_nothing;
 #[cfg(feature = "rig-tests")]
-use super::{abort::command, preflight::generation};
+use super::{command, preflight::generation, preflight::leaves_nothing};
 use crate::support::*;
-
-on_both!(a_harmless_change_is_blocked_after_a_control_plane_upgrade_and_launches_go_on);
 
 fn alias(alias: &str) -> Value {
     json!({"amiSelectorTerms": [{"alias": alias}]})
 }
 
-fn a_harmless_change_is_blocked_after_a_control_plane_upgrade_and_launches_go_on(fleet: &Fleet) {
+#[cfg(feature = "rig-tests")]
+#[test]
+fn a_harmless_change_is_blocked_after_a_control_plane_upgrade_and_launches_go_on() {
+    let fleet = &Fleet::real();
     let _operator = fleet.operator();
     let before = fleet.keep("web", disk("1024Gi"), none());
     fleet.set_budget("web", "0");

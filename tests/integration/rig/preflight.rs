@@ -2,19 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::abort::command;
+use super::command;
 use crate::support::*;
-
-on_both!(
-    five_bad_changes_never_reach_their_classes,
-    #[ignore = "slow"]
-    a_good_change_lands_and_its_nodes_are_counted_exactly,
-    #[ignore = "slow"]
-    no_scratch_object_or_verdict_outlives_its_template,
-    #[ignore = "slow"]
-    twenty_classes_never_have_two_unlaunched_claims,
-    a_change_that_is_cancelled_or_has_failed_stays_out,
-);
 
 const RIGHTS: &str = "deploy/preflight/rbac.yaml";
 
@@ -51,7 +40,9 @@ pub fn leaves_nothing(fleet: &Fleet, classes: &[&str]) {
     classes.iter().for_each(|class| drop(until(|| fleet.scratch(class), Vec::is_empty)));
 }
 
-fn five_bad_changes_never_reach_their_classes(fleet: &Fleet) {
+#[test]
+fn five_bad_changes_never_reach_their_classes() {
+    let fleet = &Fleet::real();
     let _operator = operator_with_rights(fleet);
     let ami = |version, boot| fleet.release_ami(version, Some(boot));
     let cases = [
@@ -106,7 +97,9 @@ fn five_bad_changes_never_reach_their_classes(fleet: &Fleet) {
     fleet.synced("refused", "InSync");
 }
 
-fn a_good_change_lands_and_its_nodes_are_counted_exactly(fleet: &Fleet) {
+#[test]
+fn a_good_change_lands_and_its_nodes_are_counted_exactly() {
+    let fleet = &Fleet::real();
     let _operator = fleet.operator();
     let manual = tried(json!({"approval": "Manual"}));
     fleet.daemon_set("agent", none());
@@ -153,7 +146,9 @@ fn a_good_change_lands_and_its_nodes_are_counted_exactly(fleet: &Fleet) {
     assert_eq!((fleet.current("same"), drifted()), (same, vec![json!("arm64"); 2]));
 }
 
-fn no_scratch_object_or_verdict_outlives_its_template(fleet: &Fleet) {
+#[test]
+fn no_scratch_object_or_verdict_outlives_its_template() {
+    let fleet = &Fleet::real();
     const CLASSES: [&str; 5] = ["killed", "edited", "reverted", "deleted", "orphaned"];
     let mut operator = operator_with_rights(fleet);
     CLASSES.iter().for_each(|class| fleet.populate(class, tried(none()), 1, "0"));
@@ -249,7 +244,9 @@ fn no_class_or_node_of_a_pre_flight_is_created_before_status_has_it() {
     until(|| generation(fleet, "a"), |generation| generation == 2);
 }
 
-fn twenty_classes_never_have_two_unlaunched_claims(fleet: &Fleet) {
+#[test]
+fn twenty_classes_never_have_two_unlaunched_claims() {
+    let fleet = &Fleet::real();
     let _operator = operator_with_rights(fleet);
     let classes: Vec<_> = (0..20).map(|n| format!("class-{n}")).collect();
     classes.iter().for_each(|class| fleet.populate(class, tried(none()), 1, "0"));
@@ -290,7 +287,9 @@ fn twenty_classes_never_have_two_unlaunched_claims(fleet: &Fleet) {
     assert_eq!(tried.len(), 20);
 }
 
-fn a_change_that_is_cancelled_or_has_failed_stays_out(fleet: &Fleet) {
+#[test]
+fn a_change_that_is_cancelled_or_has_failed_stays_out() {
+    let fleet = &Fleet::real();
     let _operator = operator_with_rights(fleet);
     fleet.populate("next", none(), 1, "100%");
     fleet.populate("arm", tried(none()), 1, "100%");

@@ -1,6 +1,6 @@
 //! Every pre-flight ends, with a verdict on the change and not on its own ways, and what it leaves behind is seen.
 
-use super::abort::command;
+use super::command;
 use super::fit::{ask_for_node, requiring};
 use super::preflight::{added, generation, leaves_nothing, operator_with_rights, says, soak, tried};
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! A scratch node is like the real ones: their DaemonSets run on it, and no other pod does.
 
-use super::abort::command;
+use super::command;
 use super::fit::{ask_for_node, requiring};
 use super::preflight::{generation, leaves_nothing, operator_with_rights, says, soak, tried};
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! `promote` ends the present wait, and with `--full` every optional one.
 
-use super::abort::command;
+use super::command;
 use super::preflight::{leaves_nothing, operator_with_rights};
 use super::web::*;
 use crate::support::*;

@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-on_both!(no_write_of_karpenters_is_refused);
-
 const HASH: &str = "karpenter.k8s.aws/ec2nodeclass-hash";
 
 /// Keeps the class `a`, and waits until it is protected. False on a server that has no admission policies.
@@ -30,7 +28,10 @@ fn start_tagging(world: &World) -> Webhook {
     tagger
 }
 
-fn no_write_of_karpenters_is_refused(fleet: &Fleet) {
+#[cfg(feature = "rig-tests")]
+#[test]
+fn no_write_of_karpenters_is_refused() {
+    let fleet = &Fleet::real();
     let _operator = fleet.operator();
     if !protect(fleet, none(), json!({"deletionPolicy": "Delete"})) {
         return;

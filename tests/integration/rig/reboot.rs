@@ -1,6 +1,6 @@
 //! From v1.15 Karpenter can reboot a node for repair, which makes its NodeClaim uninitialized again.
 
-use super::abort::command;
+use super::command;
 use super::web::*;
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! A resource that is deleted and created again, as Terraform does on each edit, goes on where the last one stopped.
 
-use super::abort::command;
+use super::command;
 use super::web::*;
 use super::workloads::nodes_with;
 use crate::support::*;

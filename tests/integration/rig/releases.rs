@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::abort::command;
+use super::command;
 use super::fit::requiring;
 use super::preflight::{generation, operator_with_rights, tried};
 use crate::support::*;

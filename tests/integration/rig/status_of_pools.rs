@@ -1,6 +1,6 @@
 //! What `status` says where the cause lies with a NodePool, or is not drift at all.
 
-use super::abort::command;
+use super::command;
 use super::fit::{ask_for_node, plan, requiring};
 use super::status::{blocker, budgets, claims_of, items, reports, set_class, status, text};
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! A rollout succeeds on evidence, and only one that has not yet succeeded is rolled back automatically.
 
-use super::abort::command;
+use super::command;
 use super::web::*;
 use crate::support::*;
 

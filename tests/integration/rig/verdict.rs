@@ -1,13 +1,7 @@
 //! Every way in which a spec can fail is seen, and a change is rolled back only for a failure of its own.
 
-use super::abort::command;
+use super::command;
 use crate::support::*;
-
-on_both!(
-    #[ignore = "slow"]
-    a_change_is_rolled_back_whichever_way_it_fails,
-    a_failure_with_another_cause_is_reported_and_names_that_cause,
-);
 
 fn self_aborting() -> Value {
     json!({"rollout": {"onFailure": "Abort"}})
@@ -28,7 +22,9 @@ fn is_rolled_back(fleet: &Fleet, before: &Value, words: &[&str]) {
     fleet.restored(before);
 }
 
-fn a_change_is_rolled_back_whichever_way_it_fails(fleet: &Fleet) {
+#[test]
+fn a_change_is_rolled_back_whichever_way_it_fails() {
+    let fleet = &Fleet::real();
     const IDLE: [&str; 4] = ["key", "impaired", "profile", "stranded"];
     let _operator = fleet.operator();
     let (intel, own_arm) = fleet.aws(|aws| (aws.ami(ALIAS, "amd64"), aws.add_image("own", "arm64")));
@@ -94,7 +90,9 @@ fn a_change_is_rolled_back_whichever_way_it_fails(fleet: &Fleet) {
     is_rolled_back(fleet, &profile, &["InstanceProfileNameInvalid"]);
 }
 
-fn a_failure_with_another_cause_is_reported_and_names_that_cause(fleet: &Fleet) {
+#[test]
+fn a_failure_with_another_cause_is_reported_and_names_that_cause() {
+    let fleet = &Fleet::real();
     let _operator = fleet.operator();
     fleet.populate("succeeded", self_aborting(), 2, "100%");
     let selector = json!({"karpenter.sh/nodepool": "succeeded"});

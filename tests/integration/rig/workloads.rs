@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::abort::command;
+use super::command;
 use crate::support::*;
 
 pub(super) fn self_aborting() -> Value {

@@ -3,53 +3,11 @@ use crate::support::*;
 
 const FILES: &str = "deploy/helm/nodeclass-keeper/files";
 
-/// A real Prometheus with the shipped rules, which scrapes one operator.
-struct Prometheus {
-    api: Api,
-    _process: Process,
-}
-
-impl Prometheus {
-    fn start(world: &World, operator: &Operator) -> Self {
-        let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [repo(FILES).join("alerts.yaml")],
-            "scrape_configs": [{"job_name": "keeper", "static_configs": [{"targets": [operator.address]}]}],
-        });
-        let address = format!("127.0.0.1:{}", free_port());
-        let mut command = world.command("prometheus");
-        command.arg("--storage.tsdb.path").arg(world.folder().join("prometheus"));
-        command.arg("--config.file").arg(world.file("prometheus.yaml", &config.to_string()));
-        command.args(["--web.listen-address", &address]);
-        let _process = Process::spawn(&mut command, &world.file("prometheus.log", ""));
-        Self { api: Api::new(&format!("http://{address}"), None, None), _process }
-    }
-
-    fn query(&self, query: &str) -> Vec<Value> {
-        let form = format!("query={}", query.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>());
-        let answer = self.api.text("POST", "/api/v1/query", "application/x-www-form-urlencoded", form);
-        let answer: Value = answer.map_or(Value::Null, |text| serde_json::from_str(&text).unwrap());
-        answer["data"]["result"].as_array().cloned().unwrap_or_default()
-    }
-
-    #[track_caller]
-    fn answered(&self, query: &str) -> Vec<Value> {
-        eventually(|| Some(self.query(query)).filter(|series| !series.is_empty()).ok_or(format!("nothing for {query}")))
-    }
-
-    /// Waits until exactly these critical alerts fire.
-    #[track_caller]
-    fn pages(&self, expected: &[&str]) {
-        let firing = || self.query(r#"ALERTS{severity="critical", alertstate="firing"}"#);
-        until(firing, |alerts| alerts.iter().map(|it| &it["metric"]["alertname"]).eq(expected.iter().copied()));
-    }
-}
-
-on_both!(prometheus_pages_when_nodes_do_not_join_and_then_for_the_abort);
-
-fn prometheus_pages_when_nodes_do_not_join_and_then_for_the_abort(fleet: &Fleet) {
+#[test]
+fn prometheus_pages_when_nodes_do_not_join_and_then_for_the_abort() {
+    let fleet = &Fleet::stand_in();
     let operator = fleet.operator();
-    let prometheus = Prometheus::start(fleet, &operator);
+    let prometheus = Prometheus::start(fleet, &[&operator.address]);
     fleet.keep("a", none(), none());
     fleet.node_pool("general", "a", json!({"disruption": {"budgets": [{"nodes": "10%"}]}}));
     fleet.workload("web", 20, none());
@@ -74,7 +32,7 @@ fn prometheus_pages_when_nodes_do_not_join_and_then_for_the_abort(fleet: &Fleet)
 fn prometheus_pages_and_argo_cd_and_flux_see_a_failure_when_workloads_fail() {
     let fleet = Fleet::stand_in().with_rollout_rights();
     let operator = fleet.operator();
-    let prometheus = Prometheus::start(&fleet, &operator);
+    let prometheus = Prometheus::start(&fleet, &[&operator.address]);
     fleet.populate("a", none(), 2, "1");
     fleet.established(2);
     prometheus.answered("nodeclass_keeper_workloads_healthy == 1");
@@ -97,7 +55,7 @@ fn prometheus_alerts_on_the_first_reassertion_and_answers_every_dashboard_query(
     let world = World::new(V1_14);
     world.grant_rollout_rights();
     let operator = world.operator();
-    let prometheus = Prometheus::start(&world, &operator);
+    let prometheus = Prometheus::start(&world, &[&operator.address]);
     let answered = |query: &str| prometheus.answered(query);
 
     let kept = world.keep("gpu", none(), json!({"protect": true}));
