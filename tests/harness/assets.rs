@@ -19,14 +19,18 @@ pub fn binary(name: &str) -> PathBuf {
     path
 }
 
+pub fn cache() -> PathBuf {
+    let all = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    all.expect("a home folder").join("nodeclass-keeper")
+}
+
 fn install() -> PathBuf {
     let (conda, envtest) = match env::var("KUBERNETES_VERSION").as_deref() {
         Ok("1.29") => ("1.29.4", "v1.29.4"),
         Ok("1.34") | Err(_) => ("1.34.3", "v1.34.1"),
         Ok(other) => panic!("KUBERNETES_VERSION is {other}. Use 1.29 or 1.34, or set KUBEBUILDER_ASSETS"),
     };
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.expect("a home folder").join("nodeclass-keeper");
+    let cache = cache();
     fs::create_dir_all(&cache).unwrap();
     let lock = fs::File::create(cache.join("lock")).unwrap();
     lock.lock().unwrap();

@@ -10,6 +10,7 @@ mod crds;
 mod etcd;
 mod fleet;
 mod karpenter;
+pub mod lab;
 mod operator;
 mod plane;
 mod playground;
@@ -29,9 +30,10 @@ pub use api::{Api, Recording, Refusal};
 pub use crds::Release;
 pub use fleet::{
     ALIAS, Account, Ailment, Boot, DO_NOT_DISRUPT, Fleet, HOLD, Instance, LAST_WORDS, LIFTS, Mishap, PREFLIGHT_LABEL,
-    REGISTERS, Resource, UNSYNCED, created,
+    REGISTERS, Resource, UNSYNCED, ailments, created,
 };
 pub use karpenter::Karpenter;
+pub use lab::Lab;
 pub use operator::Operator;
 pub use plane::{Plane, SHARE_CORES};
 pub use playground::Playground;

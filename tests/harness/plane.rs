@@ -23,7 +23,7 @@ pub struct Plane {
     pub api: Api,
     pub url: String,
     pub etcd_url: String,
-    /// For 127.0.0.1. Webhooks serve with it too.
+    /// For the server's address. Webhooks serve with it too.
     pub tls: CertifiedKey<KeyPair>,
     pub token: String,
     apiserver: Mutex<(Command, Process)>,
@@ -34,6 +34,21 @@ pub struct Plane {
 
 impl Plane {
     pub fn start(extra_flags: &[&str]) -> Self {
+        Self::start_at("127.0.0.1", free_port(), &[], extra_flags)
+    }
+
+    /// Serves at the address of the Service `kubernetes`, and gives each of `nodes` only a kubelet's rights. This is for a
+    /// lab, which has a network of its own.
+    pub(super) fn for_kubelets(address: &str, nodes: &[String]) -> Self {
+        let flags = [
+            "--authorization-mode=Node",
+            "--enable-admission-plugins=NodeRestriction",
+            "--kubelet-preferred-address-types=InternalIP",
+        ];
+        Self::start_at(address, 443, nodes, &flags)
+    }
+
+    fn start_at(address: &str, port: u16, nodes: &[String], extra_flags: &[&str]) -> Self {
         let folder = tempfile::Builder::new().prefix("nodeclass-keeper-").tempdir().unwrap();
         let cleanup = Watchdog::new("sleep 1; rm -rf", folder.path());
         let write = |name: &str, content: &str| {
@@ -61,7 +76,7 @@ impl Plane {
             etcd_api.try_get("/health").map_err(|refusal| refusal.message)
         });
 
-        let tls = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let tls = rcgen::generate_simple_self_signed([address.into()]).unwrap();
         let (certificate, key) =
             (write("tls.crt", &tls.cert.pem()), write("tls.key", &tls.signing_key.serialize_pem()));
         let token = format!("{:032x}", fastrand::u128(..));
@@ -69,25 +84,31 @@ impl Plane {
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
             "rules": [{"level": "Metadata", "users": [OPERATOR_USER]}],
         });
-        let port = free_port();
+        let of_node = |node: &String| format!("{token}-{node},system:node:{node},{node},system:nodes\n");
+        let tokens = format!("{token},admin,admin,system:masters\n") + &nodes.iter().map(of_node).collect::<String>();
         let mut command = server("kube-apiserver");
         command.args([
             format!("--etcd-servers={etcd_url}"),
             format!("--secure-port={port}"),
             format!("--tls-cert-file={certificate}"),
             format!("--tls-private-key-file={key}"),
-            format!("--token-auth-file={}", write("tokens", &format!("{token},admin,admin,system:masters\n"))),
+            format!("--token-auth-file={}", write("tokens", &tokens)),
+            format!("--bind-address={address}"),
+            format!("--advertise-address={address}"),
             format!("--service-account-key-file={certificate}"),
             format!("--service-account-signing-key-file={key}"),
             format!("--audit-policy-file={}", write("audit.json", &audit.to_string())),
             format!("--audit-log-path={}", write("audit.log", "")),
         ]);
-        command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
-        command.args(["--service-cluster-ip-range=10.0.0.0/24", "--authorization-mode=RBAC"]);
+        command.args([
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--authorization-mode=RBAC",
+        ]);
         command.arg("--service-account-issuer=https://127.0.0.1").args(extra_flags);
         let process = Process::spawn(&mut command, &folder.path().join("apiserver.log"));
 
-        let url = format!("https://127.0.0.1:{port}");
+        let url = format!("https://{address}:{port}");
         let api = Api::new(&url, Some(tls.cert.der()), Some(&token));
         let apiserver = Mutex::new((command, process));
         let plane = Self { api, url, etcd_url, tls, token, apiserver, _etcd: etcd, folder, _cleanup: cleanup };
@@ -126,6 +147,10 @@ impl Plane {
         BASE64_STANDARD.encode(self.tls.cert.pem())
     }
 
+    pub(super) fn node_token(&self, node: &str) -> String {
+        format!("{}-{node}", self.token)
+    }
+
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.kubeconfig(&self.url, &self.token, "default")
     }
@@ -159,6 +184,12 @@ impl Plane {
     /// With only these controllers. Simulated kubelets renew no lease, so it must not wait for one.
     pub fn controller_manager(&self, controllers: &str) -> Process {
         self.component("kube-controller-manager", &["--controllers", controllers, "--node-monitor-grace-period=24h"])
+    }
+
+    /// With all controllers. A node is given up after 25 s of silence, which is half the default.
+    pub(super) fn whole_controller_manager(&self) -> Process {
+        let certificate = format!("--root-ca-file={}", self.folder().join("tls.crt").display());
+        self.component("kube-controller-manager", &[&certificate, "--node-monitor-grace-period=25s"])
     }
 
     /// It opens no port.

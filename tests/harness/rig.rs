@@ -82,13 +82,15 @@ impl Drop for Rig {
     }
 }
 
-/// Builds the program on first use, so that no test runs a stale one.
-fn binary(release: Release) -> &'static Path {
+/// Builds the program on first use, so that no test runs a stale one. A lab has no Go, and its test has built it outside.
+pub(super) fn binary(release: Release) -> &'static Path {
     static BUILT: [OnceLock<PathBuf>; 5] = [const { OnceLock::new() }; 5];
     BUILT[release as usize].get_or_init(|| {
         let name = release.name();
-        let output = Command::new(repo("scripts/build-rig")).arg(name).output().unwrap();
-        assert!(output.status.success(), "scripts/build-rig fails:\n{}", String::from_utf8_lossy(&output.stderr));
+        if !super::lab::namespaces::is_inside() {
+            let output = Command::new(repo("scripts/build-rig")).arg(name).output().unwrap();
+            assert!(output.status.success(), "scripts/build-rig fails:\n{}", String::from_utf8_lossy(&output.stderr));
+        }
         repo("target/rig").join(name)
     })
 }

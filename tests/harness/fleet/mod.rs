@@ -4,7 +4,7 @@
 //! the kubelets are simulated in both.
 
 mod account;
-mod ailments;
+pub mod ailments;
 mod classes;
 mod cloud;
 mod kubelet;
@@ -83,7 +83,7 @@ impl Deref for Fleet {
 
 impl Fleet {
     pub fn stand_in() -> Self {
-        Self::start(World::new(Release::V1_14), Controllers::StandIn(Mutex::default()))
+        Self::start(World::new(Release::V1_14), Controllers::StandIn(Mutex::default()), simulated_kubelets())
     }
 
     /// Needs Go, kube-scheduler and kube-controller-manager, so its tests belong behind the feature `rig-tests`.
@@ -101,8 +101,19 @@ impl Fleet {
         let rig = Rig::start(release);
         let world = World::on(Plane::start(flags), release).with_keeper();
         world.install(rig.crds());
-        let mut fleet = Self::start(world, Controllers::Real(rig));
+        let mut fleet = Self::start(world, Controllers::Real(rig), simulated_kubelets());
         fleet.neighbours = vec![fleet.scheduler(), fleet.controller_manager(CONTROLLERS)];
+        fleet
+    }
+
+    /// Real Karpenter, on a plane that has no operator yet. `follow` is to boot a machine for each instance.
+    pub(super) fn on_machines(plane: Plane, mut follow: impl FnMut(&[Instance], &Account) + Send + 'static) -> Self {
+        let (rig, world) = (Rig::start(Release::of_rig()), World::on(plane, Release::of_rig()));
+        world.install(rig.crds());
+        let machines = move |_: &Client, shared: &Shared| follow(&shared.instances(), &shared.account.lock().unwrap());
+        let mut fleet = Self::start(world, Controllers::Real(rig), machines);
+        fleet.neighbours = vec![fleet.scheduler(), fleet.whole_controller_manager()];
+        fleet.shows_pods = true;
         fleet
     }
 
@@ -112,7 +123,11 @@ impl Fleet {
         self
     }
 
-    fn start(world: World, controllers: Controllers) -> Self {
+    fn start(
+        world: World,
+        controllers: Controllers,
+        mut kubelets: impl FnMut(&Client, &Shared) + Send + 'static,
+    ) -> Self {
         let (account, token) = (Account::new(world.minor_version()), world.karpenter_token());
         if let Controllers::Real(rig) = &controllers {
             rig.call("setAccount", &account.for_rig()).unwrap();
@@ -128,14 +143,13 @@ impl Fleet {
         let (stop, stopped) = mpsc::channel();
         let state = shared.clone();
         let thread = std::thread::spawn(move || {
-            let mut kubelets = Kubelets::default();
             let mut cloud = CloudController::default();
             while stopped.recv_timeout(ROUND) == Err(mpsc::RecvTimeoutError::Timeout) {
                 if let Controllers::StandIn(stand_in) = &state.controllers {
                     let account = state.account.lock().unwrap().clone();
                     stand_in.lock().unwrap().round(&karpenter, &account);
                 }
-                kubelets.round(&kubernetes, &state);
+                kubelets(&kubernetes, &state);
                 cloud.round(&kubernetes, &state);
                 if let Controllers::StandIn(_) = &state.controllers {
                     workloads::round(&kubernetes);
@@ -255,6 +269,11 @@ impl Fleet {
         self.pods().into_iter().filter(|pod| has_label(pod, label) && !is_deleted(pod)).collect()
     }
 
+    /// How many of those are ready.
+    pub fn ready(&self, label: &str) -> usize {
+        self.pods_of(label).iter().filter(|pod| is_true(pod, "Ready")).count()
+    }
+
     /// The reason of each claim that is drifted.
     pub fn drift(&self) -> Vec<String> {
         self.claims().iter().filter_map(|claim| Some(condition(claim, "Drifted")["reason"].as_str()?.into())).collect()
@@ -300,6 +319,13 @@ impl Drop for Fleet {
             errors.dedup();
             errors.iter().rev().take(10).for_each(|error| eprintln!("--- refused: {error}"));
         }
+    }
+}
+
+fn simulated_kubelets() -> impl FnMut(&Client, &Shared) {
+    let mut kubelets = Kubelets::default();
+    move |client, shared| {
+        kubelets.round(client, shared);
     }
 }
 
