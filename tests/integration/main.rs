@@ -13,6 +13,8 @@ mod conversion;
 mod declaration;
 mod deletion;
 mod failures;
+#[cfg(feature = "kubelet-tests")]
+mod kubelets;
 mod lifecycle;
 mod manual;
 mod node_policy;
