@@ -15,7 +15,11 @@ env:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [lint, test, slow, tools, karpenter, karpenter-next, kubernetes-oldest, kubelets]
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
@@ -34,7 +38,10 @@ jobs:
       - run: scripts/fetch-karpenter-crds "$RUNNER_TEMP/karpenter-crds"
       - name: Let a test make a network namespace of its own
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - name: Run the tests on real kubelets as root, which their namespaces need
+        if: matrix.part == 'kubelets'
+        run: echo "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=sudo -E env PATH=$PATH" >>"$GITHUB_ENV"
+      - run: .ci/run ${{ matrix.part }}
         env:
           KARPENTER_CRDS: ${{ runner.temp }}/karpenter-crds
 
