@@ -60,25 +60,21 @@ impl Step {
     }
 }
 
-mod stand_in {
-    use super::*;
-
-    #[test]
-    #[ignore = "it takes two and a half minutes"]
-    fn the_tutorial_prints_what_it_says() {
-        let steps = steps(&fs::read_to_string(repo("docs/tutorial.md")).unwrap());
-        assert!(steps.len() > 20, "{steps:?}");
-        let playground = Playground::start();
-        let environment = playground.environment.clone();
-        let reader = thread::spawn(move || {
-            for step in steps {
-                let printed = until(|| step.run(&environment), |printed| step.shows(printed) || !step.only_looks());
-                assert!(step.shows(&printed), "`{}` printed:\n{printed}", step.command);
-            }
-        });
-        playground.publish_amis_until(|| reader.is_finished());
-        reader.join().unwrap();
-    }
+#[test]
+#[ignore = "it takes two and a half minutes"]
+fn the_tutorial_prints_what_it_says() {
+    let steps = steps(&fs::read_to_string(repo("docs/tutorial.md")).unwrap());
+    assert!(steps.len() > 20, "{steps:?}");
+    let playground = Playground::start();
+    let environment = playground.environment.clone();
+    let reader = thread::spawn(move || {
+        for step in steps {
+            let printed = until(|| step.run(&environment), |printed| step.shows(printed) || !step.only_looks());
+            assert!(step.shows(&printed), "`{}` printed:\n{printed}", step.command);
+        }
+    });
+    playground.publish_amis_until(|| reader.is_finished());
+    reader.join().unwrap();
 }
 
 #[test]
