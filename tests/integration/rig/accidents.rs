@@ -34,7 +34,7 @@ fn one_pod_that_loops_and_one_node_that_dies_cost_that_node_alone() {
         aws.fail(&new[1].id, Boot::Dies);
     });
     fleet.event("web", "SecondTry: A new node of NodePool web");
-    until(|| (fleet.left_of(&new), serving(fleet, APP)), |counts| *counts == (4, 4));
+    until(|| (fleet.left_of(&new), fleet.ready(APP)), |counts| *counts == (4, 4));
     set_bake(fleet, "1s");
     let succeeded = lands(fleet);
     assert_eq!(succeeded["status"]["notJudged"], json!({"ReplicaSet default/web-amd64": "SteadyOnMostNodes"}));
@@ -68,7 +68,7 @@ fn a_dud_on_which_pods_crash_is_replaced_within_the_pod_disruption_budget() {
     fleet.aws(|aws| aws.afflict(&dud.id, "", Ailment::Crashes));
 
     fleet.event("web", "SecondTry: ReplicaSet default/web-amd64 fails on one new node");
-    until(|| (fleet.left_of(std::slice::from_ref(&dud)), serving(fleet, APP)), |counts| *counts == (0, 3));
+    until(|| (fleet.left_of(std::slice::from_ref(&dud)), fleet.ready(APP)), |counts| *counts == (0, 3));
     assert_eq!(untouched(fleet, &old), 2);
     set_bake(fleet, "1s");
     assert_eq!(second_tries(&lands(fleet))[0]["verdict"], "Pass");
@@ -87,7 +87,7 @@ fn apps_that_flap_start_slowly_crash_at_their_start_or_are_ignored_stop_nothing(
     fleet.aws(|aws| aws.afflict("", "flaps", Ailment::Flaps(4)));
     fleet.deployment("slow", 1, "10m", json!({"spec": {"initContainers": [sidecar]}}));
     ["flaps", "waits", "ignored"].into_iter().for_each(|app| fleet.deployment(app, 1, "10m", none()));
-    until(|| ["slow", "waits", "ignored"].map(|app| serving(fleet, app)), |ready| *ready == [1; 3]);
+    until(|| ["slow", "waits", "ignored"].map(|app| fleet.ready(app)), |ready| *ready == [1; 3]);
     let (edit, ami) = fleet.release_ailing("v20251001", "slow", Some(Ailment::StartsSlowly(Duration::from_secs(20))));
     fleet.aws(|aws| {
         aws.afflict(&ami, "waits", Ailment::WaitsByCrashing(Duration::from_secs(6)));
@@ -112,7 +112,7 @@ fn an_app_that_is_down_everywhere_stalls_one_wave_and_promote_lets_the_rest_go()
     let _operator = fleet.operator();
     web(fleet, canary("1h"), 2);
     fleet.deployment("shop", 4, "100m", none());
-    until(|| serving(fleet, "shop"), |ready| *ready == 4);
+    until(|| fleet.ready("shop"), |ready| *ready == 4);
     fleet.keep("web", disk("60Gi"), canary("1h"));
     fleet.wave("web", 1, "Baking");
 
@@ -152,7 +152,7 @@ fn a_second_try_that_a_pod_blocks_names_it_and_stalls_in_the_end() {
         "10m",
         json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}, "spec": pinned}),
     );
-    until(|| serving(fleet, "backup"), |ready| *ready == 1);
+    until(|| fleet.ready("backup"), |ready| *ready == 1);
     fleet.aws(|aws| aws.afflict(&dud.id, APP, Ailment::Crashes));
 
     assert_has(&fleet.warns("web", &["ClearUpBlocked"]), &["do-not-disrupt is on pod default/backup-"]);

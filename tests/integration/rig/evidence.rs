@@ -21,7 +21,7 @@ fn fails_in_the_first_wave(spoil: impl FnOnce(&mut Account, &str)) -> String {
     until(|| fleet.rollouts("web").last().unwrap()["status"]["evidence"].to_string(), |it| it.contains("fails on"));
     let failed = fleet.rollout("web", "Template", "RolledBack");
     fleet.restored(&before);
-    until(|| serving(fleet, APP), |ready| *ready == 4);
+    until(|| fleet.ready(APP), |ready| *ready == 4);
     assert_eq!((untouched(fleet, &old), &failed["status"]["wave"]), (3, &json!("1/2")));
     assert!(!failed.to_string().contains(LAST_WORDS));
     message(&failed).into()
@@ -70,7 +70,7 @@ fn a_replica_that_crashed_already_does_not_excuse_its_siblings() {
     let _operator = fleet.operator();
     let old = web(fleet, canary("1h"), 5);
     fleet.aws(|aws| [&old[0].id, SCRIPT].into_iter().for_each(|node| aws.afflict(node, APP, Ailment::Crashes)));
-    until(|| serving(fleet, APP), |ready| *ready == 4);
+    until(|| fleet.ready(APP), |ready| *ready == 4);
     fleet.keep("web", script(), canary("1h"));
 
     assert_has(
@@ -122,7 +122,7 @@ fn pods_that_move_to_another_class_and_crash_there_stop_both() {
     let stalled = fleet.reaches("web", "Stalled", "Inconclusive");
     assert_has(condition(&stalled, "Stalled")["message"].as_str().unwrap(), &["default/shop has fewer steady pods"]);
     assert_eq!(condition(&stalled, "WorkloadsHealthy")["status"], "Unknown");
-    assert_eq!((untouched(fleet, &old), serving(fleet, "shop")), (3, 3));
+    assert_eq!((untouched(fleet, &old), fleet.ready("shop")), (3, 3));
     assert_eq!(command(fleet, &["doctor"]).code, 1);
 }
 
@@ -138,5 +138,5 @@ fn pods_that_can_no_longer_be_created_are_missing() {
 
     let stalled = fleet.reaches("web", "Stalled", "Inconclusive");
     assert_has(condition(&stalled, "Stalled")["message"].as_str().unwrap(), &[APP, "FailedCreate"]);
-    assert_eq!((untouched(fleet, &old), serving(fleet, APP)), (2, 2));
+    assert_eq!((untouched(fleet, &old), fleet.ready(APP)), (2, 2));
 }

@@ -16,7 +16,7 @@ fn fail_and_revert(fleet: &Fleet, base: Value) -> Value {
     let edit = merged(base.clone(), edit);
     fleet.declare("web", edit.clone(), canary("1s"));
     fleet.synced("web", "Aborted");
-    until(|| (nodes_with(fleet, &ami).len(), serving(fleet, APP)), |counts| *counts == (0, 1));
+    until(|| (nodes_with(fleet, &ami).len(), fleet.ready(APP)), |counts| *counts == (0, 1));
     fleet.keep("web", base, canary("1s"));
     fleet.rollout("web", "Rollback", "Succeeded");
     edit

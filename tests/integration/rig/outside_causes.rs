@@ -45,12 +45,12 @@ fn abort_does_not_answer_a_bad_node_pool_edit_and_its_revert_clears_up_behind_a_
 
     let halted = break_the_pool(fleet);
     abort_is_refused(fleet);
-    assert_eq!((untouched(fleet, &old), serving(fleet, APP)), (2, 2));
+    assert_eq!((untouched(fleet, &old), fleet.ready(APP)), (2, 2));
 
     // The crashing pod has used up the PodDisruptionBudget, so Karpenter alone would never replace its node.
     label_pool(fleet, None);
     let bad_nodes = || fleet.instances().iter().filter(|it| it.user_data.contains(BAD_LABEL)).count();
-    until(|| (bad_nodes(), serving(fleet, APP)), |counts| *counts == (0, 3));
+    until(|| (bad_nodes(), fleet.ready(APP)), |counts| *counts == (0, 3));
     fleet.rollout_after(&halted, "Rollback", "Succeeded");
     fleet.reaches("web", "WorkloadsHealthy", "NoRegression");
     assert_eq!((untouched(fleet, &old), tainted(fleet)), (2, 0));
@@ -106,7 +106,7 @@ fn after_a_bad_upgrade_of_the_control_plane_status_prints_selector_terms_that_wo
     let advice = status[status.find(start).unwrap()..].split_inclusive(']').next().unwrap();
     let edit: Value = serde_saphyr::from_str(&format!("{{{advice}}}")).unwrap();
     fleet.keep("web", edit, canary("1h"));
-    until(|| (nodes_with(fleet, &bad).len(), serving(fleet, APP)), |counts| *counts == (0, 3));
+    until(|| (nodes_with(fleet, &bad).len(), fleet.ready(APP)), |counts| *counts == (0, 3));
     fleet.steady_with(3, |instance| instance.image == old[0].image);
     assert_eq!(untouched(fleet, &old), 2);
     fleet.reaches("web", "WorkloadsHealthy", "NoRegression");

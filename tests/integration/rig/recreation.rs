@@ -32,7 +32,7 @@ fn a_new_resource_goes_on_with_the_wave_and_rolls_it_back() {
     // The next resource comes in the middle of the rollback, and still has the bad template.
     recreate();
     assert_has(&fleet.message("web", "Aborted"), &["CrashLoopBackOff"]);
-    until(|| (nodes_with(fleet, &ami).len(), serving(fleet, APP)), |counts| *counts == (0, 3));
+    until(|| (nodes_with(fleet, &ami).len(), fleet.ready(APP)), |counts| *counts == (0, 3));
     assert_eq!(untouched(fleet, &old), 2);
     assert_eq!(fleet.class("web")["metadata"]["generation"], restored["metadata"]["generation"]);
     let causes: Vec<_> = fleet.rollouts("web").iter().map(|it| it["spec"]["cause"].clone()).collect();
@@ -92,7 +92,7 @@ fn a_halted_rollout_that_is_deleted_halts_again_and_a_deleted_rollback_goes_on()
     assert_has(&command(fleet, &["abort", "web", "--yes"]).ok(), &["at most 1. Nodes that stay: 2."]);
     let restored = fleet.restored(&before);
     delete(fleet.rollout("web", "Rollback", "Progressing"));
-    until(|| serving(fleet, APP), |ready| *ready == 3);
+    until(|| fleet.ready(APP), |ready| *ready == 3);
     fleet.synced("web", "Aborted");
     assert_eq!(untouched(fleet, &old), 2);
     assert_eq!(fleet.class("web")["metadata"]["generation"], restored["metadata"]["generation"]);

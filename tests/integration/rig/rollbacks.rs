@@ -23,7 +23,7 @@ fn a_rollback_to_an_ami_that_no_longer_suits_the_pods_halts_in_its_first_wave() 
     fleet.restored(&before);
     lands_on(fleet, &old_ami, APP);
     let halted = fleet.rollout("web", "Rollback", "Halted");
-    assert_eq!((untouched(fleet, &machines), serving(fleet, APP)), (2, 2));
+    assert_eq!((untouched(fleet, &machines), fleet.ready(APP)), (2, 2));
     is_stalled(fleet);
     assert_eq!(halted["status"]["wave"], "1/2");
     assert_has(message(&halted), &[APP, "CrashLoopBackOff"]);
@@ -47,7 +47,7 @@ fn pods_run_while_a_rollback_cannot_replace_a_node_and_then_it_goes_in_waves_wit
     until(|| tainted(fleet), |nodes| *nodes == 3);
     past_the_second_of(jiff::Timestamp::now());
     fleet.deployment("small", 2, "10m", none());
-    until(|| serving(fleet, "small"), |ready| *ready == 2);
+    until(|| fleet.ready("small"), |ready| *ready == 2);
     assert_eq!((untouched(fleet, &machines), fleet.claims().len()), (3, 3));
 
     let rollback = fleet.rollout("web", "Rollback", "Progressing");
@@ -71,7 +71,7 @@ fn a_scale_up_and_a_second_commit_do_not_make_a_bad_spec_the_stable_one() {
     fleet.keep("web", edit.clone(), canary("1h"));
     fleet.wave("web", 1, "Baking");
     fleet.scale("web", "amd64", 5);
-    until(|| (fleet.current("web").len(), serving(fleet, APP)), |counts| *counts == (4, 5));
+    until(|| (fleet.current("web").len(), fleet.ready(APP)), |counts| *counts == (4, 5));
     until(|| fleet.dnc("web")["status"]["nodes"].take(), |nodes| nodes["total"] == 5 && nodes["joining"] == 0);
 
     fleet.keep("web", merged(edit, json!({"tags": {"team": "shop"}})), canary("1h"));
@@ -81,7 +81,7 @@ fn a_scale_up_and_a_second_commit_do_not_make_a_bad_spec_the_stable_one() {
 
     // A node that was launched for the second commit may have no pod yet. It is healthy, so it waits for a wave.
     set_bake(fleet, "1s");
-    until(|| (nodes_with(fleet, &ami).len(), serving(fleet, APP)), |counts| *counts == (0, 5));
+    until(|| (nodes_with(fleet, &ami).len(), fleet.ready(APP)), |counts| *counts == (0, 5));
     assert_eq!(story(fleet)[..3], ["Adoption Succeeded", "Template RolledBack", "Template RolledBack"]);
 }
 
@@ -134,7 +134,7 @@ fn a_failure_that_outlasts_the_rollback_stalls_the_class_and_does_not_mark_the_r
     until(|| release_state(fleet, "v20251001"), |state| state.is_string() && state != "Skipped");
     is_stalled(fleet);
 
-    assert_eq!((untouched(fleet, &old), serving(fleet, APP)), (2, 2));
+    assert_eq!((untouched(fleet, &old), fleet.ready(APP)), (2, 2));
     assert_has(message(&halted), &[APP]);
     assert_eq!(story(fleet), ["Adoption Succeeded", "Release RolledBack", "Rollback Halted"]);
 }

@@ -21,7 +21,7 @@ fn a_node_that_does_not_join_after_success_is_reported_and_no_node_goes() {
     assert_has(condition(&reported, "NodesHealthy")["message"].as_str().unwrap(), &["NodePool reporting"]);
     is_stalled(fleet);
 
-    assert_eq!((untouched(fleet, &machines), tainted(fleet), serving(fleet, APP)), (3, 0, 3));
+    assert_eq!((untouched(fleet, &machines), tainted(fleet), fleet.ready(APP)), (3, 0, 3));
     assert_eq!(fleet.class("web")["spec"], changed["spec"]);
     assert_eq!(command(fleet, &["status", "web"]).code, 1);
     assert_eq!(story(fleet), ["Adoption Succeeded", "Template Succeeded"]);
@@ -35,7 +35,7 @@ fn an_old_node_that_stays_keeps_nothing_open_for_an_app_that_crashes_later() {
     let old = web(fleet, guarded(), 3);
     // The app never shares a node with the pod that must stay, so it will wake on a new one.
     fleet.deployment("backup", 1, "10m", json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}));
-    until(|| serving(fleet, "backup"), |ready| *ready == 1);
+    until(|| fleet.ready("backup"), |ready| *ready == 1);
     let term = json!({"labelSelector": {"matchLabels": {"app": "backup"}}, "topologyKey": "kubernetes.io/hostname"});
     let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
     let scale_app = |replicas| fleet.deployment("sleeper", replicas, "10m", json!({"spec": {"affinity": apart}}));
@@ -74,7 +74,7 @@ fn an_outage_on_old_nodes_too_stalls_the_wave_until_the_workload_is_back() {
     fleet.wave("web", 1, "Baking");
 
     fleet.aws(|aws| aws.afflict("", APP, Ailment::Crashes));
-    until(|| serving(fleet, APP), |ready| *ready == 0);
+    until(|| fleet.ready(APP), |ready| *ready == 0);
 
     let stalled = condition(&fleet.reaches("web", "Stalled", "Inconclusive"), "Stalled").clone();
     // From now on the outage alone keeps the next wave back.

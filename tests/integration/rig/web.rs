@@ -85,11 +85,6 @@ pub fn drift_from_outside(fleet: &Fleet, cause: impl FnOnce()) {
     budget("100%");
 }
 
-/// How many pods of `app` are ready.
-pub fn serving(fleet: &Fleet, app: &str) -> usize {
-    fleet.pods_of(app).iter().filter(|pod| condition(pod, "Ready")["status"] == "True").count()
-}
-
 /// How many Nodes have the taint of a rollback.
 pub fn tainted(fleet: &Fleet) -> usize {
     fleet.api.list("/api/v1/nodes").iter().filter(|node| node["spec"]["taints"].to_string().contains(TAINT)).count()
