@@ -447,7 +447,7 @@ spec:
                         nullable: true
                         type: integer
                       since:
-                        description: When that step began. While Replacing, it is since when a released node has been waiting for Karpenter.
+                        description: When that step began. While Replacing, it is since when a released node has been waiting for Karpenter. AwaitingPods begins anew after a second try, and has no time until then.
                         format: date-time
                         nullable: true
                         type: string

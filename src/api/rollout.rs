@@ -212,6 +212,7 @@ pub struct GroupProgress {
     /// What the group is doing. It is Waiting for the other groups or for approval. In LastWave no node is held.
     pub step: GroupStep,
     /// When that step began. While Replacing, it is since when a released node has been waiting for Karpenter.
+    /// AwaitingPods begins anew after a second try, and has no time until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
     /// How many old nodes the group has had.

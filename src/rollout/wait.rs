@@ -121,7 +121,8 @@ impl Wait {
             let message = format!("{tally}. This wave brings that to {next}, and waits for `{NAME} approve {name}`.");
             return Self::new(WaveState::AwaitingApproval, message);
         }
-        if let Some(since) = progress.since.filter(|_| progress.step == GroupStep::AwaitingPods) {
+        if progress.step == GroupStep::AwaitingPods {
+            let since = progress.since.unwrap_or(facts.now);
             return awaiting(since, unknown_at(since));
         }
         if let Some(end) = bake_ends {

@@ -165,6 +165,11 @@ impl Assessment {
         self.evidence.iter().filter(|it| it.is_stuck()).min_by_key(|it| it.overdue_at.unwrap_or(Timestamp::MAX))
     }
 
+    /// Whether a node is being replaced for the second try of a workload.
+    pub fn has_second_try(&self) -> bool {
+        self.evidence.iter().any(|it| it.second_try && it.is_stuck())
+    }
+
     /// Returns the workloads that fail on new nodes, and have never been seen on an older one.
     pub fn uncompared(&self) -> impl Iterator<Item = &String> {
         self.not_judged.iter().filter(|(_, reason)| **reason == NotJudged::NewRevision).map(|(name, _)| name)

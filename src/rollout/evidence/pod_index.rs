@@ -274,10 +274,12 @@ impl Case<'_> {
         self.place == Place::Stable && self.state >= HealthState::Unsteady
     }
 
-    /// Returns since when its workload has lacked it. A pod that is starting on a new node may have waited long for that node.
+    /// Returns since when the workload has lacked this pod. A pod that has yet to settle on a new node counts from its
+    /// creation, because it may have waited long for that node.
     pub fn missing_since(&self) -> Timestamp {
-        let has_just_moved = self.new_node().is_some() && self.trouble.workload.is_some() && !self.had_settled;
-        if has_just_moved { self.since.min(self.trouble.created) } else { self.since }
+        let is_node_condition = self.trouble.workload.is_none();
+        let is_settling = self.new_node().is_some() && !self.had_settled;
+        if is_settling && !is_node_condition { self.since.min(self.trouble.created) } else { self.since }
     }
 
     pub fn new_node(&self) -> Option<usize> {

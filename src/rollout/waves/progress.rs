@@ -116,7 +116,7 @@ impl GroupProgress {
             GroupStep::Waiting | GroupStep::LastWave => {}
             GroupStep::Replacing => self.replace(wave, old, turn),
             // A second try moves pods again, so the wait for them begins when it has ended.
-            GroupStep::AwaitingPods if turn.assessment.stuck().is_some_and(|it| it.second_try) => self.since = None,
+            GroupStep::AwaitingPods if turn.assessment.has_second_try() => self.since = None,
             GroupStep::AwaitingPods if self.since.is_none() => self.enter(GroupStep::AwaitingPods, facts),
             GroupStep::AwaitingPods => match trial::judge(self, since, turn.assessment, turn.fleet) {
                 Some(evidence) if evidence.verdict == Verdict::Pass => self.enter(GroupStep::Baking, facts),
