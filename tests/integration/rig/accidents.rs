@@ -167,11 +167,15 @@ fn a_machine_that_is_given_up_as_it_registers_leaves_no_node_behind() {
     let fleet = &Fleet::real();
     fleet.api.apply("git", &fleet.manifest("a", none())).unwrap();
     until(|| fleet.class("a"), |class| condition(class, "Ready")["status"] == "True");
-    for number in 0..20 {
-        let claim = fleet.standalone_claim(&format!("claim-{number}"), "a", none());
-        until(|| fleet.api.get(&Api::url(&claim)), |claim| claim["status"]["providerID"].is_string());
-        fleet.api.delete(&Api::url(&claim)).unwrap();
-        until(|| (fleet.api.get(&Api::url(&claim)), fleet.instances().len()), |left| *left == (Value::Null, 0));
-    }
+    fleet.aws(|aws| aws.fail("", Boot::NeverRegisters));
+    let url = Api::url(&fleet.standalone_claim("claim", "a", none()));
+    let claim = until(|| fleet.api.get(&url), |claim| claim["status"]["providerID"].is_string());
+    let name = fleet.instances().remove(0).id;
+    fleet.api.delete(&url).unwrap();
+
+    let spec = json!({"providerID": claim["status"]["providerID"]});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": spec});
+    until(|| fleet.api.get(&url), Value::is_null);
+    fleet.api.create("kubelet", &node).unwrap();
     until(|| fleet.api.list("/api/v1/nodes"), Vec::is_empty);
 }

@@ -1,7 +1,7 @@
 //! The operator beside a running Karpenter.
 //!
-//! A scenario runs on Karpenter's real controllers, behind the feature `rig-tests`. Those of `lifecycle` and `replacement`
-//! run on the stand-in too, because they are what keeps the stand-in from straying. The quick tests rely on it.
+//! Most scenarios run on Karpenter's real controllers, behind the feature `rig-tests`. Only those of `lifecycle` and
+//! `replacement` run on the stand-in as well. They keep the stand-in true, and the quick tests rely on it.
 
 #[cfg(feature = "rig-tests")]
 mod abort;
