@@ -23,6 +23,7 @@ pub type Answer = Result<Value, Refusal>;
 impl Api {
     pub fn new(url: &str, certificate: Option<&[u8]>, token: Option<&str>) -> Self {
         let mut config = Config::new(url.parse().unwrap());
+        // With no list at all, the client would load the machine's roots, and a lab has none.
         config.root_cert = Some(certificate.into_iter().map(<[u8]>::to_vec).collect());
         config.auth_info.token = token.map(|token| token.to_owned().into());
         config.default_retry = false;

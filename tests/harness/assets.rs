@@ -44,7 +44,7 @@ fn install() -> PathBuf {
         let result = if has_micromamba {
             let packages = [format!("kubernetes-server={conda}"), format!("kubernetes-client={conda}"), "etcd".into()];
             let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-            run(Command::new("micromamba").args(create).arg(&prefix).args(packages))
+            run(Command::new("micromamba").args(create).arg(&prefix).args(packages)).map(drop)
         } else {
             install_envtest(ENVTEST_RELEASES, CHECKSUMS, envtest, &prefix.join("bin"))
         };
@@ -76,14 +76,15 @@ pub fn install_envtest(releases: &str, checksums: &str, version: &str, folder: &
     }
     fs::create_dir_all(folder).unwrap();
     // The binaries are in controller-tools/envtest/.
-    run(Command::new("tar").arg("-xzf").arg(download.path()).args(["--strip-components=2", "-C"]).arg(folder))
+    run(Command::new("tar").arg("-xzf").arg(download.path()).args(["--strip-components=2", "-C"]).arg(folder)).map(drop)
 }
 
-fn run(command: &mut Command) -> Result<(), String> {
+/// Returns what a program has printed, or else why it failed.
+pub(super) fn run(command: &mut Command) -> Result<String, String> {
     let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
     output
         .status
         .success()
-        .then_some(())
+        .then(|| String::from_utf8_lossy(&output.stdout).into())
         .ok_or_else(|| format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
 }

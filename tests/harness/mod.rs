@@ -44,7 +44,7 @@ pub use rig::Rig;
 pub use rollouts::{ROLLOUTS, actions};
 pub use serde_json::{Value, json};
 pub use webhook::Webhook;
-pub use world::{DNS, World, condition, desired, merged, spec};
+pub use world::{DNS, World, condition, desired, is_serving, merged, spec};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -65,9 +65,10 @@ pub fn eventually<T>(check: impl FnMut() -> Result<T, String>) -> T {
     within(Duration::from_secs(60), check)
 }
 
+/// Polls for up to `limit`. A lab gets twice that, because its kubelets keep their real timings.
 #[track_caller]
 pub fn within<T>(limit: Duration, mut check: impl FnMut() -> Result<T, String>) -> T {
-    let start = Instant::now();
+    let (start, limit) = (Instant::now(), if lab::namespaces::is_inside() { limit * 2 } else { limit });
     loop {
         match check() {
             Ok(value) => return value,

@@ -23,7 +23,7 @@ pub struct Plane {
     pub api: Api,
     pub url: String,
     pub etcd_url: String,
-    /// For the server's address. Webhooks serve with it too.
+    /// The certificate is for the server's address. Webhooks serve with it too.
     pub tls: CertifiedKey<KeyPair>,
     pub token: String,
     apiserver: Mutex<(Command, Process)>,
@@ -186,7 +186,7 @@ impl Plane {
         self.component("kube-controller-manager", &["--controllers", controllers, "--node-monitor-grace-period=24h"])
     }
 
-    /// With all controllers. A node is given up after 25 s of silence, which is half the default.
+    /// Starts all controllers. A node is given up after 25 s of silence, which is half the default.
     pub(super) fn whole_controller_manager(&self) -> Process {
         let certificate = format!("--root-ca-file={}", self.folder().join("tls.crt").display());
         self.component("kube-controller-manager", &[&certificate, "--node-monitor-grace-period=25s"])

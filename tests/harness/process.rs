@@ -48,8 +48,7 @@ impl Process {
     }
 
     pub fn log_tail(&self) -> String {
-        let log = self.log();
-        log.lines().skip(log.lines().count().saturating_sub(25)).collect::<Vec<_>>().join("\n")
+        tail(&self.log, 25)
     }
 
     pub fn exited(&mut self) -> Option<ExitStatus> {
@@ -80,6 +79,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Returns the last lines of a log, or nothing if it has not been written.
+pub(super) fn tail(log: &Path, lines: usize) -> String {
+    let bytes = std::fs::read(log).unwrap_or_default();
+    let log = String::from_utf8_lossy(&bytes);
+    log.lines().skip(log.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
 }
 
 /// A port below the ephemeral range, so that no outgoing connection takes it before its server has started.

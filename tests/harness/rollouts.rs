@@ -8,7 +8,7 @@ use super::{World, within};
 
 pub const ROLLOUTS: &str = "/apis/nodeclass-keeper.dev/v1/nodeclassrollouts";
 /// A rollout can take a minute for Karpenter to judge its change, and then its bakes.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(150);
 
 impl World {
     /// The rollouts of a class, oldest first.

@@ -40,6 +40,11 @@ pub fn desired(release: Release, name: &str, edit: Value, options: Value) -> Val
     json!({"apiVersion": "nodeclass-keeper.dev/v1", "kind": "DesiredNodeClass", "metadata": metadata, "spec": merged(spec, options)})
 }
 
+/// Whether a pod is ready, and is not being deleted.
+pub fn is_serving(pod: &Value) -> bool {
+    condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
 /// Null if the object has no such condition.
 pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();

@@ -110,7 +110,7 @@ impl Fleet {
     /// Waits for a wave with this number and state, and returns `status.rollout`.
     #[track_caller]
     pub fn wave(&self, class: &str, wave: u32, state: &str) -> Value {
-        within(Duration::from_secs(240), || {
+        within(Duration::from_secs(120), || {
             let rollout = self.dnc(class)["status"]["rollout"].take();
             if rollout["wave"] == wave && rollout["state"] == state { Ok(rollout) } else { Err(rollout.to_string()) }
         })

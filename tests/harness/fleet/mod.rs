@@ -1,7 +1,7 @@
 //! A cluster whose nodes come and go, under Karpenter's real controllers or under a stand-in for them.
 //!
 //! Real Karpenter runs beside the real scheduler and controllers, and the stand-in beside stand-ins for those. AWS and
-//! the kubelets are simulated in both.
+//! the kubelets are simulated in both. A lab is a fleet with real kubelets.
 
 mod account;
 pub mod ailments;
@@ -106,7 +106,7 @@ impl Fleet {
         fleet
     }
 
-    /// Real Karpenter, on a plane that has no operator yet. `follow` is to boot a machine for each instance.
+    /// Starts real Karpenter on a plane that has no operator yet. `follow` must boot a machine for each instance.
     pub(super) fn on_machines(plane: Plane, mut follow: impl FnMut(&[Instance], &Account) + Send + 'static) -> Self {
         let (rig, world) = (Rig::start(Release::of_rig()), World::on(plane, Release::of_rig()));
         world.install(rig.crds());
@@ -269,7 +269,7 @@ impl Fleet {
         self.pods().into_iter().filter(|pod| has_label(pod, label) && !is_deleted(pod)).collect()
     }
 
-    /// How many of those are ready.
+    /// Counts the pods of an application that are ready, and not being deleted.
     pub fn ready(&self, label: &str) -> usize {
         self.pods_of(label).iter().filter(|pod| is_true(pod, "Ready")).count()
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::namespaces::tool;
-use crate::harness::{Operator, read_yaml, repo};
+use crate::harness::{Operator, assets, read_yaml, repo};
 
 pub const REGISTRY: &str = "lab.invalid";
 pub const BUSYBOX: &str = "lab.invalid/busybox:1";
@@ -79,7 +79,5 @@ fn pack(root: &Path, name: &str, config: Vec<String>) -> PathBuf {
 }
 
 fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    assets::run(command).unwrap()
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::images::BUSYBOX;
 use super::namespaces::tool;
 use crate::harness::plane::spare_the_cores;
+use crate::harness::process::tail;
 use crate::harness::{Instance, Process, merged, repo};
 
 /// The CPUs of the one instance type that the lab's NodePool allows.
@@ -19,10 +20,10 @@ const CPUS: usize = 2;
 pub struct Ami {
     /// The content of the file /var/lib/ami/release.
     pub release: String,
-    /// The limit that containers inherit.
+    /// Containers inherit this limit of open files.
     pub open_files: u32,
     pub disk_mib: u32,
-    /// Without it the node still gets ready, as its CNI is configured. But no pod gets an address.
+    /// A node that lacks the plugin still gets ready, since its CNI is configured. But its pods get no address.
     pub has_ipam_plugin: bool,
 }
 
@@ -35,7 +36,7 @@ impl Ami {
 /// What a machine is told at its boot.
 pub struct Settings {
     pub name: String,
-    /// Merged into the kubelet's configuration.
+    /// These fields are merged into the kubelet's configuration.
     pub kubelet: Value,
     /// The value of `--node-labels`.
     pub labels: String,
@@ -61,7 +62,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `number` gives it its addresses, and must be its own.
+    /// Starts a machine. Its addresses come from `number`, which no other machine may have.
     pub fn boot(number: u8, settings: Settings, ami: &Ami, kubeconfig: &Path, images: &[PathBuf]) -> Self {
         let (folder, address) = (std::env::temp_dir().join(&settings.name), format!("10.0.{number}.1"));
         let write = |name: &str, content: String| {
@@ -96,9 +97,7 @@ impl Machine {
 
     /// Returns the end of its logs, for a test that fails.
     pub fn last_words(&self) -> String {
-        let kubelet = fs::read_to_string(self.folder.join("kubelet.log")).unwrap_or_default();
-        let tail: Vec<_> = kubelet.lines().skip(kubelet.lines().count().saturating_sub(5)).collect();
-        format!("{}\n{}", self.process.log_tail(), tail.join("\n"))
+        ["boot.log", "containerd.log", "kubelet.log"].map(|log| tail(&self.folder.join(log), 5)).join("\n")
     }
 }
 

@@ -15,14 +15,13 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 pub use self::images::BUSYBOX;
 pub use self::machine::Ami;
 use self::machine::{Machine, Settings};
-use super::{Account, Fleet, Instance, Plane, condition, read_yaml, repo, within};
+use super::{Account, Fleet, Instance, Plane, eventually, is_serving, read_yaml, repo};
 
 /// The address of the lab's bridge, and of the Service `kubernetes`.
 const API_SERVER: &str = "10.0.0.1";
@@ -41,9 +40,9 @@ pub struct Lab {
 struct Machines {
     running: BTreeMap<String, Machine>,
     booted: u8,
-    /// By the id of the image. Any other is good.
+    /// The AMIs are listed by their ids. One that is not listed is good.
     amis: BTreeMap<String, Ami>,
-    /// By the name of the node.
+    /// Each node has a kubeconfig of its own, under its name.
     kubeconfigs: BTreeMap<String, PathBuf>,
     images: Vec<PathBuf>,
 }
@@ -121,13 +120,10 @@ impl Lab {
     /// Waits until the operator has two pods and both are ready, and returns them.
     #[track_caller]
     pub fn operators(&self) -> Vec<Value> {
-        within(Duration::from_secs(120), || {
+        eventually(|| {
             let pods = self.api.list(OPERATOR_PODS);
-            let is_up = |pod: &Value| {
-                condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null()
-            };
             let statuses = json!(pods.iter().map(|pod| &pod["status"]).collect::<Vec<_>>());
-            (pods.len() == 2 && pods.iter().all(is_up)).then_some(pods).ok_or(statuses.to_string())
+            (pods.len() == 2 && pods.iter().all(is_serving)).then_some(pods).ok_or(statuses.to_string())
         })
     }
 

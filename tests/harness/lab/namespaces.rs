@@ -3,18 +3,20 @@
 //! The scripts in tests/lab make them. The whole test runs in there, with its control plane and its clients, so nothing has
 //! to cross over. When it ends, the kernel ends whatever it has started.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, PipeReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::{env, fs};
+
+use tempfile::TempDir;
 
 use crate::harness::{Operator, Release, assets, repo, rig};
 
 /// The variable that is set inside a lab, to the folder of the installed tools.
 const INSIDE: &str = "LAB_TOOLS";
-/// The lab's ids from 0 are these outside it, as tests/lab/isolate expects.
-const ID_MAP: &str = "0 1000000 65536";
+/// Root in a lab is this user outside it, so the kernel refuses it every setting of the machine.
+pub const OUTSIDE_ID: &str = "1000000";
 const NEEDS: &str = "The tests on real kubelets need Linux, root, user namespaces, util-linux and iproute2";
 
 pub fn is_inside() -> bool {
@@ -28,8 +30,26 @@ pub fn tool(path: &str) -> PathBuf {
     path
 }
 
-/// Runs the test with this name in a new lab, and fails if it does.
-pub fn run_inside(test: &str) {
+/// A test that is running in a lab. The lab ends when this is dropped, which closes its standard input.
+pub struct Running {
+    process: Child,
+    output: BufReader<PipeReader>,
+    _root: TempDir,
+}
+
+impl Running {
+    /// Waits for the test, and fails if it does.
+    pub fn passes(mut self) {
+        let mut printed = Vec::new();
+        self.output.read_to_end(&mut printed).unwrap();
+        let (status, printed) = (self.process.wait().unwrap(), String::from_utf8_lossy(&printed));
+        assert!(printed.contains("running 1 test"), "{NEEDS}. The lab did not start the test: {printed}");
+        assert!(status.success(), "the test fails inside its lab:\n{printed}");
+    }
+}
+
+/// Starts the test with this name in a new lab.
+pub fn start(test: &str) -> Running {
     let user = fs::metadata("/proc/self").unwrap_or_else(|error| panic!("{NEEDS}, and /proc/self: {error}")).uid();
     assert!(user == 0, "{NEEDS}. This is user {user}: run them with sudo");
     let (this, root) = (env::current_exe().unwrap(), tempfile::tempdir().unwrap());
@@ -41,30 +61,23 @@ pub fn run_inside(test: &str) {
 
     let (output, writer) = std::io::pipe().unwrap();
     let mut command = Command::new("unshare");
-    command.arg("--mount").arg(repo("tests/lab/isolate")).arg(root.path());
+    command.arg("--mount").arg(repo("tests/lab/isolate")).arg(OUTSIDE_ID).arg(root.path());
     command.args([repo(""), rig, parent(&Operator::binary()), parent(&this), tools.clone(), kubernetes.clone()]);
     command.arg("--").arg(this).args(["--exact", test, "--nocapture"]);
     command.env_clear().env("PATH", env::join_paths(path).unwrap()).envs(env::var("RIG").map(|it| ("RIG", it)));
     command.env(INSIDE, tools).env("KUBEBUILDER_ASSETS", kubernetes);
     command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-    let mut lab = command.spawn().unwrap_or_else(|error| panic!("{NEEDS}, and unshare: {error}"));
+    let process = command.spawn().unwrap_or_else(|error| panic!("{NEEDS}, and unshare: {error}"));
     drop(command);
 
-    // The lab lives for as long as this pipe is open.
-    let mut lifeline = lab.stdin.take().unwrap();
     let (mut output, mut printed) = (BufReader::new(output), String::new());
     output.read_line(&mut printed).unwrap();
     assert!(printed == "unmapped\n", "{NEEDS}. Making the namespaces fails: {printed}");
     for map in ["uid_map", "gid_map"] {
-        let path = format!("/proc/{}/{map}", lab.id());
-        fs::write(&path, ID_MAP).unwrap_or_else(|error| panic!("{NEEDS}, and {path}: {error}"));
+        let path = format!("/proc/{}/{map}", process.id());
+        fs::write(&path, format!("0 {OUTSIDE_ID} 65536"))
+            .unwrap_or_else(|error| panic!("{NEEDS}, and {path}: {error}"));
     }
-    lifeline.write_all(b"\n").unwrap();
-
-    let mut printed = Vec::new();
-    output.read_to_end(&mut printed).unwrap();
-    let (status, printed) = (lab.wait().unwrap(), String::from_utf8_lossy(&printed));
-    println!("{printed}");
-    assert!(printed.contains("running 1 test"), "{NEEDS}. The lab did not start the test: {printed}");
-    assert!(status.success(), "the test fails inside its lab");
+    process.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+    Running { process, output, _root: root }
 }

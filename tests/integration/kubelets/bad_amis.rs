@@ -37,6 +37,13 @@ fn is_rolled_back(lab: &Lab, script: &str, ami: Ami) -> (String, PodHistory) {
     until(|| lab.instances(), |all| all.iter().all(|instance| instance.image == old[0].image));
     until(|| (releases(lab, "cart"), lab.ready("agent")), |(carts, agents)| *carts == ["first"; 3] && *agents >= 3);
     until(|| lab.held(), Vec::is_empty);
+    let is_left_over = |object: &Value| {
+        let id = object["spec"]["providerID"].as_str().or(object["status"]["providerID"].as_str()).unwrap_or_default();
+        let has_machine = lab.instances().iter().any(|instance| id.ends_with(&instance.id));
+        !has_machine || object["spec"]["taints"].to_string().contains("nodeclass-keeper.dev/taken-back")
+    };
+    let nodes = || lab.api.list("/api/v1/nodes?labelSelector=karpenter.sh/nodepool");
+    until(|| [nodes(), lab.claims()].concat(), |objects| !objects.iter().any(is_left_over));
     assert_eq!((lab.left_of(&old), pods.fewest_ready("cart")), (2, 2));
     (failed["status"]["message"].as_str().unwrap().into(), pods)
 }
@@ -58,5 +65,5 @@ fn an_ami_whose_disk_is_too_small_is_rolled_back(lab: &Lab) {
 fn an_ami_with_a_broken_cni_is_rolled_back(lab: &Lab) {
     let (message, mut pods) = is_rolled_back(lab, "", Ami { has_ipam_plugin: false, ..Ami::good(RELEASE) });
     assert_has(&message, &["fails on new nodes", "FailedCreatePodSandBox"]);
-    pods.confirms(|pod| ailments::status(pod, Some(Ailment::NoSandbox)));
+    pods.confirms_at_deletion(|pod| ailments::status(pod, Some(Ailment::NoSandbox)));
 }

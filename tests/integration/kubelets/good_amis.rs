@@ -65,7 +65,8 @@ fn a_good_ami_passes_with_a_slow_sidecar_a_pod_that_crashes_at_first_and_a_node_
 
     lab.declare("web", lab.release(Ami::good(RELEASE)), guarded("1h"));
     lab.wave("web", 1, "Baking");
-    let new = lab.instances().pop().unwrap();
+    let runs_cart = |it: &Instance| lab.pods_of("cart").iter().any(|pod| pod["spec"]["nodeName"] == it.id);
+    let new = lab.instances().into_iter().find(|it| it.image != old[0].image && runs_cart(it)).unwrap();
     lab.kill(&new);
     lab.event("web", "SecondTry");
     until(|| lab.left_of(std::slice::from_ref(&new)), |left| *left == 0);
@@ -106,10 +107,11 @@ fn no_node_goes_early_when_the_leader_is_evicted_and_the_chart_is_upgraded(lab: 
     lab.settle();
     assert_eq!(lab.wave("web", 1, "Baking")["bakeEnds"], baking["bakeEnds"]);
 
-    for (_, event) in
-        nodes.take().iter().filter(|(_, event)| held.iter().any(|it| event["object"]["metadata"]["name"] == *it))
-    {
-        assert_eq!(event["object"]["metadata"]["annotations"][DO_NOT_DISRUPT], "true", "{event}");
+    // A last write shows that the watch has seen every version until now.
+    let label = json!({"metadata": {"labels": {"seen": "true"}}});
+    let last = lab.api.merge("test", &format!("/api/v1/nodes/{}", held[0]), &label).unwrap();
+    for node in nodes.through(&last).iter().filter(|node| held.iter().any(|it| node["metadata"]["name"] == *it)) {
+        assert_eq!(node["metadata"]["annotations"][DO_NOT_DISRUPT], "true", "{node}");
     }
     assert_eq!((lab.left_of(&old), lab.held()), (2, held));
     lab.set_rollout("web", guarded("5s")["rollout"].take());

@@ -17,8 +17,9 @@ const SYSCTLS: [&str; 7] = [
     "kernel/keys/root_maxbytes",
     "net/ipv4/ip_forward",
 ];
-/// A pod runs a program with this argument, so that its process can be told from those of other tests.
-const MARK: &str = "987654321";
+/// Each test has its lab sleep for a time of its own, so that it can tell that process from those of other tests.
+const SLEEP_IN_POD: &str = "987654321";
+const SLEEP_IN_TEST: &str = "987654322";
 
 fn machine() -> Vec<String> {
     let sysctls = SYSCTLS.map(|name| fs::read_to_string(format!("/proc/sys/{name}")).unwrap());
@@ -28,10 +29,10 @@ fn machine() -> Vec<String> {
     [&sysctls[..], &others.map(shell)].concat()
 }
 
-fn marked_processes() -> usize {
+fn sleepers(seconds: &str) -> usize {
     let arguments =
         fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
-    arguments.filter(|all| *all == format!("sleep\0{MARK}\0").into_bytes()).count()
+    arguments.filter(|all| *all == format!("sleep\0{seconds}\0").into_bytes()).count()
 }
 
 #[test]
@@ -40,19 +41,36 @@ fn a_lab_leaves_the_machine_as_it_was() {
         return inside(&Lab::start());
     }
     let before = machine();
-    namespaces::run_inside("kubelets::isolation::a_lab_leaves_the_machine_as_it_was");
-    assert_eq!((machine(), marked_processes()), (before, 0));
+    namespaces::start("kubelets::isolation::a_lab_leaves_the_machine_as_it_was").passes();
+    assert_eq!((machine(), sleepers(SLEEP_IN_POD)), (before, 0));
+}
+
+#[test]
+fn a_lab_ends_when_its_test_dies() {
+    if namespaces::is_inside() {
+        run(Command::new("sleep").arg(SLEEP_IN_TEST), "");
+        return;
+    }
+    let lab = namespaces::start("kubelets::isolation::a_lab_ends_when_its_test_dies");
+    until(|| sleepers(SLEEP_IN_TEST), |count| *count == 1);
+    // This closes the lab's standard input, as the death of this process would.
+    drop(lab);
+    until(|| sleepers(SLEEP_IN_TEST), |count| *count == 0);
 }
 
 fn inside(lab: &Lab) {
     web(lab, none());
-    cart(lab, 1, &format!("sleep {MARK} &"));
-    assert_eq!(marked_processes(), 1);
+    cart(lab, 1, &format!("sleep {SLEEP_IN_POD} &"));
+    assert_eq!(sleepers(SLEEP_IN_POD), 1);
 
-    assert_eq!(fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().nth(1), Some("1000000"));
+    assert_eq!(
+        fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().nth(1),
+        Some(namespaces::OUTSIDE_ID)
+    );
     let routes = run(Command::new("ip").args(["-4", "route"]), "").ok();
     assert_eq!(routes.lines().map(|route| route.split(' ').next().unwrap()).collect::<Vec<_>>(), ["10.0.0.0/16"]);
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+    assert_has(&mounts, &[" /proc/sys proc ro,", " /sys sysfs ro,"]);
     let is_writable = |mount: &&str| mount.split(' ').nth(3).unwrap().starts_with("rw");
     for mount in mounts.lines().filter(is_writable) {
         let [_, path, kind, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { panic!("{mount}") };

@@ -7,6 +7,7 @@ mod cluster_dns;
 mod good_amis;
 mod isolation;
 mod pod_history;
+mod premises;
 mod web;
 
 /// Makes the test `NAME::lab` of each function.
@@ -19,7 +20,7 @@ macro_rules! in_lab {
             fn lab() {
                 match namespaces::is_inside() {
                     true => super::$scenario(&Lab::start()),
-                    false => namespaces::run_inside(concat!(module_path!(), "::lab").split_once("::").unwrap().1),
+                    false => namespaces::start(concat!(module_path!(), "::lab").split_once("::").unwrap().1).passes(),
                 }
             }
         }

@@ -21,11 +21,7 @@ impl PodHistory {
     /// Returns the fewest pods of an application that were ever ready, and not being deleted.
     pub fn fewest_ready(&mut self, app: &str) -> usize {
         self.catch_up();
-        let serves = |pod: &&Value| {
-            pod["metadata"]["labels"]["app"] == app
-                && pod["metadata"]["deletionTimestamp"].is_null()
-                && condition(pod, "Ready")["status"] == "True"
-        };
+        let serves = |pod: &&Value| pod["metadata"]["labels"]["app"] == app && is_serving(pod);
         let mut pods = self.at_first.clone();
         let mut fewest = pods.iter().filter(serves).count();
         for event in &self.events {
@@ -39,9 +35,26 @@ impl PodHistory {
     /// Fails unless a real pod has had a status like this one of a simulated kubelet.
     #[track_caller]
     pub fn confirms(&mut self, simulate: impl Fn(&Value) -> Value) {
+        self.confirms_among(|_| true, simulate);
+    }
+
+    /// Does the same for the pods that were being deleted, and so shows that a status lasted until then.
+    #[track_caller]
+    pub fn confirms_at_deletion(&mut self, simulate: impl Fn(&Value) -> Value) {
+        self.confirms_among(|pod| pod["metadata"]["deletionTimestamp"].is_string(), simulate);
+    }
+
+    #[track_caller]
+    fn confirms_among(&mut self, counts: fn(&Value) -> bool, simulate: impl Fn(&Value) -> Value) {
         self.catch_up();
         let simulated = outline(&simulate(&self.at_first[0]));
-        let mut real: Vec<_> = self.events.iter().map(|event| outline(&event["object"]["status"])).collect();
+        let mut real: Vec<_> = self
+            .events
+            .iter()
+            .map(|event| &event["object"])
+            .filter(|pod| counts(pod))
+            .map(|pod| outline(&pod["status"]))
+            .collect();
         real.sort();
         real.dedup();
         assert!(real.contains(&simulated), "no real pod was like this:\n{simulated}\nThey were:\n{}", real.join("\n"));
