@@ -59,10 +59,11 @@ pub fn read_yaml(path: impl AsRef<Path>) -> Vec<Value> {
     serde_saphyr::from_str_multiple(&text).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
-/// Polls until `check` succeeds. After a minute, panics with its last complaint.
+/// Polls until `check` succeeds, or else panics with its last complaint. The operator can wait a minute for Karpenter to
+/// judge a change, so this waits longer.
 #[track_caller]
 pub fn eventually<T>(check: impl FnMut() -> Result<T, String>) -> T {
-    within(Duration::from_secs(60), check)
+    within(Duration::from_secs(90), check)
 }
 
 /// Polls for up to `limit`. A lab gets twice that, because its kubelets keep their real timings.

@@ -299,12 +299,31 @@ impl Fleet {
             if [claims.len(), steady, instances.len(), passing] == [count; 4] && waiting == 0 {
                 return Ok(instances);
             }
+            if [steady, passing] == [claims.len(); 2] && steady > count && waiting == 0 {
+                self.delete_spare(&claims);
+            }
             let statuses: Vec<_> = claims.iter().map(|claim| claim["status"]["conditions"].to_string()).collect();
             Err(format!(
                 "{steady} claims are steady, {passing} instances pass, {waiting} pods wait:\n{}",
                 statuses.join("\n")
             ))
         })
+    }
+
+    /// Deletes the newest empty node of a NodePool. Karpenter can launch one too many while it replaces several at once, and
+    /// leaves that to consolidation, which the tests switch off.
+    fn delete_spare(&self, claims: &[Value]) {
+        let pods = self.pods();
+        let is_spare = |claim: &&Value| {
+            let is_on_it = |pod: &Value| pod["spec"]["nodeName"] == claim["status"]["nodeName"] && !is_daemon(pod);
+            let labels = &claim["metadata"]["labels"];
+            labels["karpenter.sh/nodepool"].is_string()
+                && labels[PREFLIGHT_LABEL].is_null()
+                && !pods.iter().any(is_on_it)
+        };
+        if let Some(spare) = claims.iter().filter(is_spare).max_by_key(|claim| created(claim)) {
+            let _ = self.api.delete(&Api::url(spare));
+        }
     }
 }
 
@@ -341,6 +360,8 @@ fn claim_spec(class: &str) -> Value {
 
 fn pod_set(name: &str, cpu: &str, edit: Value) -> Value {
     let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu}}});
-    let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
+    // Karpenter waits out the grace period of a pod that cannot be torn down.
+    let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 1});
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": spec});
     json!({"selector": {"matchLabels": {"app": name}}, "template": merged(template, edit)})
 }

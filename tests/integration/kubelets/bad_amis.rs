@@ -20,7 +20,7 @@ fn is_rolled_back(lab: &Lab, script: &str, ami: Ami) -> (String, PodHistory) {
     web(lab, guarded("60s"));
     let old = cart(lab, 3, script);
     // This one is on every node, and needs nothing of it but a network.
-    let agent = json!({"containers": [{"name": "main", "image": lab::BUSYBOX}], "terminationGracePeriodSeconds": 1});
+    let agent = json!({"containers": [{"name": "main", "image": lab::BUSYBOX}]});
     let on_web = json!({"nodeSelector": {"karpenter.sh/nodepool": "web"}});
     lab.daemon_set("agent", json!({"spec": merged(agent, on_web)}));
     until(|| lab.ready("agent"), |ready| *ready == 3);

@@ -32,7 +32,7 @@ pub fn container(name: &str, cpu: &str, script: &str) -> Value {
 /// be down.
 pub fn deploy(lab: &Lab, name: &str, replicas: usize, main: Value, edit: Value) {
     let spec = json!({
-        "containers": [main], "terminationGracePeriodSeconds": 1,
+        "containers": [main],
         "nodeSelector": {"karpenter.sh/nodepool": "web"}, "tolerations": [{"key": "applications", "operator": "Exists"}],
         "volumes": [{"name": "ami", "hostPath": {"path": "/var/lib/ami"}}, {"name": "scratch", "emptyDir": {}}],
     });

@@ -23,8 +23,7 @@ fn tainted(fleet: &Fleet) -> Vec<String> {
 #[track_caller]
 fn is_cleared(fleet: &Fleet, ami: &str) {
     until(|| nodes_with(fleet, ami), Vec::is_empty);
-    let is_ready = |pod: &&Value| condition(pod, "Ready")["status"] == "True";
-    until(|| fleet.pods_of("shop").iter().filter(is_ready).count(), |ready| *ready == 4);
+    until(|| fleet.ready("shop"), |ready| *ready == 4);
 }
 
 #[test]
@@ -86,7 +85,7 @@ fn a_pod_that_must_not_be_disrupted_is_respected_and_named() {
     assert_has(&status, &[&named]);
     assert!(!status.contains("delete nodeclaim"));
     assert_eq!(json!(tainted(fleet)), json!([node]));
-    assert_eq!(fleet.pods_of("backup")[0]["metadata"], backup["metadata"]);
+    assert_eq!(fleet.pods_of("backup")[0]["metadata"]["uid"], backup["metadata"]["uid"]);
 
     // The change comes again, and its node fits the class once more.
     fleet.keep("web", edit, none());

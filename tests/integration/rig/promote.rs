@@ -72,8 +72,8 @@ fn promote_full_skips_the_remaining_waves_and_the_optional_steps_of_the_gate_for
 
     command(fleet, &["promote", "web", "--full", "--yes"]).ok();
     fleet.synced("web", "InSync");
-    until(|| fleet.instances().iter().filter(|it| it.volumes_gib == [70]).count(), |nodes| *nodes == 3);
-    fleet.steady(4);
+    let machines = fleet.steady_with(4, |instance| instance.volumes_gib != [60]);
+    assert_eq!(machines.iter().filter(|it| it.volumes_gib == [70]).count(), 3);
     leaves_nothing(fleet, &["web"]);
     let promoted = fleet.rollouts("web").pop().unwrap();
     assert_eq!(
