@@ -316,10 +316,7 @@ impl Fleet {
         let pods = self.pods();
         let is_spare = |claim: &&Value| {
             let is_on_it = |pod: &Value| pod["spec"]["nodeName"] == claim["status"]["nodeName"] && !is_daemon(pod);
-            let labels = &claim["metadata"]["labels"];
-            labels["karpenter.sh/nodepool"].is_string()
-                && labels[PREFLIGHT_LABEL].is_null()
-                && !pods.iter().any(is_on_it)
+            claim["metadata"]["ownerReferences"][0]["kind"] == "NodePool" && !pods.iter().any(is_on_it)
         };
         if let Some(spare) = claims.iter().filter(is_spare).max_by_key(|claim| created(claim)) {
             let _ = self.api.delete(&Api::url(spare));
