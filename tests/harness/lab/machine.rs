@@ -59,6 +59,7 @@ impl Settings {
 pub struct Machine {
     process: Process,
     folder: PathBuf,
+    has_power: bool,
 }
 
 impl Machine {
@@ -87,12 +88,18 @@ impl Machine {
             ("NODE_LABELS", settings.labels),
         ]);
         spare_the_cores(&mut command);
-        Self { process: Process::spawn(&mut command, &folder.join("boot.log")), folder }
+        Self { process: Process::spawn(&mut command, &folder.join("boot.log")), folder, has_power: true }
     }
 
     /// Cuts its power, so that it says no goodbye.
     pub fn die(&mut self) {
+        self.has_power = false;
         self.process.kill();
+    }
+
+    /// Whether its kubelet or its containerd has stopped by itself.
+    pub fn has_crashed(&mut self) -> bool {
+        self.has_power && self.process.exited().is_some()
     }
 
     /// Returns the end of its logs, for a test that fails.

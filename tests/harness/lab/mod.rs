@@ -51,6 +51,13 @@ impl Machines {
     /// Boots the instances that are new, and switches off those that have been terminated.
     fn follow(&mut self, instances: &[Instance], account: &Account) {
         self.running.retain(|name, _| SYSTEM_NODES.contains(&&**name) || instances.iter().any(|it| it.id == *name));
+        for (name, machine) in &mut self.running {
+            if machine.has_crashed() {
+                // A panic of this thread would leave the test waiting for the node. The test is alone in its process.
+                eprintln!("The machine {name} has stopped:\n{}", machine.last_words());
+                std::process::exit(1);
+            }
+        }
         for instance in instances {
             if !self.running.contains_key(&instance.id) {
                 let subnet = account.subnets.iter().find(|subnet| subnet.id == instance.subnet).unwrap();

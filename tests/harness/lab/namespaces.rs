@@ -9,8 +9,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use tempfile::TempDir;
-
 use crate::harness::{Operator, Release, assets, repo, rig};
 
 /// The variable that is set inside a lab, to the folder of the installed tools.
@@ -34,7 +32,6 @@ pub fn tool(path: &str) -> PathBuf {
 pub struct Running {
     process: Child,
     output: BufReader<PipeReader>,
-    _root: TempDir,
 }
 
 impl Running {
@@ -51,8 +48,8 @@ impl Running {
 /// Starts the test with this name in a new lab.
 pub fn start(test: &str) -> Running {
     let user = fs::metadata("/proc/self").unwrap_or_else(|error| panic!("{NEEDS}, and /proc/self: {error}")).uid();
-    assert!(user == 0, "{NEEDS}. This is user {user}: run them with sudo");
-    let (this, root) = (env::current_exe().unwrap(), tempfile::tempdir().unwrap());
+    assert!(user == 0, "{NEEDS}. This is user {user}. See \"Real kubelets\" in docs/internals/development.md");
+    let this = env::current_exe().unwrap();
     let parent = |path: &Path| path.parent().unwrap().to_owned();
     let (tools, kubernetes) = (tool(""), parent(&assets::binary("kubelet")));
     let programs = ["bin", "prometheus/usr/bin", "nodes/usr/bin", "nodes/usr/sbin"].map(tool);
@@ -60,14 +57,14 @@ pub fn start(test: &str) -> Running {
     let rig = parent(rig::binary(Release::of_rig()));
 
     let (output, writer) = std::io::pipe().unwrap();
-    let mut command = Command::new("unshare");
-    command.arg("--mount").arg(repo("tests/lab/isolate")).arg(OUTSIDE_ID).arg(root.path());
+    let mut command = Command::new(repo("tests/lab/isolate"));
+    command.arg(OUTSIDE_ID);
     command.args([repo(""), rig, parent(&Operator::binary()), parent(&this), tools.clone(), kubernetes.clone()]);
     command.arg("--").arg(this).args(["--exact", test, "--nocapture"]);
     command.env_clear().env("PATH", env::join_paths(path).unwrap()).envs(env::var("RIG").map(|it| ("RIG", it)));
     command.env(INSIDE, tools).env("KUBEBUILDER_ASSETS", kubernetes);
     command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-    let process = command.spawn().unwrap_or_else(|error| panic!("{NEEDS}, and unshare: {error}"));
+    let process = command.spawn().unwrap_or_else(|error| panic!("{NEEDS}, and bash: {error}"));
     drop(command);
 
     let (mut output, mut printed) = (BufReader::new(output), String::new());
@@ -79,5 +76,5 @@ pub fn start(test: &str) -> Running {
             .unwrap_or_else(|error| panic!("{NEEDS}, and {path}: {error}"));
     }
     process.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
-    Running { process, output, _root: root }
+    Running { process, output }
 }
