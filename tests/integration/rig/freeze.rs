@@ -3,10 +3,12 @@
 use super::command;
 use crate::support::*;
 
+#[cfg(feature = "rig-tests")]
 pub(super) fn annotations(fleet: &Fleet, node: &str) -> Value {
     fleet.api.get(&format!("/api/v1/nodes/{node}"))["metadata"]["annotations"].take()
 }
 
+#[cfg(feature = "rig-tests")]
 pub(super) fn kubectl(fleet: &Fleet, args: &[&str], input: &str) -> String {
     run(fleet.kubectl().args(args), input).ok()
 }

@@ -4,10 +4,6 @@
 use super::{command, preflight::generation, preflight::leaves_nothing};
 use crate::support::*;
 
-fn alias(alias: &str) -> Value {
-    json!({"amiSelectorTerms": [{"alias": alias}]})
-}
-
 #[cfg(feature = "rig-tests")]
 #[test]
 fn a_harmless_change_is_blocked_after_a_control_plane_upgrade_and_launches_go_on() {
@@ -30,7 +26,7 @@ fn a_harmless_change_is_blocked_after_a_control_plane_upgrade_and_launches_go_on
     fleet.scale("web", "amd64", 2);
     fleet.steady(2);
 
-    fleet.keep("web", merged(disk("1Ti"), alias("al2023@v20251015")), none());
+    fleet.keep("web", merged(disk("1Ti"), json!({"amiSelectorTerms": [{"alias": "al2023@v20251015"}]})), none());
     fleet.reaches("web", "Ready", "InSync");
     leaves_nothing(fleet, &["web"]);
 }
