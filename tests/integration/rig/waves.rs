@@ -242,7 +242,8 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
     let before = &old[0].id;
     kubectl(fleet, &["annotate", "node", before, &format!("{DO_NOT_DISRUPT}=true")], "");
 
-    // Each operator is killed as soon as the resource shows that it has taken a step.
+    // Each operator is killed as soon as the resource shows a step for the first time. A new operator looks the alias up
+    // again, so a kill at every step would never let one get as far as the write.
     let stage = || {
         let status = fleet.dnc("web")["status"].take();
         (
@@ -252,10 +253,11 @@ fn holds_survive_crashes_two_leaders_and_a_new_resource_and_spare_a_persons_own(
             status["rollout"]["held"].clone(),
         )
     };
-    let mut reached = stage();
+    let mut reached = vec![stage()];
     fleet.declare("web", disk("60Gi"), canary());
-    while reached.2 != "Baking" {
-        reached = until(stage, |now| *now != reached);
+    while reached.iter().all(|step| step.2 != "Baking") {
+        let step = until(stage, |now| !reached.contains(now));
+        reached.push(step);
         operator.process.kill();
         assert!(fleet.left_of(&old) >= 5, "{reached:?}");
         operator = fleet.operator();
