@@ -25,6 +25,9 @@ pub struct StandIn {
     launches: usize,
     /// The claims that are being disrupted, each with the claim that must be initialized first.
     replacements: BTreeMap<String, String>,
+    /// The claims that were drifted before this round. Karpenter's disruption loop acts some time after a claim is marked, so
+    /// a class that is damaged for a moment costs no node.
+    drifted: BTreeSet<String>,
 }
 
 /// The cluster at the start of a round.
@@ -56,6 +59,8 @@ impl View<'_> {
 impl StandIn {
     pub fn round(&mut self, client: &Client, account: &Account) -> Option<()> {
         let mut claims = client.list(CLAIMS)?;
+        self.drifted =
+            claims.iter().filter(|claim| is_true(claim, "Drifted")).map(|claim| name(claim).into()).collect();
         let mut classes = client.list("/apis/karpenter.k8s.aws/v1/ec2nodeclasses")?;
         classes.iter_mut().for_each(|class| class::reconcile(client, account, class, &claims));
         let pools = client.list("/apis/karpenter.sh/v1/nodepools")?;

@@ -36,8 +36,9 @@ impl StandIn {
             return Some(());
         }
         let budgets = view.client.list(BUDGETS)?;
+        let stays_drifted = |claim: &Value| is_true(claim, "Drifted") && self.drifted.contains(name(claim));
         let is_due =
-            |claim: &&Value| is_true(claim, "Drifted") && !self.is_leaving(claim) && !is_blocked(view, claim, &budgets);
+            |claim: &&Value| stays_drifted(claim) && !self.is_leaving(claim) && !is_blocked(view, claim, &budgets);
         let Some(old) = own.into_iter().find(is_due) else { return Some(()) };
         match view.pods_on(old).first() {
             None => view.client.delete(old),
