@@ -28,6 +28,9 @@ fn one_pod_that_loops_and_one_node_that_dies_cost_that_node_alone() {
     fleet.keep("web", disk("60Gi"), options);
     let new = fleet.steady_with(5, |instance| instance.volumes_gib == [60]);
     fleet.wave("web", 1, "Baking");
+    // The pod that loops is excused only while most of the others are steady.
+    until(|| fleet.ready(APP), |ready| *ready == 5);
+    fleet.established(5);
 
     fleet.aws(|aws| {
         aws.afflict(&new[0].id, APP, Ailment::Crashes);
@@ -38,7 +41,7 @@ fn one_pod_that_loops_and_one_node_that_dies_cost_that_node_alone() {
     set_bake(fleet, "1s");
     let succeeded = lands(fleet);
     assert_eq!(succeeded["status"]["notJudged"], json!({"ReplicaSet default/web-amd64": "SteadyOnMostNodes"}));
-    assert_eq!((untouched(fleet, &new), second_tries(&succeeded).len()), (4, 1));
+    assert_eq!((untouched(fleet, &new), second_tries(&succeeded).len()), (4, 1), "{succeeded}");
 }
 
 #[test]
