@@ -97,7 +97,7 @@ impl Machine {
         self.process.kill();
     }
 
-    /// Whether its kubelet or its containerd has stopped by itself.
+    /// Whether its boot has failed, or its kubelet has stopped by itself.
     pub fn has_crashed(&mut self) -> bool {
         self.has_power && self.process.exited().is_some()
     }

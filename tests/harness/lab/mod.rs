@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 pub use self::images::BUSYBOX;
 pub use self::machine::Ami;
 use self::machine::{Machine, Settings};
-use super::{Account, Fleet, Instance, Plane, eventually, is_serving, read_yaml, repo};
+use super::{Account, Fleet, Instance, Plane, assets, eventually, is_serving, read_yaml, repo};
 
 /// The address of the lab's bridge, and of the Service `kubernetes`.
 const API_SERVER: &str = "10.0.0.1";
@@ -120,8 +120,7 @@ impl Lab {
         let readme = std::fs::read_to_string(repo("README.md")).unwrap().replace("\\\n", "");
         let line = readme.lines().find_map(|line| line.strip_prefix("helm install ")).expect("a chart command");
         let script = format!("helm {verb} {} {flags}", line.replace("REGISTRY", images::REGISTRY));
-        let output = self.command("sh").args(["-c", &script]).current_dir(repo("")).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        assets::run(self.command("sh").args(["-c", &script]).current_dir(repo(""))).unwrap();
     }
 
     /// Waits until the operator has two pods and both are ready, and returns them.
@@ -136,8 +135,7 @@ impl Lab {
 
     /// Publishes a release of AL2023 with this content. Returns the edit of the template that selects it.
     pub fn release(&self, ami: Ami) -> Value {
-        let edit = self.release_ami(&ami.release, None);
-        let id = self.aws(|aws| aws.ami(&format!("al2023@{}", ami.release), "amd64"));
+        let (edit, id) = self.release_ailing(&ami.release, "", None);
         self.machines.lock().unwrap().amis.insert(id, ami);
         edit
     }

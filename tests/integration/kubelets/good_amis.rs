@@ -14,12 +14,11 @@ super::in_lab!(
 const RELEASE: &str = "v20251001";
 
 #[track_caller]
-fn succeeds(lab: &Lab, nodes: usize) -> Value {
+fn succeeds(lab: &Lab, nodes: usize) {
     let rollout = lab.rollout("web", "Template", "Succeeded");
     assert_eq!(releases(lab, "cart"), vec![RELEASE; nodes]);
     assert!(rollout["status"]["failedAt"].is_null(), "{rollout}");
     until(|| lab.held(), Vec::is_empty);
-    rollout
 }
 
 fn a_good_ami_rolls_out_in_waves_within_every_pod_disruption_budget(lab: &Lab) {
